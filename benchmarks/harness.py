@@ -1,0 +1,152 @@
+"""What the benchmarks share: the workspaces, timing side by side, and tables."""
+
+import argparse
+import json
+import math
+import platform
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import dualmode as dm
+
+jax.config.update("jax_enable_x64", True)
+
+BENCHMARK_SET = (
+    "ttbar_ljets_pruned",
+    "1Lbb_700_250",
+    "sbottom_C_signal",
+    "agc_ttbar_ml",
+    "cms_ttgamma_2L",
+    "3L_offshell_bkg",
+)
+
+
+def workspace_parser(description: str | None) -> argparse.ArgumentParser:
+    folder = Path(__file__).resolve().parents[2] / "shared" / "workspaces"
+
+    def existing(text: str) -> Path:
+        if not Path(text).exists():
+            raise argparse.ArgumentTypeError(f"{text} doesn't exist")
+        return Path(text)
+
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("workspaces", nargs="*", type=existing, help="default: the benchmark set")
+    if folder.exists():
+        parser.set_defaults(workspaces=[folder / f"{name}.json" for name in BENCHMARK_SET])
+    return parser
+
+
+def workspaces(arguments: argparse.Namespace) -> list[Path]:
+    if not arguments.workspaces:
+        raise SystemExit("the benchmark set is not in ../shared/workspaces; name some workspace files")
+    return list(arguments.workspaces)
+
+
+def load_pyhf(path: Path) -> tuple[Any, Any]:
+    """pyhf's workspace and model, on its JAX back end."""
+    import pyhf
+
+    if pyhf.tensorlib.name != "jax":
+        pyhf.set_backend("jax", precision="64b")
+    workspace = pyhf.Workspace(json.loads(path.read_text()))
+    return workspace, workspace.model(poi_name=None)
+
+
+def pyhf_logpdf(workspace: Any, model: Any) -> Callable[[jax.Array], jax.Array]:
+    data = jnp.asarray(workspace.data(model))
+    return lambda pars: model.logpdf(pars, data)[0]
+
+
+def typical_points(model: dm.histfactory.Model, count: int) -> np.ndarray:
+    """Draws from the constraint terms at which the likelihood is positive, as a sampler would visit."""
+    rng, width = np.random.default_rng(0), np.full(len(model.init), 0.02)
+    for constraint in model.constraints:
+        width[constraint.index] = constraint.width if model.init[constraint.index] == 0 else 0.02
+    for shrink in 0.8 ** np.arange(20):
+        points = model.init + shrink * width * ~model.fixed * rng.normal(size=(20 * count, len(width)))
+        possible = points[np.asarray(model.expected_yields(points)).min(axis=1) > 0]
+        if len(possible) >= count:
+            return possible[:count]
+    raise SystemExit("found no points with positive rates")
+
+
+def require_equal(name: str, found: Any, expected: Any, tolerance: float = 1e-9) -> None:
+    for got, want in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        gap = np.abs(np.asarray(got) - want).max() / max(1, np.abs(want).max())
+        if not gap <= tolerance:
+            raise SystemExit(f"{name} differs by {gap:.1e}, so its time would mean nothing")
+
+
+def compiled_loop(f: Callable[[jax.Array], Any], points: Any) -> Callable[[int], Any]:
+    """Calls f n times inside one compiled loop, on each of the points in turn, and uses all it returns."""
+    points = jnp.asarray(points)
+
+    @jax.jit
+    def loop(n: int, points: jax.Array) -> Any:
+        def step(i: jax.Array, total: Any) -> Any:
+            return jax.tree.map(jnp.add, total, f(points[i % len(points)]))
+
+        return jax.lax.fori_loop(0, n, step, jax.tree.map(jnp.zeros_like, jax.eval_shape(f, points[0])))
+
+    return lambda n: jax.block_until_ready(loop(n, points))
+
+
+def seconds(action: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def time_per_call(loops: Mapping[str, Callable[[int], Any]], rounds: int = 7) -> dict[str, float]:
+    """The median over rounds of about 0.1 s, which take turns so that all see the same machine."""
+    counts = {}
+    for name, loop in loops.items():
+        loop(1)
+        n = 1
+        while (taken := seconds(lambda: loop(n))) < 0.02:  # noqa: B023
+            n *= 4
+        counts[name] = max(1, round(n * 0.1 / taken))
+    times: dict[str, list[float]] = {name: [] for name in loops}
+    for _ in range(rounds):
+        for name, loop in loops.items():
+            times[name].append(seconds(lambda: loop(counts[name])) / counts[name])  # noqa: B023
+    return {name: float(np.median(taken)) for name, taken in times.items()}
+
+
+class Table:
+    """Prints Markdown rows as they are measured."""
+
+    def __init__(self, title: str, columns: Sequence[str]) -> None:
+        self.rows: list[Sequence[float]] = []
+        print(f"\n{title}\n\n| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
+
+    def add(self, label: str, values: Iterable[float]) -> None:
+        self.rows.append(list(values))
+        print(f"| {label} | {' | '.join(map(_rounded, self.rows[-1]))} |", flush=True)
+
+    def add_geometric_mean(self) -> None:
+        self.add("**geometric mean**", np.exp(np.log(self.rows).mean(axis=0)))
+
+
+def _rounded(value: float) -> str:
+    """To three significant figures."""
+    if not value or not math.isfinite(value):
+        return str(value)
+    decimals = 2 - math.floor(math.log10(abs(value)))
+    return f"{round(value, decimals):,.{max(0, decimals)}f}"
+
+
+def describe_machine() -> None:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    processor = f"{len(names)} × {names[0]}" if names else platform.processor()
+    print(
+        f"{processor}, {dm.simd.current()} build, Python {platform.python_version()}, JAX {jax.__version__}"
+    )

@@ -1,0 +1,44 @@
+# Builds dualmode._native. packages/core/CMakeLists.txt includes this.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+# The build requires the oldest supported jaxlib: a handler compiled against its headers runs on
+# later ones, while one compiled against later headers stops older CPU back ends from starting.
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c
+          "import importlib.util as u; print(u.find_spec('jaxlib').submodule_search_locations[0])"
+  OUTPUT_VARIABLE jaxlib OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+include_directories(. include)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS host/*.cpp simd/*.cpp kernels/*.cpp)
+set(vectorised ${sources})
+list(FILTER vectorised INCLUDE REGEX "\\.simd\\.cpp$")
+list(REMOVE_ITEM sources ${vectorised})
+
+nanobind_add_module(_native NOMINSIZE NOSTRIP ${sources})
+target_include_directories(_native SYSTEM PRIVATE "${jaxlib}/include")
+
+# No -march=native and no -ffast-math: one wheel holds every build, and simd/builds.cpp picks one.
+function(add_build name)
+  add_library(${name} OBJECT ${vectorised})
+  target_compile_definitions(${name} PRIVATE DM_BUILD=${name})
+  target_compile_options(${name} PRIVATE -ffp-contract=fast -fno-math-errno -Wno-ignored-attributes
+                                         ${ARGN})
+  target_link_libraries(_native PRIVATE ${name})
+endfunction()
+
+add_build(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_build(avx2 -mavx2 -mfma)
+  add_build(avx512 -mavx2 -mfma -mavx512f -mavx512vl -mavx512dq -mprefer-vector-width=256)
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION dualmode)
+install(DIRECTORY include DESTINATION dualmode)

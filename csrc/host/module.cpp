@@ -1,0 +1,107 @@
+// dualmode._native: the registry, the XLA handler and direct calls on NumPy arrays.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "host/run.h"
+#include "host/xla.h"
+#include "kernels/builtin.h"
+#include "simd/builds.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace dualmode {
+namespace {
+
+using Operand = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Result = nb::ndarray<nb::c_contig, nb::device::cpu>;
+using Spec = std::pair<std::vector<int64_t>, int32_t>;  // shape and dtype
+
+Registered &named(const std::string &name) {
+  if (Registered *entry = find_kernel(name)) return *entry;
+  throw std::invalid_argument("no kernel is named '" + name + "' in this process");
+}
+
+int32_t dtype_of(nb::dlpack::dtype type) {
+  using Code = nb::dlpack::dtype_code;
+  const int doublings = __builtin_ctz(type.bits | 256u) - 3;  // 0 for one byte
+  switch (Code(type.code)) {
+    case Code::Bool: return DM_BOOL;
+    case Code::Int: return doublings <= 3 ? DM_INT8 + doublings : 0;
+    case Code::UInt: return doublings <= 3 ? DM_UINT8 + doublings : 0;
+    case Code::Float: return type.bits == 32 ? DM_FLOAT32 : type.bits == 64 ? DM_FLOAT64 : 0;
+    case Code::Complex:
+      return type.bits == 64 ? DM_COMPLEX64 : type.bits == 128 ? DM_COMPLEX128 : 0;
+    default: return 0;  // which Frame refuses
+  }
+}
+
+void run_arrays(const std::string &name, const std::vector<int64_t> &plan,
+                const std::vector<Operand> &operands, const std::vector<Result> &results) {
+  std::vector<Buffer> buffers;
+  auto add = [&](const auto &array) {
+    buffers.push_back({const_cast<void *>(array.data()), array.shape_ptr(), int64_t(array.ndim()),
+                       dtype_of(array.dtype())});
+  };
+  for (const auto &array : operands) add(array);
+  for (const auto &array : results) add(array);
+  nb::gil_scoped_release unlocked;
+  run(named(name), plan, buffers, nullptr);
+}
+
+std::vector<Spec> output_specs(const std::string &name, const std::vector<int64_t> &options,
+                               const std::vector<Spec> &primals) {
+  const dm_kernel &k = named(name).kernel;
+  std::vector<int64_t> plan{int64_t(Rule::value), 0, int64_t(options.size())};
+  plan.insert(plan.end(), options.begin(), options.end());
+  plan.resize(plan.size() + k.n_primals, 1);
+  plan.resize(plan.size() + 2 * (k.n_primals + k.n_outputs + k.n_residuals) + k.n_aux, 0);
+  std::vector<Buffer> buffers;
+  for (const auto &[shape, dtype] : primals)
+    buffers.push_back({nullptr, shape.data(), int64_t(shape.size()), dtype});
+
+  Frame frame(k, plan, buffers);
+  std::vector<Spec> specs;
+  for (int i = 0; i < k.n_outputs + k.n_aux + k.n_residuals; ++i) {
+    const dm_array out = frame.output(i);
+    item_size(out.dtype);  // refuses an unknown dtype
+    specs.push_back({{out.shape, out.shape + out.rank}, out.dtype});
+  }
+  return specs;
+}
+
+nb::dict describe(const std::string &name) {
+  const dm_kernel &k = named(name).kernel;
+  nb::list rules;
+  for (int64_t rule = 0; rule <= int64_t(Rule::hessian); ++rule)
+    if (find_rule(k, Rule(rule))) rules.append(rule);
+  nb::dict out;
+  out["rules"] = rules;
+  out["n_primals"] = k.n_primals;
+  out["n_outputs"] = k.n_outputs;
+  out["n_aux"] = k.n_aux;
+  out["n_residuals"] = k.n_residuals;
+  out["nondifferentiable"] = k.nondifferentiable;
+  return out;
+}
+
+}  // namespace
+}  // namespace dualmode
+
+NB_MODULE(_native, module) {
+  using namespace dualmode;
+  add_builtin_kernels();
+  module.def("xla_handler", [] { return nb::capsule(xla_handler()); });
+  module.def("add_kernel", [](const std::string &name, uintptr_t address) {
+    add_kernel(name, reinterpret_cast<const dm_kernel *>(address));
+  });
+  module.def("describe", describe);
+  module.def("output_specs", output_specs);
+  module.def("run", run_arrays, "name"_a, "plan"_a, "operands"_a, "results"_a.noconvert());
+  module.def("simd_builds", simd::runnable_builds);
+  module.def("simd", simd::build_name);
+  module.def("select_simd", simd::select_build);
+}

@@ -1,0 +1,155 @@
+#include "host/run.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstring>
+#include <limits>
+#include <stdexcept>
+
+namespace dualmode {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Waking a thread takes some tens of microseconds, so less work than this stays where it is.
+constexpr std::chrono::microseconds kWorthSharing{100};
+
+void fill(void *data, const dm_array &array, double value) {
+  const int64_t bytes = array.size * item_size(array.dtype);
+  if (array.dtype == DM_FLOAT32 || array.dtype == DM_COMPLEX64)
+    std::fill_n(static_cast<float *>(data), bytes / 4, float(value));
+  else if (is_inexact(array.dtype))
+    std::fill_n(static_cast<double *>(data), bytes / 8, value);
+  else
+    std::memset(data, 0, bytes);
+}
+
+bool gives_value(Rule rule) { return rule == Rule::value || rule == Rule::value_and_grad; }
+
+void reject(const dm_call *call, int64_t point) {
+  const Frame &frame = *static_cast<Frame *>(call->host);
+  const dm_kernel &k = frame.kernel;
+  if (point < call->begin || point >= call->end) return;
+  for (int i = 0; i < int(frame.n_arrays - frame.first_result); ++i) {
+    const bool is_output = gives_value(frame.rule) && i < k.n_outputs;
+    const bool is_aux = gives_value(frame.rule) && !is_output && i < k.n_outputs + k.n_aux;
+    void *data = dm_at(call, &call->results[i], point);
+    if (!data || is_aux) continue;
+    using limits = std::numeric_limits<double>;
+    const double density = is_output ? -limits::infinity() : 0.0;
+    fill(data, call->results[i], k.flags & DM_DENSITY ? density : limits::quiet_NaN());
+  }
+}
+
+void invoke(Frame &frame, dm_rule rule, const dm_call &call) {
+  const dm_kernel &k = frame.kernel;
+  if (gives_value(frame.rule))  // a rule that rejects a point may not get as far as its aux
+    for (int i = k.n_outputs; i < k.n_outputs + k.n_aux; ++i)
+      for (int64_t point = call.begin; point < call.end; ++point)
+        if (void *aux = dm_at(&call, &call.results[i], point)) fill(aux, call.results[i], 0.0);
+
+  const int32_t status = rule(&call);
+  if (status == DM_REJECT) {
+    for (int64_t point = call.begin; point < call.end; ++point) reject(&call, point);
+  } else if (status != DM_OK) {
+    call.message[call.message_size - 1] = '\0';
+    throw std::runtime_error(*call.message ? call.message
+                                           : "a rule failed with status " + std::to_string(status));
+  }
+}
+
+void run_points(Frame &frame, dm_rule rule, int64_t begin, int64_t end) {
+  char message[4096];
+  message[0] = '\0';
+  dm_call call = frame.call;
+  call.message = message;
+  call.message_size = sizeof message;
+  call.reject = reject;
+  call.host = &frame;
+  call.begin = begin;
+  call.end = end;
+  if (frame.kernel.flags & DM_BATCHED || !call.batch_rank) return invoke(frame, rule, call);
+
+  SmallArray<dm_array, 32> arrays(frame.n_arrays);
+  std::copy_n(frame.arrays.data(), frame.n_arrays, arrays.data());
+  point_at(call, frame.kernel, arrays.data());
+  call.batch_rank = call.begin = 0;
+  call.end = 1;
+  for (int64_t point = begin; point < end; ++point) {
+    for (size_t i = 0; i < frame.n_arrays; ++i)
+      arrays[i].data = dm_at(&frame.call, &frame.arrays[i], point);
+    invoke(frame, rule, call);
+  }
+}
+
+// Threads claim pieces until none is left. The caller claims too, and waits only for pieces that
+// were claimed, so a busy pool can't deadlock it. A worker that starts late finds no piece, and
+// touches nothing but this shared state.
+struct SharedBatch {
+  Frame *frame;
+  dm_rule rule;
+  int64_t end, piece, unfinished;
+  std::atomic<int64_t> next;
+  std::mutex lock;
+  std::condition_variable finished;
+  std::exception_ptr failure;
+
+  void work() {
+    for (int64_t begin; (begin = next.fetch_add(piece)) < end;) {
+      const int64_t stop = std::min(end, begin + piece);
+      std::exception_ptr thrown;
+      try {
+        run_points(*frame, rule, begin, stop);
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+      std::lock_guard hold(lock);
+      if (!failure) failure = thrown;
+      if (!(unfinished -= stop - begin)) finished.notify_one();
+    }
+  }
+};
+
+void run_shared(Frame &frame, dm_rule rule, Workers &workers) {
+  const auto start = Clock::now();
+  run_points(frame, rule, 0, 1);
+  const int64_t left = frame.points - 1, threads = std::min(workers.count(), left);
+  if (threads < 2 || (Clock::now() - start) * left < kWorthSharing)
+    return run_points(frame, rule, 1, frame.points);
+
+  auto batch = std::make_shared<SharedBatch>();
+  batch->frame = &frame;
+  batch->rule = rule;
+  batch->end = frame.points;
+  batch->piece = std::max<int64_t>(1, left / (16 * threads));
+  batch->unfinished = left;
+  batch->next = 1;
+  for (int64_t i = 1; i < threads; ++i) workers.schedule([batch] { batch->work(); });
+  batch->work();
+  std::unique_lock hold(batch->lock);
+  batch->finished.wait(hold, [&] { return !batch->unfinished; });
+  if (batch->failure) std::rethrow_exception(batch->failure);
+}
+
+}  // namespace
+
+void run(Registered &entry, Plan plan, std::span<const Buffer> buffers, Workers *workers) {
+  Frame frame(entry.kernel, plan, buffers);
+  frame.attach_results();
+  const dm_rule rule = find_rule(entry.kernel, frame.rule);
+  if (!rule) throw std::invalid_argument("the kernel lacks the rule that was called");
+  if (!frame.points) return;
+
+  if (!(entry.kernel.flags & DM_THREAD_SAFE)) {
+    std::lock_guard hold(entry.turn);
+    run_points(frame, rule, 0, frame.points);
+  } else if (workers && frame.points > 2 && !frame.has_spare_results) {
+    run_shared(frame, rule, *workers);
+  } else {
+    run_points(frame, rule, 0, frame.points);
+  }
+}
+
+}  // namespace dualmode

@@ -1,0 +1,10 @@
+// The kernels that ship with dualmode: one line each.
+#pragma once
+
+#include "kernels/histfactory/histfactory.h"
+
+namespace dualmode {
+
+inline void add_builtin_kernels() { histfactory::add_kernels(); }
+
+}  // namespace dualmode

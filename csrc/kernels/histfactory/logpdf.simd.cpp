@@ -1,0 +1,89 @@
+// The rules of the log-likelihood.
+#include "kernels/histfactory/likelihood.h"
+#include "kernels/histfactory/operands.h"
+
+namespace dualmode::histfactory::DM_BUILD {
+namespace {
+
+// Calls finish(likelihood, point, value) after the forward pass at each possible point.
+template <class T, bool kValue, bool kSave, class Finish>
+int32_t for_each_likelihood(const dm_call *call, Finish finish) {
+  auto make = [&](const Table &table) { return Likelihood<T>(table, has_constraints(call)); };
+  return for_each_point(call, make, [&](Likelihood<T> &likelihood, int64_t point) {
+    read_pars(call, point, likelihood.sweep.source);
+    VectorView(call, call->primals[kData], point).with_type([&](auto *data) {
+      likelihood.data.read(data);
+    });
+    const double value = likelihood.template forward<kValue, kSave>();
+    if (value == -INFINITY) return false;
+    finish(likelihood, point, value);
+    return true;
+  });
+}
+
+int32_t value(const dm_call *call) {
+  return for_each_likelihood<double, true, false>(call, [&](auto &, int64_t point, double value) {
+    VectorView(call, call->results[0], point).fill(value);
+  });
+}
+
+int32_t value_and_grad(const dm_call *call) {
+  auto finish = [&](Likelihood<double> &likelihood, int64_t point, double value) {
+    VectorView(call, call->results[0], point).fill(value);
+    if (const VectorView by_pars{call, call->results[1 + kPars], point}) {
+      likelihood.backward();
+      by_pars.write([from = likelihood.sweep.adjoint](size_t i) { return from[i]; });
+    }
+    if (const VectorView by_data{call, call->results[1 + kData], point}) {
+      by_data.fill(0);
+      likelihood.for_each_datum(
+          [&](size_t term, size_t datum) { by_data.set(datum, likelihood.by_datum(term).by_n); });
+    }
+  };
+  return for_each_likelihood<double, true, true>(call, finish);
+}
+
+int32_t jvp(const dm_call *call) {
+  auto finish = [&](Likelihood<First> &likelihood, int64_t point, double) {
+    Lanes by_means{};
+    for (size_t q = 0; q < likelihood.data.terms(); ++q)
+      by_means += likelihood.sweep.term[q].value * likelihood.mean[q].tangent;
+    double total = sum(by_means);
+    if (const VectorView moves{call, call->tangents[kData], point})
+      likelihood.for_each_datum([&](size_t term, size_t datum) {
+        total += likelihood.by_datum(term).by_n * moves[datum];
+      });
+    VectorView(call, call->results[0], point).fill(total);
+  };
+  return for_each_likelihood<First, false, false>(call, finish);
+}
+
+int32_t hvp(const dm_call *call) {
+  auto finish = [&](Likelihood<First> &likelihood, int64_t point, double) {
+    const double weight = VectorView(call, call->cotangents[0], point)[0];
+    const VectorView moves(call, call->tangents[kData], point);
+    const VectorView by_data(call, call->results[kData], point);
+    by_data.fill(0);
+    if (moves || by_data)
+      likelihood.for_each_datum([&](size_t term, size_t datum) {
+        const auto d = likelihood.by_datum(term);
+        likelihood.sweep.term[term / kLanes].tangent[term % kLanes] += d.by_n_mean * moves[datum];
+        if (by_data)
+          by_data.set(datum, weight * (d.by_n_n * moves[datum] +
+                                       d.by_n_mean * likelihood.mean_of(term).tangent));
+      });
+    if (const VectorView by_pars{call, call->results[kPars], point}) {
+      likelihood.backward();
+      const First *from = likelihood.sweep.adjoint;
+      by_pars.write([=](size_t i) { return weight * from[i].tangent; });
+    }
+  };
+  return for_each_likelihood<First, false, true>(call, finish);
+}
+
+}  // namespace
+
+const LogpdfRules logpdf_rules = {
+    .value = value, .jvp = jvp, .hvp = hvp, .value_and_grad = value_and_grad};
+
+}  // namespace dualmode::histfactory::DM_BUILD

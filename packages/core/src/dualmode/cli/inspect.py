@@ -1,0 +1,107 @@
+"""`dualmode inspect`"""
+
+import argparse
+from collections import Counter
+from typing import Any
+
+from dualmode import simd
+from dualmode.cli.arguments import load_model
+from dualmode.cli.output import print_json, print_table
+from dualmode.errors import InputError
+from dualmode.histfactory import Model
+
+
+def run(arguments: argparse.Namespace) -> int:
+    report = _describe(load_model(arguments))
+    (print_json if arguments.json else _print)(report)
+    return 0
+
+
+def _describe(model: Model) -> dict[str, Any]:
+    spec, parameters = model.spec, model.spec.parameters
+    kinds = [
+        parameters.kinds[name] for name, part in parameters.slices.items() for _ in parameters.names[part]
+    ]
+    constraints = {c.index: {"kind": c.kind, "centre": c.centre, "width": c.width} for c in model.constraints}
+    rows = zip(
+        model.par_names, kinds, model.init.tolist(), model.bounds.tolist(), model.fixed.tolist(), strict=True
+    )
+    modifiers = Counter(m.kind for c in spec.channels for sample in c.samples for m in sample.modifiers)
+    start, problem = model.start_yields(), None
+    try:
+        model.check_bounds()
+        model.check_rates()
+    except InputError as error:
+        problem = str(error)
+    return {
+        "measurement": spec.measurement.name,
+        "measurements": spec.measurement_names,
+        "poi": None if model.poi_index is None else model.par_names[model.poi_index],
+        "simd": simd.current(),
+        "interpolation": {"normsys": spec.normsys, "histosys": spec.histosys},
+        "digest": spec.digest,
+        "bins": model.n_bins,
+        "modifiers": dict(sorted(modifiers.items())),
+        "channels": {
+            channel.name: {
+                "bins": channel.n_bins,
+                "samples": [sample.name for sample in channel.samples],
+                "observed": float(model.counts[bins].sum()),
+                "expected": float(start[bins].sum()),
+            }
+            for channel, bins in zip(spec.channels, model.channel_slices.values(), strict=True)
+        },
+        "parameters": {
+            name: {
+                "type": kind,
+                "init": init,
+                "bounds": bounds,
+                "fixed": fixed,
+                "constraint": constraints.get(i),
+            }
+            for i, (name, kind, init, bounds, fixed) in enumerate(rows)
+        },
+        "ignored_settings": parameters.ignored_settings,
+        "problem": problem,
+    }
+
+
+def _print(report: dict[str, Any]) -> None:
+    channels, parameters = report["channels"], report["parameters"]
+    fixed = sum(parameter["fixed"] for parameter in parameters.values())
+    others = [name for name in report["measurements"] if name != report["measurement"]]
+    print(f"{len(channels)} channels, {report['bins']} bins, {len(parameters)} parameters ({fixed} fixed)")
+    print(f"Measurement: {report['measurement']}" + (f" (others: {', '.join(others)})" if others else ""))
+    print(
+        f"POI: {report['poi'] or 'none, as the measurement names no single parameter; choose one with --poi'}"
+    )
+    print("Modifiers: " + ", ".join(f"{count} {kind}" for kind, count in report["modifiers"].items()))
+    print("Interpolation: normsys {normsys}, histosys {histosys}".format(**report["interpolation"]))
+    print(f"Kernel: native, {report['simd']} build")
+    if report["ignored_settings"]:
+        print(f"Ignored settings, for parameters that don't exist: {', '.join(report['ignored_settings'])}")
+    if report["problem"]:
+        print(f"Problem: {report['problem']}")
+    print()
+    print_table(
+        ["channel", "bins", "samples", "observed", "expected"],
+        [
+            [name, str(c["bins"]), str(len(c["samples"])), f"{c['observed']:.6g}", f"{c['expected']:.6g}"]
+            for name, c in channels.items()
+        ],
+    )
+    print()
+    print_table(
+        ["parameter", "type", "constraint", "start", "bounds"],
+        [
+            [
+                name,
+                p["type"],
+                "{kind} {centre:.4g} ± {width:.3g}".format(**p["constraint"]) if p["constraint"] else "none",
+                f"{p['init']:g}",
+                "fixed" if p["fixed"] else "[{:g}, {:g}]".format(*p["bounds"]),
+            ]
+            for name, p in parameters.items()
+        ],
+        text_columns=3,
+    )

@@ -1,0 +1,76 @@
+"""`dualmode sample`"""
+
+import argparse
+import contextlib
+import dataclasses
+import os
+import sys
+from typing import Any
+
+from dualmode import histfactory, simd
+from dualmode.cli.arguments import load_model
+from dualmode.cli.output import print_json, print_table, replacing, to_precision
+from dualmode.errors import InputError
+from dualmode.inference.samplers import find_sampler
+from dualmode.inference.settings import Settings
+from dualmode.inference.summary import Summary, concerns, summarise
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = Settings(
+        **{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Settings)}
+    )
+    model, out = load_model(arguments), arguments.out
+    if out and arguments.workspace and os.path.exists(out) and os.path.samefile(out, arguments.workspace):
+        raise InputError(f"--out {out} is the workspace itself; give another name")
+    names = [model.par_names[index] for index in histfactory.partition(model).default]
+
+    # Whatever a sampler prints must stay out of the results.
+    with replacing(out) if out else contextlib.nullcontext() as file, contextlib.redirect_stdout(sys.stderr):
+        sampler = find_sampler(arguments.sampler)
+        print(f"Sampling {len(names)} parameters with {arguments.sampler}, on the {simd.current()} build")
+        posterior = sampler(model, **dataclasses.asdict(settings))
+        if file:
+            posterior.to_netcdf(str(file), engine="h5netcdf")
+
+    summaries = summarise(posterior, names)
+    report = {
+        "sampler": arguments.sampler,
+        "simd": simd.current(),
+        "divergences": int(posterior["sample_stats"]["diverging"].sum()),
+        "seconds": float(posterior["posterior"].attrs["seconds"]),
+    }
+    if arguments.json:
+        keys = "mean", "sd", "ess_bulk", "r_hat"
+        rows = {name: {key: getattr(summary, key) for key in keys} for name, summary in summaries.items()}
+        print_json({**report, "parameters": rows})
+    else:
+        _print(model, settings, summaries, report)
+    sys.stdout.flush()
+    for concern in concerns(summaries, report["divergences"], settings.chains):
+        print(f"Warning: {concern}", file=sys.stderr)
+    if out:
+        print(f"Wrote {out}", file=sys.stderr)
+    return 0
+
+
+def _print(
+    model: histfactory.Model, settings: Settings, summaries: dict[str, Summary], report: dict[str, Any]
+) -> None:
+    rows = [
+        [
+            name,
+            *(to_precision(value, s.sd) for value in (s.mean, s.sd, s.lower, s.upper)),
+            to_precision(s.ess_bulk, 10),
+            to_precision(s.r_hat, 0.01),
+        ]
+        for name, s in summaries.items()
+    ]
+    print_table(["parameter", "mean", "sd", "2.5%", "97.5%", "ESS", "R-hat"], rows)
+    print(
+        f"\n{settings.chains} × {settings.draws} draws in {report['seconds']:.1f} s with {report['sampler']} "
+        f"on the {report['simd']} build; {report['divergences']} divergent"
+    )
+    for name, mean, sd, lower, upper, *_ in rows:
+        if model.poi_index is not None and name == model.par_names[model.poi_index]:
+            print(f"POI: {name} = {mean} ± {sd}, 95% interval [{lower}, {upper}]")

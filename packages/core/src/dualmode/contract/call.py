@@ -1,0 +1,174 @@
+"""One application of a rule, and the algebra that relates the rules to each other.
+
+With J and H the first and second derivatives of the value at the primals,
+
+    jvp(t) = J t        vjp(c) = Jᵀ c        hvp(c, t) = cᵀ H t        d2(t, t2) = H[t, t2]
+
+Each is linear in every tangent and cotangent, so the four are closed under transposition, and
+differentiating a first-order one by the primals gives a second-order one. JAX and PyTensor both get
+their derivative rules from `Term.along` and `Term.transposed`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dualmode.contract.kernel import Kernel, MissingRuleError, Rule, Spec
+
+LINEAR_GROUPS = ("cotangents", "tangents", "tangents2")
+
+_NEEDED_FOR = {
+    Rule.value: "evaluation",
+    Rule.jvp: "forward mode (jvp, jacfwd, linearize)",
+    Rule.vjp: "reverse mode (grad, vjp, jacrev)",
+    Rule.hvp: "second derivatives",
+    Rule.d2: "forward-over-forward derivatives",
+    Rule.value_and_grad: "a fused gradient",
+    Rule.hessian: "a dense Hessian",
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """All that is static about an application: which results are wanted and which operands aren't zero.
+
+    Its operands are the primals, the residuals if it reads them, and the listed cotangents (by
+    output), tangents and tangents2 (by primal).
+    """
+
+    kernel: Kernel
+    rule: Rule
+    wanted: tuple[int, ...]
+    cotangents: tuple[int, ...] = ()
+    tangents: tuple[int, ...] = ()
+    tangents2: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.kernel.label}.{self.rule.name}"
+
+    @property
+    def n_residuals(self) -> int:
+        return self.kernel.description.n_residuals if self.rule in (Rule.jvp, Rule.vjp) else 0
+
+    @property
+    def n_values(self) -> int:
+        """How many results of `value` and `value_and_grad` are outputs or aux."""
+        return self.kernel.description.n_outputs + self.kernel.description.n_aux
+
+    def bind(self, operands: Iterable[Any]) -> "Term":
+        rest = iter(operands)
+        primals = tuple(next(rest) for _ in range(self.kernel.description.n_primals))
+        residuals = tuple(next(rest) for _ in range(self.n_residuals))
+        groups = [{i: next(rest) for i in getattr(self, group)} for group in LINEAR_GROUPS]
+        return Term(self.kernel, self.rule, self.wanted, primals, residuals, *groups)
+
+    def result_specs(self, primals: Sequence[Spec]) -> list[Spec]:
+        """Of the wanted results, at one point."""
+        specs = self._results(primals, *self.kernel.signature(primals))
+        return [specs[i] for i in self.wanted]
+
+    def _results(
+        self, primals: Sequence[Spec], outputs: Sequence[Spec], aux: Sequence[Spec], residuals: Sequence[Spec]
+    ) -> Sequence[Spec]:
+        match self.rule:
+            case Rule.value:
+                return (*outputs, *aux, *residuals)
+            case Rule.value_and_grad:
+                return (*outputs, *aux, *primals)
+            case Rule.jvp | Rule.d2:
+                return outputs
+            case Rule.vjp | Rule.hvp:
+                return primals
+        return [Spec(row.shape + column.shape, row.dtype) for row in primals for column in primals]
+
+    def runnable(self) -> "Call":
+        """The cheapest equal call among the rules that the kernel has."""
+        kernel, values_only = self.kernel, max(self.wanted) < self.n_values
+        if self.rule is Rule.value_and_grad and values_only and kernel.has(Rule.value):
+            return replace(self, rule=Rule.value)
+        if self.rule is Rule.value and values_only and not kernel.has(Rule.value):
+            return replace(self, rule=Rule.value_and_grad)
+        if not kernel.has(self.rule):
+            missing = Rule.hvp if self.rule is Rule.d2 else self.rule
+            raise MissingRuleError(
+                f"kernel '{kernel.label}' has no '{missing.name}' rule, which is needed for "
+                f"{_NEEDED_FOR[self.rule]}; add one where the kernel is defined"
+            )
+        return self
+
+    def plan(self, batch_rank: int) -> list[int]:
+        """The call as `csrc/host/frame.h` reads it."""
+        d = self.kernel.description
+        n_results = {
+            Rule.value: self.n_values + d.n_residuals,
+            Rule.value_and_grad: self.n_values + d.n_primals,
+            Rule.jvp: d.n_outputs,
+            Rule.d2: d.n_outputs,
+            Rule.hessian: d.n_primals**2,
+        }.get(self.rule, d.n_primals)
+        groups = [
+            (range(d.n_primals), d.n_primals),
+            (range(self.n_residuals), d.n_residuals),
+            (self.cotangents, d.n_outputs),
+            (self.tangents, d.n_primals),
+            (self.tangents2, d.n_primals),
+            (self.wanted, n_results),
+        ]
+        present = [int(i in given) for given, size in groups for i in range(size)]
+        return [int(self.rule), batch_rank, len(self.kernel.options), *self.kernel.options, *present]
+
+
+@dataclass(frozen=True)
+class Term:
+    """A call together with its operands, which may be arrays of any framework. Zeros are left out."""
+
+    kernel: Kernel
+    rule: Rule
+    wanted: tuple[int, ...]
+    primals: tuple[Any, ...]
+    residuals: tuple[Any, ...] = ()
+    cotangents: Mapping[int, Any] = field(default_factory=dict)
+    tangents: Mapping[int, Any] = field(default_factory=dict)
+    tangents2: Mapping[int, Any] = field(default_factory=dict)
+
+    @property
+    def call(self) -> Call:
+        indices = (tuple(sorted(getattr(self, group))) for group in LINEAR_GROUPS)
+        return Call(self.kernel, self.rule, self.wanted, *indices)
+
+    @property
+    def operands(self) -> list[Any]:
+        groups = [getattr(self, group) for group in LINEAR_GROUPS]
+        return [*self.primals, *self.residuals, *(group[i] for group in groups for i in sorted(group))]
+
+    def with_group(self, group: str, operands: Mapping[int, Any]) -> "Term":
+        changes: dict[str, Any] = {group: operands}
+        return replace(self, **changes)
+
+    def along(self, moves: Mapping[int, Any]) -> tuple["Term", str]:
+        """The derivative of a jvp or vjp as the primals move, and the group that `moves` lands in.
+
+        Residuals are a cache, not an input: the second-order rule is the whole derivative.
+        """
+        if self.rule is Rule.jvp:
+            return replace(self, rule=Rule.d2, residuals=(), tangents2=moves), "tangents2"
+        if self.rule is Rule.vjp:
+            return replace(self, rule=Rule.hvp, residuals=(), tangents=moves), "tangents"
+        raise MissingRuleError(
+            f"kernel '{self.kernel.label}' has rules up to second order, and this is a third derivative"
+        )
+
+    def transposed(self, group: str, wanted: Iterable[int], weights: Mapping[int, Any]) -> "Term":
+        """The transpose in one linear group, applied to `weights`, the cotangents of the results."""
+        base = Term(self.kernel, self.rule, tuple(sorted(wanted)), self.primals, self.residuals)
+        match self.rule, group:
+            case Rule.jvp, _:
+                return replace(base, rule=Rule.vjp, cotangents=weights)
+            case Rule.vjp, _:
+                return replace(base, rule=Rule.jvp, tangents=weights)
+            case Rule.hvp, "tangents":  # H is symmetric
+                return replace(base, cotangents=self.cotangents, tangents=weights)
+            case Rule.hvp, _:
+                return replace(base, rule=Rule.d2, tangents=self.tangents, tangents2=weights)
+        other = self.tangents2 if group == "tangents" else self.tangents
+        return replace(base, rule=Rule.hvp, cotangents=weights, tangents=other)

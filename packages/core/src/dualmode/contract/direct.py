@@ -1,0 +1,25 @@
+"""Runs a rule on NumPy arrays, with no framework in between."""
+
+import functools
+
+import numpy as np
+
+from dualmode import _native
+from dualmode.contract.call import Call, Term
+from dualmode.contract.kernel import Spec
+
+
+def evaluate(term: Term, batch_rank: int = 0) -> list[np.ndarray]:
+    """The wanted results. Every operand starts with `batch_rank` axes, which broadcast."""
+    operands = [np.require(operand, requirements=("C", "A")) for operand in term.operands]
+    primals = tuple(Spec(x.shape[batch_rank:], x.dtype) for x in operands[: len(term.primals)])
+    plan, specs = _prepare(term.call, primals, batch_rank)
+    batch = np.broadcast_shapes(*(x.shape[:batch_rank] for x in operands)) if batch_rank else ()
+    results = [np.empty(batch + spec.shape, spec.dtype) for spec in specs]
+    _native.run(term.kernel.name, plan, operands, results)
+    return results
+
+
+@functools.lru_cache(maxsize=256)
+def _prepare(call: Call, primals: tuple[Spec, ...], batch_rank: int) -> tuple[list[int], list[Spec]]:
+    return call.runnable().plan(batch_rank), call.result_specs(primals)

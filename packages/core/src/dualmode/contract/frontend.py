@@ -1,0 +1,34 @@
+"""Which framework a kernel call belongs to: JAX, unless a plugin claims one of its operands."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dualmode.contract.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Frontend:
+    """What a framework supplies so that kernels, and functions made of kernels, accept its arrays."""
+
+    as_array: Callable[[Any], Any]
+    as_float: Callable[[Any], Any]
+    """Like `as_array`, with integers cast to the framework's default float."""
+    apply: Callable[["Kernel", Sequence[Any]], list[Any]]
+
+
+_frontends: dict[type, Frontend] = {}
+
+
+def register_frontend(array_type: type, frontend: Frontend) -> None:
+    _frontends[array_type] = frontend
+
+
+def frontend_for(*operands: Any) -> Frontend:
+    for array_type, frontend in _frontends.items():
+        if any(isinstance(operand, array_type) for operand in operands):
+            return frontend
+    from dualmode.primitives import FRONTEND  # here, so that other frameworks never start JAX
+
+    return FRONTEND

@@ -1,0 +1,21 @@
+"""The error for bad input, which the command line shows without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file, name or setting that can't be used. The message names the place and the way out."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """An error that lists the nearest names."""
+    known = list(known)
+    folded = {candidate.casefold(): candidate for candidate in known}
+    near = [folded[match] for match in difflib.get_close_matches(str(name).casefold(), folded, 5, 0.5)]
+    if near:
+        return InputError(f"no {kind} is named {name!r}; the nearest names are {', '.join(map(repr, near))}")
+    listed = ", ".join(map(repr, known[:8])) + (f" and {len(known) - 8} more" if len(known) > 8 else "")
+    return InputError(
+        f"no {kind} is named {name!r}; " + (f"there are {listed}" if known else "there is none")
+    )

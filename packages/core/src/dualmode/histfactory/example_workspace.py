@@ -1,0 +1,93 @@
+"""The workspace behind `--example`: an invented search for a resonance on a falling spectrum."""
+
+from typing import Any
+
+import numpy as np
+
+# Per channel: the yield of each sample, and the observed counts, which are one toy drawn at mu = 1.
+_CHANNELS: dict[str, tuple[dict[str, float], list[int]]] = {
+    "CR_top": ({"top": 5200, "w_jets": 420, "diboson": 60}, [1534, 1133, 850, 695, 528, 409, 310, 247]),
+    "CR_w": ({"top": 640, "w_jets": 7400, "diboson": 210}, [2637, 1775, 1285, 916, 671, 448, 330, 264]),
+    "CR_fakes": ({"top": 90, "w_jets": 140, "fakes": 1500}, [1042, 456, 221, 109]),
+    "SR_loose": (
+        {"signal": 85, "top": 900, "w_jets": 700, "diboson": 120, "fakes": 160},
+        [385, 333, 265, 199, 170, 166, 126, 101, 87, 81, 50, 32],
+    ),
+    "SR_tight": ({"signal": 40, "top": 110, "w_jets": 60, "diboson": 25, "fakes": 30}, [110, 52, 64, 21]),
+}
+
+# Each detector effect tilts and scales every simulated sample: (tilt, scale) at +1σ.
+_DETECTOR = {
+    "jet_scale_1": (0.06, 0.030),
+    "jet_scale_2": (-0.03, 0.015),
+    "jet_scale_3": (0.02, -0.010),
+    "jet_resolution": (0.04, 0.008),
+    "b_tagging": (0.01, 0.040),
+    "light_tagging": (-0.02, 0.020),
+    "missing_energy": (0.03, 0.005),
+    "pileup": (-0.01, 0.012),
+}
+_EFFICIENCIES = {"electron_id": 0.015, "muon_id": 0.010, "trigger": 0.020}
+_THEORY = {"signal": 0.08, "top": 0.05, "w_jets": 0.07, "diboson": 0.15}
+_SLOPES = {"top": 2.0, "w_jets": 2.8, "diboson": 1.4, "fakes": 3.2}
+
+
+def example() -> dict[str, Any]:
+    """A workspace with five channels and every type of modifier, as a dict in pyhf's format."""
+    channels = [
+        {
+            "name": name,
+            "samples": [_sample(name, sample, total, len(counts)) for sample, total in totals.items()],
+        }
+        for name, (totals, counts) in _CHANNELS.items()
+    ]
+    settings = [
+        {"name": "mu", "inits": [1.0], "bounds": [[0.0, 5.0]]},
+        {"name": "lumi", "inits": [1.0], "bounds": [[0.9, 1.1]], "auxdata": [1.0], "sigmas": [0.017]},
+    ]
+    return {
+        "channels": channels,
+        "observations": [{"name": name, "data": list(counts)} for name, (_, counts) in _CHANNELS.items()],
+        "measurements": [{"name": "search", "config": {"poi": "mu", "parameters": settings}}],
+        "version": "1.0.0",
+    }
+
+
+def _sample(channel: str, name: str, total: float, n_bins: int) -> dict[str, Any]:
+    x = (np.arange(n_bins) + 0.5) / n_bins
+    shape = np.exp(-(((x - 0.62) / 0.12) ** 2) / 2) if name == "signal" else np.exp(-_SLOPES[name] * x)
+    nominal = total * shape / shape.sum()
+    modifiers: list[dict[str, Any]] = []
+
+    def add(kind: str, label: str, data: Any = None) -> None:
+        modifiers.append({"name": label, "type": kind, "data": data})
+
+    def vary(label: str, tilt: float, scale: float) -> None:
+        change = tilt * (2 * x - 1)
+        if tilt:
+            templates = {"hi_data": nominal * (1 + change), "lo_data": nominal * (1 - 0.85 * change)}
+            add("histosys", label, {side: _rounded(values) for side, values in templates.items()})
+        add("normsys", label, {"hi": round(1 + scale, 4), "lo": round(1 - 0.9 * scale, 4)})
+
+    if name == "fakes" and channel == "SR_loose":
+        add("shapesys", "fakes_loose", _rounded(0.2 * nominal))
+    elif name == "fakes":  # measured bin by bin in CR_fakes, and carried over to SR_tight
+        add("shapefactor", "fakes_shape")
+        if channel == "SR_tight":
+            vary("fakes_transfer", 0, 0.25)
+    else:
+        add("lumi", "lumi")
+        add("staterror", f"stat_{channel}", _rounded(0.25 * np.sqrt(nominal)))
+        if name != "diboson":
+            add("normfactor", "mu" if name == "signal" else f"norm_{name}")
+        response = {"signal": 0.6, "top": 1.0, "w_jets": 1.3, "diboson": 0.8}[name]
+        for label, (tilt, scale) in _DETECTOR.items():
+            vary(label, response * tilt, response * scale)
+        for label, scale in _EFFICIENCIES.items():
+            vary(label, 0, scale)
+        vary(f"theory_{name}", _THEORY[name], _THEORY[name] if channel.startswith("SR") else 0.01)
+    return {"name": name, "data": _rounded(nominal), "modifiers": modifiers}
+
+
+def _rounded(values: np.ndarray) -> list[float]:
+    return [float(f"{value:.5g}") for value in values]

@@ -1,0 +1,78 @@
+"""Reads a JSON file however it was saved, and says what a file is when it isn't JSON."""
+
+import gzip
+import json
+import os
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+
+from dualmode.errors import InputError
+
+_NOT_JSON = {
+    b"root\0": "a ROOT file; convert the XML configuration that goes with it, with `pyhf xml2json`",
+    b"PK\x03\x04": "a zip archive; unpack it and give the JSON file inside",
+    b"\x89HDF": "an HDF5 or netCDF file, such as a saved posterior; give a JSON file",
+    b"BZh": "compressed with bzip2; unpack it, or compress it with gzip",
+    b"\xfd7zXZ": "compressed with xz; unpack it, or compress it with gzip",
+}
+
+
+def read_json(path: str | os.PathLike[str]) -> Any:
+    """Plain or gzipped JSON, in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    text = _decode(_read_bytes(Path(path)))
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(_explain(text, error)) from None
+    except RecursionError:
+        raise InputError("the file is nested too deeply to be a workspace") from None
+    except ValueError as error:  # an integer of thousands of digits
+        raise InputError(f"not valid JSON: {error}") from None
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"can't read the file: {error.strerror}") from None
+    if raw.startswith(b"\x1f\x8b"):
+        try:
+            raw = gzip.decompress(raw)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"the gzip data are damaged ({error}); fetch the file again") from None
+    if raw[257:262] == b"ustar":
+        raise InputError("this is a tar archive; unpack it and give the JSON file inside")
+    for magic, what in _NOT_JSON.items():
+        if raw.startswith(magic):
+            raise InputError(f"this is {what}")
+    return raw
+
+
+def _decode(raw: bytes) -> str:
+    encoding = json.detect_encoding(raw)
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} is not {encoding.upper()} text; save the file as UTF-8") from None
+
+
+def _explain(text: str, error: json.JSONDecodeError) -> str:
+    start, here = text.lstrip()[:200], text[error.pos : error.pos + 20]
+    if not start:
+        return "the file is empty"
+    if start.lower().startswith(("<!doctype html", "<html")):
+        return "this is a web page; download the raw JSON file instead"
+    if start.startswith("<"):
+        return "this is XML; convert a HistFactory XML configuration with `pyhf xml2json`"
+    if start.startswith("version https://git-lfs"):
+        return "this is a Git LFS pointer; fetch the real file with `git lfs pull`"
+    if re.match(r"u?'|(None|True|False)\b", here):
+        return (
+            f"this is a Python dict dump, not JSON (line {error.lineno}, column {error.colno}); "
+            "write it with json.dump rather than print or str"
+        )
+    cut = "; the file seems to be cut short" if error.pos >= len(text.rstrip()) else ""
+    return f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}{cut}"

@@ -1,0 +1,226 @@
+"""Packs a spec into the table that the kernels read. Modifiers that change nothing are dropped."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualmode.histfactory.parameters import PER_BIN
+from dualmode.histfactory.poisson import peak
+from dualmode.histfactory.schema import Histosys, Normsys
+from dualmode.histfactory.spec import HISTOSYS_CODES, NORMSYS_CODES, Spec
+from dualmode.histfactory.table import LANES, LOG_OF_ZERO, Sizes, groups, write_table
+
+Sections = dict[str, np.ndarray]
+Norms = tuple[tuple[int, float, float], ...]  # parameter, hi, lo
+
+
+@dataclass
+class _Row:
+    """One sample of one channel."""
+
+    name: str
+    channel: int
+    bins: np.ndarray
+    nominal: list[float]
+    shift_pars: list[int]
+    templates: list[tuple[list[float], list[float]]]
+    norms: Norms
+    factors: list[np.ndarray | int]  # the source of each, per bin or for all
+    lanes: np.ndarray  # where its bins lie among all cells' lanes; set by _place_cells
+
+
+def pack(spec: Spec) -> tuple[Sizes, np.ndarray]:
+    n_pars, rows = len(spec.parameters.names), _rows(spec)
+    sections = _place_cells(rows, groups(spec.n_bins))
+    sections |= _shifts(rows)
+    sections |= _norms(rows, n_pars + 1, spec.normsys)
+    sections |= _factors(rows, n_pars)
+    sections |= _terms(spec)
+    poissons = groups(sum(constraint.kind == "poisson" for constraint in spec.parameters.constraints))
+    sizes = Sizes(
+        pars=n_pars,
+        bins=spec.n_bins,
+        data=len(sections["observed"]),
+        normsys_code=NORMSYS_CODES.index(spec.normsys),
+        histosys_code=HISTOSYS_CODES.index(spec.histosys),
+        shift_columns=len(sections["shift_par"]),
+        norm_columns=len(sections["norm_par"]),
+        factor_layers=max((len(row.factors) for row in rows), default=0),
+        cells=len(sections["nominal"]),
+        blocks=groups(len({row.norms for row in rows if row.norms})),
+        quads=len(sections["quad_source"]),
+        shifts=len(sections["shift"]),
+        norms=len(sections["up"]),
+        factors=len(sections["factor_cell"]),
+        poissons=poissons,
+        normals=len(sections["scale"]) // LANES - poissons,
+    )
+    return sizes, write_table(sizes, sections)
+
+
+def _rows(spec: Spec) -> list[_Row]:
+    rows, slices = [], spec.parameters.slices
+    for index, channel in enumerate(spec.channels):
+        within = np.arange(channel.n_bins)
+        bins = spec.channel_slices[channel.name].start + within
+        for sample in channel.samples:
+            row = _Row(sample.name, index, bins, sample.data, [], [], (), [], bins)
+            norms, factors = [], []
+            for modifier in sample.modifiers:
+                start = slices[modifier.name].start
+                if isinstance(modifier, Normsys):
+                    if modifier.data.hi != 1 or modifier.data.lo != 1:
+                        norms.append((start, modifier.data.hi, modifier.data.lo))
+                elif isinstance(modifier, Histosys):
+                    if modifier.data.hi_data != sample.data or modifier.data.lo_data != sample.data:
+                        row.shift_pars.append(start)
+                        row.templates.append((modifier.data.hi_data, modifier.data.lo_data))
+                else:
+                    start = spec.parameters.staterror_starts.get((modifier.name, channel.name), start)
+                    factors.append((start, modifier.kind in PER_BIN))
+            # Staterrors have the highest indices. Putting them first lets samples share their quads.
+            row.factors = [start + within if per_bin else start for start, per_bin in sorted(factors)[::-1]]
+            row.norms = tuple(sorted(norms))
+            if row.shift_pars or any(sample.data):
+                rows.append(row)
+    return rows
+
+
+def _join(parts: Sequence[np.ndarray], dtype: type = np.int64) -> np.ndarray:
+    return np.concatenate([np.zeros(0, dtype), *(np.ravel(part) for part in parts)])
+
+
+def _place_cells(rows: Sequence[_Row], n_rates: int) -> Sections:
+    """Samples of one name share a layer of cells, because they tend to share their modifiers."""
+    channels_of: dict[str, set[int]] = {}
+    for row in rows:
+        channels_of.setdefault(row.name, set()).add(row.channel)
+    layers: list[set[int]] = []
+    layer_of = {}
+    for name, channels in sorted(channels_of.items(), key=lambda item: -len(item[1])):
+        layer_of[name] = next((i for i, used in enumerate(layers) if used.isdisjoint(channels)), len(layers))
+        if layer_of[name] == len(layers):
+            layers.append(set())
+        layers[layer_of[name]] |= channels
+
+    spots = [layer_of[row.name] * n_rates + row.bins // LANES for row in rows]
+    cells = np.unique(_join(spots))
+    nominal = np.zeros((len(cells), LANES))
+    for row, spot in zip(rows, spots, strict=True):
+        row.lanes = np.searchsorted(cells, spot) * LANES + row.bins % LANES
+        nominal.flat[row.lanes] = row.nominal
+    return {"nominal": nominal, "cell_rate": cells % n_rates}
+
+
+def _by_column(
+    columns: np.ndarray, lanes: np.ndarray, values: np.ndarray, fill: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Gathers single lanes into vectors, sorted by column: their columns, groups and values."""
+    keys, entry = np.unique(columns << 32 | lanes // LANES, return_inverse=True)
+    packed = np.full((len(keys), *values.shape[1:], LANES), fill, values.dtype)
+    packed[entry, ..., lanes % LANES] = values
+    return keys >> 32, keys & 0xFFFFFFFF, packed
+
+
+def _by_length(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The order of the entries, the columns' parameters and their starts.
+
+    Columns of one length stand together, so that the processor can predict where each loop ends.
+    """
+    pars, column, lengths = np.unique(columns, return_inverse=True, return_counts=True)
+    order = np.argsort(lengths, kind="stable")
+    return np.argsort(lengths[column], kind="stable"), pars[order], np.append(0, np.cumsum(lengths[order]))
+
+
+def _shifts(rows: Sequence[_Row]) -> Sections:
+    rows = [row for row in rows if row.shift_pars]
+    offsets = [np.array(row.templates) - row.nominal for row in rows]
+    up, down = (_join([offset[:, side] for offset in offsets], float) for side in (0, 1))
+    pars = _join([np.repeat(row.shift_pars, len(row.bins)) for row in rows])
+    lanes = _join([np.tile(row.lanes, len(row.shift_pars)) for row in rows])
+    moves = (up != 0) | (down != 0)
+    halves = np.stack([up - down, up + down], axis=1) / 2
+    columns, cells, shift = _by_column(pars[moves], lanes[moves], halves[moves], 0.0)
+    order, par, start = _by_length(columns)
+    return {"shift": shift[order], "shift_cell": cells[order], "shift_par": par, "shift_start": start}
+
+
+def _norms(rows: Sequence[_Row], first_source: int, code: str) -> Sections:
+    """Also gives each row its block as a factor. Rows with equal normsys share one block."""
+    rows = [row for row in rows if row.norms]
+    blocks = {norms: block for block, norms in enumerate(dict.fromkeys(row.norms for row in rows))}
+    block_of = [blocks[row.norms] for row in rows]
+    entries = np.array([norm for norms in blocks for norm in norms]).reshape(-1, 3)
+    pars, owner = entries[:, 0].astype(np.int64), np.repeat(range(len(blocks)), [len(b) for b in blocks])
+
+    def layout(order: Sequence[int]) -> np.ndarray:
+        return np.argsort(list(dict.fromkeys(order))).astype(np.int64)
+
+    by_sample = [block for _, block in sorted(zip((row.name for row in rows), block_of, strict=True))]
+    by_parameters = [blocks[norms] for norms in sorted(blocks, key=lambda b: [par for par, _, _ in b])]
+    # Whichever order leaves the fewest unused lanes.
+    lane_of = min(
+        map(layout, (block_of, by_sample, by_parameters)),
+        key=lambda lanes: len(np.unique(pars << 32 | lanes[owner.astype(int)] // LANES)),
+    )
+    for row, block in zip(rows, block_of, strict=True):
+        row.factors.append(first_source + int(lane_of[block]))
+
+    columns, block, factors = _by_column(pars, lane_of[owner.astype(int)], entries[:, 1:], 1.0)
+    order, par, start = _by_length(columns)
+    return {"norm_block": block[order], "norm_par": par, "norm_start": start, **_curves(factors[order], code)}
+
+
+def _curves(factors: np.ndarray, code: str) -> Sections:
+    """`factors` holds hi and lo on axis 1. Where one is 0, terms like 0 log 0 are 0, as in ROOT."""
+    logs = np.log(np.where(factors > 0, factors, 1.0))
+    up, down = np.moveaxis(np.where(factors > 0, logs, LOG_OF_ZERO), 1, 0)
+    polynomial = np.zeros((len(factors), 6, LANES))
+    if code == "code1":  # at its kink, the slope of the lower side
+        polynomial.reshape(-1, LANES)[: len(factors)] = -logs[:, 1]
+        return {"up": up, "down": -down, "polynomial": polynomial}
+    # code4's sextic meets hi^α at 1 and lo^-α at -1 in value, slope and curvature. Its odd and even
+    # parts each meet half the difference and half the sum of those.
+    ends = np.stack([factors - 1, factors * logs, factors * logs**2], axis=1)
+    for first, sign in ((1, -1), (2, 1)):
+        k = np.arange(first, 7, 2)
+        solution = np.linalg.inv(np.array([k**0, k, k * (k - 1)]))
+        polynomial[:, k - 1] = solution @ ((ends[:, :, 0] + sign * ends[:, :, 1]) / 2)
+    return {"up": up, "down": -down, "polynomial": polynomial}
+
+
+def _factors(rows: Sequence[_Row], one: int) -> Sections:
+    uses = [(row, layer, source) for row in rows for layer, source in enumerate(row.factors)]
+    layers = _join([np.full(len(row.bins), layer) for row, layer, _ in uses])
+    lanes = _join([row.lanes for row, _, _ in uses])
+    sources = _join([np.full(len(row.bins), source) for row, _, source in uses])
+    layer, cell, gathered = _by_column(layers, lanes, sources, one)
+    quads, quad = np.unique(gathered, axis=0, return_inverse=True)
+    return {"quad_source": quads, "factor_cell": cell, "factor_quad": quad, "factor_layer": layer}
+
+
+def _terms(spec: Spec) -> Sections:
+    constraints, one = spec.parameters.constraints, len(spec.parameters.names)
+    n_data = spec.n_bins + len(constraints)
+    # NaN equals no data, so the kernel never takes a model without observations to have them.
+    observed = np.full(n_data, np.nan) if spec.data is None else spec.data
+    poisson = [(i, c) for i, c in enumerate(constraints, spec.n_bins) if c.kind == "poisson"]
+    normal = [(i, c) for i, c in enumerate(constraints, spec.n_bins) if c.kind == "normal"]
+
+    def padded(fill: float, *parts: Sequence[float]) -> np.ndarray:
+        return np.array([x for part in parts for x in (*part, *[fill] * (-len(part) % LANES))])
+
+    datum = padded(n_data, range(spec.n_bins), [i for i, _ in poisson], [i for i, _ in normal])
+    counts = peak(observed[: spec.n_bins]).sum()
+    auxiliary = peak(observed[[i for i, _ in poisson]]).sum()
+    auxiliary -= sum(math.log(c.width * math.sqrt(2 * math.pi)) for _, c in normal)
+    return {
+        "scale": padded(0, [c.factor for _, c in poisson], [c.width**-2 for _, c in normal]),
+        "constraint_par": padded(one, [c.index for _, c in poisson], [c.index for _, c in normal]),
+        "term_datum": datum,
+        "observed": observed,
+        "arranged": np.append(observed, 0.0)[datum],
+        "constant": np.array([counts, counts + auxiliary]),
+    }

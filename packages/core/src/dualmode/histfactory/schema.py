@@ -1,0 +1,165 @@
+"""The shape of a pyhf JSON workspace, and errors that name a place in it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from dualmode.errors import InputError, unknown_name
+
+
+class _Record(msgspec.Struct, forbid_unknown_fields=True, frozen=True, gc=False):
+    pass
+
+
+class Variations(_Record, frozen=True):
+    hi: float
+    lo: float
+
+
+class Templates(_Record, frozen=True):
+    hi_data: list[float]
+    lo_data: list[float]
+
+
+class _Modifier(_Record, frozen=True, tag_field="type", tag=str.lower):
+    name: str
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Histosys(_Modifier, frozen=True):
+    data: Templates
+
+
+class Normsys(_Modifier, frozen=True):
+    data: Variations
+
+
+class Shapesys(_Modifier, frozen=True):
+    data: list[float]
+
+
+class Staterror(_Modifier, frozen=True):
+    data: list[float]
+
+
+class Lumi(_Modifier, frozen=True):
+    data: None = None
+
+
+class Normfactor(_Modifier, frozen=True):
+    data: None = None
+
+
+class Shapefactor(_Modifier, frozen=True):
+    data: None = None
+
+
+Modifier = Histosys | Lumi | Normfactor | Normsys | Shapefactor | Shapesys | Staterror
+
+KINDS = ("histosys", "lumi", "normfactor", "normsys", "shapefactor", "shapesys", "staterror")
+"""In the order that pyhf gives their parameters."""
+
+
+class Sample(_Record, frozen=True):
+    name: str
+    data: list[float]
+    modifiers: list[Modifier]
+
+
+class Channel(_Record, frozen=True):
+    name: str
+    samples: list[Sample]
+
+    @property
+    def n_bins(self) -> int:
+        return len(self.samples[0].data)
+
+
+class Observation(_Record, frozen=True):
+    name: str
+    data: list[float]
+
+
+class Setting(_Record, frozen=True):
+    name: str
+    inits: list[float] | None = None
+    bounds: list[tuple[float, float]] | None = None
+    auxdata: list[float] | None = None
+    factors: list[float] | None = None
+    sigmas: list[float] | None = None
+    fixed: bool | None = None
+
+
+class Config(_Record, frozen=True):
+    poi: str | list[str] | None = None
+    parameters: list[Setting] = []
+
+
+class Measurement(_Record, frozen=True):
+    name: str
+    config: Config
+
+
+class Workspace(msgspec.Struct, frozen=True):
+    channels: list[Channel]
+    observations: list[Observation]
+    measurements: list[Measurement]
+    version: str = "1.0.0"
+
+
+def parse(document: Any) -> Workspace:
+    _refuse_other_formats(document)
+    try:
+        workspace = msgspec.convert(document, Workspace)
+    except msgspec.ValidationError as error:
+        raise _with_names(document, str(error)) from None
+    if workspace.version != "1.0.0":
+        raise InputError(f"the workspace has schema version {workspace.version!r}; dualmode reads 1.0.0")
+    return workspace
+
+
+def place(channel: Channel, sample: Sample, modifier: Modifier | None = None) -> str:
+    where = f"channel {channel.name!r}, sample {sample.name!r}"
+    return f"{where}, {modifier.kind} {modifier.name!r}" if modifier else where
+
+
+def _refuse_other_formats(document: Any) -> None:
+    if isinstance(document, list) and document and isinstance(document[0], Mapping) and "op" in document[0]:
+        raise InputError("this is a JSON Patch, not a workspace; give the workspace that it applies to")
+    if not isinstance(document, Mapping):
+        raise InputError(f"a workspace is a JSON object with 'channels', not a {type(document).__name__}")
+    if "channels" in document:
+        return
+    if "patches" in document:
+        raise InputError("this is a patchset, not a workspace; give the background-only workspace")
+    if "distributions" in document:
+        raise InputError(
+            "this is an HS3 file, and dualmode reads pyhf JSON; export the model as HistFactory XML "
+            "and convert it with `pyhf xml2json`"
+        )
+    raise InputError("this JSON file is not a pyhf workspace: it has no 'channels'")
+
+
+def _with_names(document: Any, message: str) -> InputError:
+    """Rewrites msgspec's `$.channels[0].samples[2]...` with the names that stand there."""
+    problem, _, path = message.partition(" - at `$")
+    places: list[str] = []
+    field, node = "", document
+    for key, index in re.findall(r"\.(\w+)|\[(\d+)\]", path):
+        node = node[key or int(index)]
+        if index and isinstance(node, Mapping):
+            noun = field.rpartition(".")[2].removesuffix("s")
+            noun = node["type"] if noun == "modifier" and node.get("type") in KINDS else noun
+            places.append(f"{noun} {node['name']!r}" if "name" in node else f"{noun} number {int(index) + 1}")
+            field = ""
+        else:
+            field += f".{key}" if key else f"[{index}]"
+    if field == ".type":
+        return InputError(f"{', '.join(places)}: {unknown_name('modifier type', node, KINDS)}")
+    where = ", ".join([*places, *([field.lstrip(".")] if field else [])]) or "the workspace"
+    return InputError(f"{where}: {problem[0].lower()}{problem[1:]}")

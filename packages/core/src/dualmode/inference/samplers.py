@@ -1,0 +1,31 @@
+"""Finds samplers through the entry-point group `dualmode.samplers`.
+
+A sampler is a function `(model, **settings) -> posterior`, with the fields of `Settings` as keywords.
+"""
+
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+from dualmode.errors import InputError, unknown_name
+
+# From the root of a clone. These are hints for a missing sampler, not a list of the allowed ones.
+_INSTALL = {"numpyro": "./packages/core ./packages/numpyro_plugin"}
+
+
+def installed() -> dict[str, metadata.EntryPoint]:
+    return {point.name: point for point in metadata.entry_points(group="dualmode.samplers")}
+
+
+def find_sampler(name: str) -> Callable[..., Any]:
+    points = installed()
+    if name not in points and name not in _INSTALL:
+        raise unknown_name("sampler", name, {**_INSTALL, **points})
+    try:
+        return points[name].load()
+    except (KeyError, ModuleNotFoundError) as error:
+        if name not in _INSTALL:
+            raise InputError(f"the sampler {name!r} can't be loaded: {error}") from None
+        raise InputError(
+            f"the sampler {name!r} is not installed. In a clone of dualmode, run: pip install {_INSTALL[name]}"
+        ) from None

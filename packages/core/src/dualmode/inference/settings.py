@@ -1,0 +1,40 @@
+"""The options of a sampling run."""
+
+import numbers
+import os
+from dataclasses import dataclass
+
+from dualmode.errors import InputError
+
+
+@dataclass(frozen=True)
+class Settings:
+    draws: int = 1000
+    """Per chain."""
+    warmup: int = 1000
+    chains: int = 4
+    seed: int = 0
+    target_accept: float = 0.8
+    max_tree_depth: int = 10
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        ranges = {
+            "draws": (1, 10**9),
+            "warmup": (0, 10**9),
+            "chains": (1, 10**6),
+            "seed": (0, 2**63 - 1),
+            "max_tree_depth": (1, 30),
+        }
+        for name, (least, most) in ranges.items():
+            value = getattr(self, name)
+            if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+                raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+        if not 0 < self.target_accept < 1:
+            raise InputError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}")
+
+    @property
+    def cores(self) -> int:
+        """How many chains run at once."""
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(self.chains, usable or 1)

@@ -1,0 +1,106 @@
+"""JVP and transpose rules. Each binds the primitives again, so that transformations compose."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters import ad
+
+from dualmode.contract import Call, MissingRuleError, Rule, Term
+from dualmode.contract.call import LINEAR_GROUPS
+from dualmode.primitives.binding import PRIMITIVES, Batch, bind, point_specs
+
+Arrays = Mapping[int, jax.Array]
+Jvp = tuple[list[jax.Array], list[Any]]
+
+
+def _nonzero(tangents: Iterable[tuple[int, Any]]) -> dict[int, jax.Array]:
+    return {i: t for i, t in tangents if type(t) is not ad.Zero and t.dtype != jax.dtypes.float0}
+
+
+def _moves(term: Term, dots: Term) -> dict[int, jax.Array]:
+    """The tangents of the primals that have a derivative."""
+    moving = _nonzero(enumerate(dots.primals))
+    return {i: t for i, t in moving.items() if term.kernel.is_differentiable(i, term.primals[i].dtype)}
+
+
+def _select(wanted: Sequence[int], results: Arrays, dots: Arrays) -> Jvp:
+    tangents = [dots[i] if i in dots else ad.Zero(jax.typeof(results[i]).to_tangent_aval()) for i in wanted]
+    return [results[i] for i in wanted], tangents
+
+
+def _value_jvp(operands: Sequence[Any], dots: Sequence[Any], *, call: Call, batch: Batch) -> Jvp:
+    term, kernel = call.bind(operands), call.kernel
+    moves = _moves(term, call.bind(dots))
+    if kernel.has(Rule.value_and_grad):
+        return _fused_jvp(term, moves, batch)
+    outputs = kernel.signature(point_specs(call, operands, batch)).outputs
+    smooth = tuple(i for i in call.wanted if i < len(outputs) and outputs[i].dtype.kind in "fc")
+    if not moves or not smooth:
+        return _select(call.wanted, bind(term, batch), {})
+    saved = range(call.n_values, call.n_values + kernel.description.n_residuals)
+    results = bind(replace(term, wanted=tuple(sorted({*call.wanted, *saved}))), batch)
+    linear = Term(kernel, Rule.jvp, smooth, term.primals, tuple(results[i] for i in saved), tangents=moves)
+    return _select(call.wanted, results, bind(linear, batch))
+
+
+def _fused_jvp(term: Term, moves: Arrays, batch: Batch) -> Jvp:
+    """ẏ = g · ẋ and ġ = H ẋ. The first transposes in plain JAX, so a gradient is one native call."""
+    first = term.call.n_values  # the index of the first gradient
+    needed = {*term.wanted, *(first + i for i in moves if 0 in term.wanted)}
+    results = bind(replace(term, rule=Rule.value_and_grad, wanted=tuple(sorted(needed))), batch)
+    dots: dict[int, jax.Array] = {}
+    if not moves:
+        return _select(term.wanted, results, dots)
+    [output] = term.kernel.signature(point_specs(term.call, term.operands, batch)).outputs
+    dtype = jax.dtypes.canonicalize_dtype(output.dtype)
+    if 0 in term.wanted:
+        parts = [
+            jnp.sum(results[first + i] * t, axis=range(len(batch), t.ndim)).real.astype(dtype)
+            for i, t in moves.items()
+        ]
+        dots[0] = sum(parts[1:], parts[0])
+    if gradients := tuple(i - first for i in term.wanted if i >= first):
+        one = jnp.ones((1,) * len(batch), dtype)
+        curvature = Term(term.kernel, Rule.hvp, gradients, term.primals, cotangents={0: one}, tangents=moves)
+        dots |= {first + i: dot for i, dot in bind(curvature, batch).items()}
+    return _select(term.wanted, results, dots)
+
+
+def _product_jvp(operands: Sequence[Any], dots: Sequence[Any], *, call: Call, batch: Batch) -> Jvp:
+    """The product rule: one term per linear group that moves, and one more if the primals do."""
+    term, dotted = call.bind(operands), call.bind(dots)
+    groups = {group: _nonzero(getattr(dotted, group).items()) for group in LINEAR_GROUPS}
+    terms = [term.with_group(group, moving) for group, moving in groups.items() if moving]
+    if moves := _moves(term, dotted):
+        terms.append(term.along(moves)[0])
+    total: dict[int, jax.Array] = {}
+    for part in terms:
+        total = {i: total[i] + dot if total else dot for i, dot in bind(part, batch).items()}
+    return _select(call.wanted, bind(term, batch), total)
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call, batch: Batch) -> list[Any]:
+    term = call.bind(operands)
+    linear = [g for g in LINEAR_GROUPS if any(map(ad.is_undefined_primal, getattr(term, g).values()))]
+    if len(linear) != 1 or any(map(ad.is_undefined_primal, (*term.primals, *term.residuals))):
+        raise MissingRuleError(
+            f"kernel '{call.kernel.label}' is not linear, so it has no transpose; "
+            "transpose its linearisation (jax.linearize) instead"
+        )
+    [group] = linear
+    unknown = {i: x.aval for i, x in getattr(term, group).items() if ad.is_undefined_primal(x)}
+    weights = _nonzero(zip(call.wanted, cotangents, strict=True))
+    pulled = bind(term.transposed(group, unknown, weights), batch) if weights else {}
+    for i, x in pulled.items():  # an operand that the batch shares collects from all of it
+        if shared := [axis for axis, size in enumerate(batch) if unknown[i].shape[axis] != size]:
+            pulled[i] = jnp.sum(x, axis=shared, keepdims=True)
+    blank = call.bind([None] * len(operands))
+    return blank.with_group(group, {i: pulled.get(i) for i in getattr(term, group)}).operands
+
+
+for _rule, _primitive in PRIMITIVES.items():
+    ad.primitive_jvps[_primitive] = _value_jvp if _rule in (Rule.value, Rule.value_and_grad) else _product_jvp
+    ad.primitive_transposes[_primitive] = _transpose

@@ -1,0 +1,41 @@
+"""On the CPU every rule is one custom call. Elsewhere it is the kernel's `jax.numpy` reference."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters import mlir
+
+from dualmode import _native
+from dualmode.contract import Call, Rule
+from dualmode.primitives.binding import PRIMITIVES, Batch
+from dualmode.primitives.pointwise import PointRule, d2_from_hvp, from_reference, over_batch
+
+TARGET = "dualmode"
+
+jax.ffi.register_ffi_target(TARGET, _native.xla_handler(), platform="cpu")
+
+
+def _inline(rule: PointRule, ctx: mlir.LoweringRuleContext, operands: Any, call: Call, batch: Batch) -> Any:
+    return mlir.lower_fun(over_batch(rule, call, batch), multiple_results=True)(ctx, *operands)
+
+
+def _lower_cpu(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, batch: Batch) -> Any:
+    if call.rule is Rule.d2 and not call.kernel.has(Rule.d2):
+        return _inline(d2_from_hvp, ctx, operands, call, batch)
+    plan = np.array(call.runnable().plan(len(batch)), np.int64)
+    return jax.ffi.ffi_lowering(TARGET)(ctx, *operands, kernel=call.kernel.name, plan=plan)
+
+
+def _lower_elsewhere(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, batch: Batch) -> Any:
+    if call.kernel.reference is None:
+        raise NotImplementedError(
+            f"kernel '{call.kernel.label}' runs on the CPU only; put its operands there with "
+            "jax.device_put(x, jax.devices('cpu')[0])"
+        )
+    return _inline(from_reference, ctx, operands, call, batch)
+
+
+for _primitive in PRIMITIVES.values():
+    mlir.register_lowering(_primitive, _lower_cpu, platform="cpu")
+    mlir.register_lowering(_primitive, _lower_elsewhere)

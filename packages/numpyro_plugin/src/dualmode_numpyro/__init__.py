@@ -1,0 +1,8 @@
+"""dualmode kernels and HistFactory likelihoods in NumPyro."""
+
+from dualmode_numpyro.distributions import KernelDistribution, distribution
+from dualmode_numpyro.histfactory import HistFactory, priors
+from dualmode_numpyro.sampling import sample
+from dualmode_numpyro.sites import deterministic, factor
+
+__all__ = ["HistFactory", "KernelDistribution", "deterministic", "distribution", "factor", "priors", "sample"]

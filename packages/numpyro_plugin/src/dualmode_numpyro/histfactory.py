@@ -1,0 +1,147 @@
+"""A workspace in a NumPyro model: its parameters' priors, and its counts."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.util import validate_sample
+
+from dualmode import InputError, histfactory
+from dualmode_numpyro.bounds import Box
+
+
+def priors(
+    model: histfactory.Model, overrides: Mapping[str, Any] | None = None, *, name: str = "pars"
+) -> jax.Array:
+    """Samples the workspace's parameters, and returns all of them as one vector, recorded as `name`.
+
+    By default each has its constraint term and is otherwise flat within its bounds. Those share the
+    one site `name_free`, because a site per parameter would cost more than the likelihood.
+
+    `overrides` maps the name of a parameter, or of a per-bin modifier, to a distribution, which gets a
+    site of that name, or to a value. Either replaces the parameter's bounds and constraint term.
+
+    >>> import numpyro.distributions as dist
+    >>> model = histfactory.load(histfactory.example())
+    >>> def posterior():
+    ...     pars = priors(model, {"mu": dist.HalfNormal(2.0)})
+    ...     numpyro.sample("counts", HistFactory(model, pars), obs=model.counts)
+    >>> list(numpyro.handlers.trace(numpyro.handlers.seed(posterior, 0)).get_trace())
+    ['pars_free', 'mu', 'pars', 'counts']
+    """
+    overrides = overrides or {}
+    parts, pieces = histfactory.partition(model, overrides), []
+    if len(parts.default):
+        pieces.append(
+            numpyro.sample(f"{name}_free", DefaultPrior(histfactory.default_prior(model, parts.default)))
+        )
+    pieces += [_override(site, overrides[site], indices) for site, indices in parts.overridden.items()]
+    pieces.append(jnp.asarray(model.init[parts.fixed]))
+    batch = jnp.broadcast_shapes(*(piece.shape[:-1] for piece in pieces))
+    joined = jnp.concatenate([jnp.broadcast_to(piece, batch + piece.shape[-1:]) for piece in pieces], axis=-1)
+    pars = joined.at[..., parts.order].get(unique_indices=True, mode="promise_in_bounds")
+    return _labelled(name, pars, {"parameter": model.par_names})
+
+
+def _override(name: str, given: Any, indices: np.ndarray) -> jax.Array:
+    """With one entry per parameter along the last axis."""
+    if isinstance(given, Distribution):
+        if indices.ndim and not given.event_shape and given.batch_shape[-1:] in ((), (1,), indices.shape):
+            given = given.expand(given.batch_shape[:-1] + indices.shape).to_event(1)
+        if given.event_shape != indices.shape:
+            raise InputError(f"{name!r} needs a prior of shape {indices.shape}, not {given.shape()}")
+        given = numpyro.sample(name, given)
+    value = jnp.asarray(given, float)
+    if not indices.ndim:
+        return value[..., None]
+    if value.shape[-1:] not in ((), (1,), indices.shape):
+        raise InputError(f"{name!r} has {indices.size} parameters, and its value has shape {value.shape}")
+    return jnp.broadcast_to(value, value.shape[:-1] + indices.shape)
+
+
+def _labelled(name: str, value: jax.Array, labels: dict[str, list[str]]) -> jax.Array:
+    """A deterministic site whose last axis `sample` can label."""
+    with _Label(labels):
+        return numpyro.deterministic(name, value)
+
+
+class _Label(numpyro.primitives.Messenger):
+    def __init__(self, labels: dict[str, list[str]]) -> None:
+        super().__init__()
+        self.labels = labels
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        msg["labels"] = self.labels
+
+
+class DefaultPrior(Distribution):
+    """`dualmode.histfactory.Prior` as a distribution over vectors."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    pytree_data_fields = ("prior",)
+
+    def __init__(self, prior: histfactory.Prior, *, validate_args: bool | None = None) -> None:
+        self.prior = prior
+        super().__init__((), prior.centre.shape, validate_args=validate_args)
+
+    @property
+    def support(self) -> Box:
+        return Box(self.prior.bounds)
+
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return self.prior.log_density(jnp.asarray(value), jnp)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        def quantile(prior: histfactory.Prior, levels: np.ndarray) -> np.ndarray:
+            precise = jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else int), prior)
+            return precise.quantile(np.asarray(levels, float)).astype(levels.dtype)
+
+        levels = jax.random.uniform(key, self.shape(sample_shape))
+        # JAX has no quantile function for the gamma distribution. The draws need no derivative.
+        prior = jax.lax.stop_gradient(jax.tree.map(jnp.asarray, self.prior))
+        return jax.pure_callback(quantile, levels, prior, levels, vmap_method="sequential")
+
+
+class HistFactory(Distribution):
+    """The counts in all of a workspace's bins, given its parameters: one event of shape (n_bins,).
+
+    Leading axes of `pars` are the batch shape. Counts are floats, and may be fractional. The constraint
+    terms are not part of it: `priors` carries them.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {"pars": constraints.real_vector}
+    support = constraints.independent(constraints.nonnegative, 1)
+    pytree_data_fields = ("model", "pars")
+
+    def __init__(self, model: histfactory.Model, pars: Any, *, validate_args: bool | None = None) -> None:
+        self.model, self.pars = model, jnp.asarray(pars)
+        if self.pars.shape[-1:] != (len(model.par_names),):
+            raise ValueError(
+                f"pars has shape {self.pars.shape}; its last axis must be {len(model.par_names)} long"
+            )
+        super().__init__(self.pars.shape[:-1], (model.n_bins,), validate_args=validate_args)
+
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return self.model.main_logpdf(self.pars, value)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        rates = self.mean
+        return histfactory.draw_counts(key, jnp.broadcast_to(rates, (*sample_shape, *rates.shape)))
+
+    @property
+    def mean(self) -> jax.Array:
+        return self.model.expected_yields(self.pars)
+
+    @property
+    def variance(self) -> jax.Array:
+        return self.mean
+
+    @property
+    def labels(self) -> dict[str, list[str]]:
+        return {"bin": self.model.bin_names}

@@ -1,0 +1,36 @@
+import functools
+import json
+
+import jax
+import pytest
+
+from dualmode import histfactory, simd
+from support import command, workspaces
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 2)
+
+
+@pytest.fixture(params=simd.available())
+def build(request):
+    """Runs the test on each instruction set that this processor has."""
+    before = simd.current()
+    simd.select(request.param)
+    yield request.param
+    simd.select(before)
+
+
+@pytest.fixture(scope="session")
+def example():
+    return histfactory.load(histfactory.example())
+
+
+@pytest.fixture
+def dualmode(capfd):
+    return functools.partial(command.run, capfd)
+
+
+@pytest.fixture
+def small_file(tmp_path):
+    (path := tmp_path / "small.json").write_text(json.dumps(workspaces.small()))
+    return path

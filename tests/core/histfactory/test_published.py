@@ -1,0 +1,50 @@
+"""All 14 real workspaces against pyhf's stored answers."""
+
+import jax
+import numpy as np
+import pytest
+
+from dualmode.histfactory import reference
+from support import published
+from support.agreement import assert_agree, custom_calls, hvp
+
+pytestmark = pytest.mark.parametrize("name", published.NAMES)
+
+
+def test_parameters_and_data(name):
+    model, answers = published.model(name), published.answers(name)
+    assert model.par_names == answers["par_names"]
+    assert model.init.tolist() == answers["init"]
+    assert model.bounds.tolist() == answers["bounds"]
+    assert model.fixed.tolist() == answers["fixed"]
+    assert model.data.tolist() == answers["data"]
+
+
+def check_points(logpdf, yields, name, gradient_tolerance=1e-9):
+    everything = jax.jit(lambda x, t: (logpdf(x), yields(x), jax.grad(logpdf)(x), hvp(logpdf, x, t)))
+    for point in published.answers(name)["points"]:
+        found = everything(np.array(point["pars"]), np.array(point["direction"]))
+        for value, key in zip(found, ("logpdf", "yields", "grad", "hvp"), strict=True):
+            assert_agree(value, point[key], gradient_tolerance if key == "grad" else 1e-9)
+
+
+def test_native_kernels(name, build):
+    model = published.model(name)
+    check_points(model.logpdf, model.expected_yields, name)
+
+
+def test_jax_numpy_reference(name):
+    model = published.model(name)
+    table, data = jax.numpy.asarray(model.table), jax.numpy.asarray(model.data)
+    check_points(
+        lambda x: reference.logpdf((*model.sizes, 1), x, table, data)[0],
+        lambda x: reference.yields(model.sizes, x, table)[0],
+        name,
+        # One rounding in pyhf's n / rate - 1, times τ = 2e11, is 1e-6. Autodiff here rounds otherwise.
+        gradient_tolerance=1e-7 if name == "3L_RJR_bkg" else 1e-9,
+    )
+
+
+def test_value_and_grad_is_one_custom_call(name):
+    model = published.model(name)
+    assert custom_calls(jax.value_and_grad(model.logpdf), model.init) == 1

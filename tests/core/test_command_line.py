@@ -1,0 +1,88 @@
+import subprocess
+import sys
+
+import pytest
+import xarray
+
+from dualmode import simd
+from dualmode.inference import samplers
+from dualmode.inference.summary import Summary, concerns
+from support import published
+
+
+def test_inspect(dualmode):
+    out = dualmode("inspect", "--example").out
+    assert "5 channels, 36 bins, 72 parameters" in out
+    assert f"{simd.current()} build" in out
+    assert dualmode("inspect", "--example", "--json", "--poi", "norm_top").json["poi"] == "norm_top"
+
+
+def test_inspect_lists_what_it_ignores(dualmode):
+    out = dualmode("inspect", published.path("displaced_leptons_bkg")).out
+    assert "don't exist: lumi, mu_SIG" in out
+    assert "choose one with --poi" in out
+
+
+def test_sample_prints_a_summary_and_warns_of_a_poor_run(dualmode, small_file):
+    status, out, err = dualmode("sample", small_file, "--draws", 30, "--warmup", 3, "--chains", 2)
+    assert status == 0
+    assert out.split()[:7] == ["parameter", "mean", "sd", "2.5%", "97.5%", "ESS", "R-hat"]
+    assert "POI: mu = " in out
+    assert "33/33" in err
+    assert "Warning: " in err
+
+
+def test_each_concern_is_raised_only_when_due():
+    good = Summary(0, 1, -2, 2, 900, 1.001)
+    assert concerns({"a": good}, 0, 4) == []
+    diverged, unmixed, scarce = concerns({"a": good, "b": good._replace(ess_bulk=12, r_hat=1.2)}, 3, 4)
+    assert "3 transitions diverged" in diverged
+    assert "1.200 for b" in unmixed
+    assert "b has only 12" in scarce
+
+
+def test_the_main_job(dualmode, tmp_path):
+    out = tmp_path / "posterior.nc"
+    workspace = published.path("ttbar_ljets_pruned")
+    report = dualmode(
+        "sample", workspace, "--draws", 400, "--warmup", 400, "--chains", 2, "--json", "--out", out
+    ).json
+    assert list(report) == ["sampler", "simd", "divergences", "seconds", "parameters"]
+    assert report["simd"] == simd.available()[-1]
+    assert "lumi" not in report["parameters"]
+    poi = report["parameters"]["ttbarXsec"]
+    error = 0.042 / poi["ess_bulk"] ** 0.5
+    assert (poi["mean"], poi["sd"]) == pytest.approx((0.997, 0.042), abs=4 * error + 5e-4)
+    stored = xarray.load_dataset(out, group="posterior", engine="h5netcdf")
+    assert stored["pars"].sel(parameter="ttbarXsec").mean() == pytest.approx(poi["mean"])
+    assert [path.name for path in tmp_path.iterdir()] == ["posterior.nc"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["sample", "missing.json"], "missing.json: can't read"),
+        (["sample"], "WORKSPACE --example is required"),
+        (["sample", "--example", "--sampler", "numpiro"], "nearest names are 'numpyro'"),
+        (["sample", "--example", "--target-accept", "1.5"], "between 0 and 1"),
+        (["sample", "--example", "--out", "no/such/folder.nc"], "can't write"),
+        (["inspect", "--example", "--measurement", "serch"], "nearest names are 'search'"),
+    ],
+)
+def test_bad_input_exits_with_2(dualmode, arguments, message):
+    status, out, err = dualmode(*arguments)
+    assert (status, out) == (2, "")
+    assert message in err
+    assert "Sampling" not in err
+
+
+def test_a_missing_sampler_gets_its_install_command(dualmode, monkeypatch):
+    monkeypatch.setattr(samplers, "installed", dict)
+    assert "pip install ./packages/core ./packages/numpyro_plugin" in dualmode("sample", "--example").err
+
+
+def test_help_imports_no_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "dualmode", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "sample" in done.stdout
+    assert " jax" not in done.stderr

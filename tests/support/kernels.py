@@ -1,0 +1,51 @@
+"""Every kernel beside a plain-JAX twin. The shared checks run on all that are listed here."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import stats
+from jax.scipy.special import gammaln
+
+from dualmode import histfactory
+from support import workspaces
+
+
+class Case(NamedTuple):
+    op: Callable
+    plain: Callable
+    args: tuple
+
+
+def small_yields(pars):
+    """`workspaces.small()` written out, for |jes| < 1 and rate > 1."""
+    jes, lumi, mu, rate, shape, *stat = pars
+    up, down = jnp.array([5.0, 3.0]), jnp.array([4.0, 1.5])
+    shift = jes * (up + down) / 2 + (up - down) / 16 * jes**2 * (15 - 10 * jes**2 + 3 * jes**4)
+    signal = mu * lumi * jnp.array([6.0, 11.0])
+    background = (jnp.array([50.0, 30.0]) + shift) * 1.1**rate * jnp.array(stat)
+    return jnp.append(200 * 1.1**rate * shape, signal + background)
+
+
+def small_logpdf(pars, data):
+    jes, lumi, _, rate, shape, *stat = pars
+    counts, means = data[np.array([0, 1, 2, 6])], jnp.append(small_yields(pars), 64 * shape)
+    widths = np.array([1, 0.03, 1, 3 / 50, 2.5 / 30])
+    normal = stats.norm.logpdf(data[np.array([3, 4, 5, 7, 8])], jnp.array([jes, lumi, rate, *stat]), widths)
+    return (counts * jnp.log(means) - means - gammaln(counts + 1)).sum() + normal.sum()
+
+
+SMALL_POINT = np.array([0.4, 1.01, 0.8, 1.4, 0.9, 1.03, 0.97])
+
+
+@functools.cache
+def small_model():
+    return histfactory.load(workspaces.small())
+
+
+CASES = {
+    "logpdf": lambda: Case(small_model().logpdf, small_logpdf, (SMALL_POINT, small_model().data)),
+    "yields": lambda: Case(small_model().expected_yields, small_yields, (SMALL_POINT,)),
+}

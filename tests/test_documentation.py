@@ -1,0 +1,42 @@
+"""Runs the Python blocks of the manual, the docstrings' examples and `examples/`."""
+
+import doctest
+import importlib
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MODULES = [path for path in sorted(ROOT.glob("packages/*/src/**/*.py")) if ">>> " in path.read_text()]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda path: path.name
+)
+def test_page(page, tmp_path):
+    (script := tmp_path / "page.py").write_text(
+        "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    )
+    runpy.run_path(str(script), run_name="__main__")
+
+
+@pytest.mark.parametrize("path", MODULES, ids=lambda path: "/".join(path.parts[-2:]))
+def test_docstrings(path):
+    parts = path.with_suffix("").relative_to(ROOT).parts[3:]
+    failed, attempted = doctest.testmod(importlib.import_module(".".join(parts)))
+    assert attempted
+    assert not failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
