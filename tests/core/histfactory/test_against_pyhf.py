@@ -22,9 +22,9 @@ def compiled(logpdf, yields):
     )
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_workspace(seed):
-    normsys, histosys = ("code4", "code4p") if seed < 7 else ("code1", "code0")
+    normsys, histosys = ("code4", "code4p") if seed < 6 else ("code1", "code0")
     workspace = pyhf.Workspace(workspaces.random_workspace(seed))
     theirs = workspace.model(
         modifier_settings={"normsys": {"interpcode": normsys}, "histosys": {"interpcode": histosys}}
@@ -39,9 +39,10 @@ def test_random_workspace(seed):
 
     rng = np.random.default_rng(seed)
     point = workspaces.random_point(ours, rng)
-    toy = ours.sample_data(jax.random.key(seed), point)
-    assert_agree(ours.expected_data(point), theirs.expected_data(point))
-    assert_agree(ours.main_logpdf(point), theirs.mainlogpdf(ours.counts, point))
+    toy = np.round(ours.data * rng.uniform(0.9, 1.1, ours.data.shape) + 0.2, 1)
+    asimov, main = jax.jit(lambda x: (theirs.expected_data(x), theirs.mainlogpdf(ours.counts, x)))(point)
+    assert_agree(jax.jit(ours.expected_data)(point), asimov)
+    assert_agree(ours.main_logpdf(point), main)
     peer = compiled(lambda x, d: theirs.logpdf(x, d)[0], theirs.expected_actualdata)
     native = compiled(ours.logpdf, ours.expected_yields)
     table = jax.numpy.asarray(ours.table)

@@ -45,7 +45,7 @@ class BoxTransform(_HoldsBounds, Transform):
     domain = constraints.real_vector
 
     @property
-    def codomain(self) -> Box:  # type: ignore[override]
+    def codomain(self) -> Box:
         return Box(self.bounds)
 
     def __call__(self, u: Any) -> jax.Array:

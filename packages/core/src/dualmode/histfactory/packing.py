@@ -168,9 +168,9 @@ def _norms(rows: Sequence[_Row], first_source: int, code: str) -> Sections:
     for row, block in zip(rows, block_of, strict=True):
         row.factors.append(first_source + int(lane_of[block]))
 
-    columns, block, factors = _by_column(pars, lane_of[owner.astype(int)], entries[:, 1:], 1.0)
+    columns, group, factors = _by_column(pars, lane_of[owner.astype(int)], entries[:, 1:], 1.0)
     order, par, start = _by_length(columns)
-    return {"norm_block": block[order], "norm_par": par, "norm_start": start, **_curves(factors[order], code)}
+    return {"norm_block": group[order], "norm_par": par, "norm_start": start, **_curves(factors[order], code)}
 
 
 def _curves(factors: np.ndarray, code: str) -> Sections:

@@ -80,7 +80,8 @@ def find_parameters(channels: Sequence[Channel], settings: Sequence[Setting]) ->
     bounds: list[tuple[float, float]] = []
     fixed: list[bool] = []
     constraints: list[Constraint] = []
-    slices, kinds, starts = {}, {}, {}
+    slices, kinds = {}, {}
+    starts: dict[tuple[str, str], int] = {}
     for name, uses in _uses_by_name(channels).items():
         kind, start = uses[0][2].kind, len(names)
         group = _defaults(uses)

@@ -62,7 +62,8 @@ class Spec:
         return hash(self.digest)
 
     def __repr__(self) -> str:
-        return f"Spec({len(self.channels)} channels, {self.n_bins} bins, {len(self.parameters.names)} parameters)"
+        n_pars = len(self.parameters.names)
+        return f"Spec({len(self.channels)} channels, {self.n_bins} bins, {n_pars} parameters)"
 
 
 def make_spec(

@@ -35,7 +35,7 @@ class Algorithm(NamedTuple):
     """(log density, state) -> the next state, and its "position" with ArviZ's sample statistics"""
 
 
-def run_chains(algorithm: Algorithm, logdensity: LogDensity, starts: jax.Array, settings: Settings) -> Record:
+def run_chains(algorithm: Algorithm, logdensity: LogDensity, starts: Any, settings: Settings) -> Record:
     """The records after warm-up, each with leading axes (chain, draw)."""
     keys = chain_keys(settings)
     init = jax.jit(functools.partial(algorithm.init, logdensity))
@@ -70,7 +70,7 @@ def run_chains(algorithm: Algorithm, logdensity: LogDensity, starts: jax.Array, 
 def chain_keys(settings: Settings, purpose: int = 0) -> jax.Array:
     """One key per chain. Each `purpose` gives others."""
     words = np.random.SeedSequence([settings.seed, purpose]).generate_state(2 * settings.chains)
-    return jax.random.wrap_key_data(words.reshape(-1, 2), impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(words.reshape(-1, 2)), impl="threefry2x32")
 
 
 def _advance(

@@ -27,5 +27,5 @@ def find_sampler(name: str) -> Callable[..., Any]:
         if name not in _INSTALL:
             raise InputError(f"the sampler {name!r} can't be loaded: {error}") from None
         raise InputError(
-            f"the sampler {name!r} is not installed. In a clone of dualmode, run: pip install {_INSTALL[name]}"
+            f"the sampler {name!r} is not installed. In dualmode's folder, run: pip install {_INSTALL[name]}"
         ) from None
