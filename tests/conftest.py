@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 
 import jax
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from dualmode import histfactory, simd
 from support import command, workspaces
 
+# Most of the suite's time is compilation of programs that run once.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
 

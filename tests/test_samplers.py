@@ -1,12 +1,17 @@
 """What every registered sampler must do."""
 
 import numpy as np
+import numpyro
+import pymc as pm
 import pytest
 from scipy import stats
 
+import dualmode_numpyro
+import dualmode_pymc
 from dualmode import histfactory
 from dualmode.inference.posterior import STATISTICS
 from dualmode.inference.samplers import find_sampler, installed
+from support import published
 from support.kernels import small_model
 from support.posteriors import assert_is_small_posterior
 from support.workspaces import MU, modifier, sample, workspace
@@ -14,11 +19,15 @@ from support.workspaces import MU, modifier, sample, workspace
 pytestmark = pytest.mark.parametrize("sampler", sorted(installed()))
 
 
-def test_posterior_and_its_layout(sampler):
+@pytest.mark.parametrize("precondition", [True, False])
+def test_posterior_and_its_layout(sampler, precondition):
     model = small_model()
-    result = find_sampler(sampler)(model, draws=1500, warmup=500, chains=2, progress=False)
+    result = find_sampler(sampler)(
+        model, draws=1500, warmup=500, chains=2, precondition=precondition, progress=False
+    )
     assert_is_small_posterior(result)
     posterior = result["posterior"]
+    assert posterior.attrs["preconditioned"] == precondition
     assert list(posterior.data_vars) == ["pars"]
     assert dict(posterior["pars"].sizes) == {"chain": 2, "draw": 1500, "parameter": 7}
     assert posterior["parameter"].values.tolist() == model.par_names
@@ -45,3 +54,45 @@ def test_rejected_steps_fixed_parameters_and_seeds(sampler):
     )
     assert (rate[0] != rate[1]).any()
     assert (run(5)["pars"] == pars).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "poi", "mean", "sd", "rounding"),
+    [("sbottom_C_signal", "mu_SIG", 3.4, 2.2, 0.05), ("ttbar_ljets_pruned", "ttbarXsec", 0.997, 0.042, 5e-4)],
+)
+def test_published_posteriors_from_the_command_line(sampler, name, poi, mean, sd, rounding, dualmode):
+    report = dualmode(
+        "sample",
+        published.path(name),
+        "--sampler",
+        sampler,
+        "--chains",
+        2,
+        "--warmup",
+        400,
+        "--draws",
+        600,
+        "--json",
+    ).json
+    found = report["parameters"][poi]
+    assert found["ess_bulk"] > 150
+    assert (found["mean"], found["sd"]) == pytest.approx(
+        (mean, sd), abs=4 * sd / found["ess_bulk"] ** 0.5 + rounding
+    )
+
+
+def test_a_users_own_narrow_ridge_is_preconditioned(sampler):
+    """x ~ Normal(0, 1) and y ~ Normal(x, 0.001): a diagonal metric needs hundreds of steps per draw."""
+    options = {"draws": 600, "warmup": 200, "chains": 2, "progress": False}
+    if sampler == "numpyro":
+        normal = numpyro.distributions.Normal
+        result = dualmode_numpyro.sample(
+            lambda: numpyro.sample("y", normal(numpyro.sample("x", normal()), 1e-3)), **options
+        )
+    else:
+        with pm.Model(coords={"one": ["only"]}) as model:
+            pm.Normal("y", pm.Normal("x"), 1e-3, dims="one")
+        result = dualmode_pymc.sample(model, nuts_sampler=sampler, **options)
+        assert result["posterior"]["y"]["one"] == ["only"]
+    assert result["sample_stats"]["n_steps"].mean() < 8
+    assert result["posterior"]["y"].std() == pytest.approx(1, rel=0.15)

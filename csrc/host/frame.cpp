@@ -140,7 +140,6 @@ void Frame::read_or_supply(size_t slot, const dm_array &expected, bool needed) {
   array.batch_strides = kNoStrides;
   if (!needed || kernel.flags & DM_SPARSE) return;
   array.data = owned_.emplace_back(array.size * item_size(array.dtype) / 8 + 1).data();
-  has_spare_results |= slot >= first_result;
 }
 
 dm_array Frame::output(size_t index) {

@@ -64,6 +64,9 @@ class Frame {
 
   bool is_differentiable(size_t primal);
 
+  // Whether one of the call's arrays is the caller's, rather than absent or supplied here.
+  bool is_given(const dm_array &array) { return present_[&array - arrays.data()]; }
+
   // The shape of an output, aux output or residual.
   dm_array output(size_t index);
 
@@ -73,7 +76,6 @@ class Frame {
   SmallArray<dm_array, 32> arrays;
   size_t first_result, n_arrays;
   int64_t points = 1;
-  bool has_spare_results = false;  // unwanted results that all points write to
 
  private:
   void read(size_t slot, const dm_array *expected);

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "host/entry_points.h"
 #include "host/run.h"
 #include "host/xla.h"
 #include "kernels/builtin.h"
@@ -97,6 +98,12 @@ NB_MODULE(_native, module) {
   module.def("xla_handler", [] { return nb::capsule(xla_handler()); });
   module.def("add_kernel", [](const std::string &name, uintptr_t address) {
     add_kernel(name, reinterpret_cast<const dm_kernel *>(address));
+  });
+  module.def("entry_points", [] {
+    nb::dict addresses;
+    addresses["dualmode_run"] = reinterpret_cast<uintptr_t>(run_entry);
+    addresses["dualmode_result_shapes"] = reinterpret_cast<uintptr_t>(result_shapes_entry);
+    return addresses;
   });
   module.def("describe", describe);
   module.def("output_specs", output_specs);

@@ -8,6 +8,8 @@
 #include <limits>
 #include <stdexcept>
 
+#include "host/dense.h"
+
 namespace dualmode {
 namespace {
 
@@ -70,26 +72,34 @@ void run_points(Frame &frame, dm_rule rule, int64_t begin, int64_t end) {
   call.host = &frame;
   call.begin = begin;
   call.end = end;
-  if (frame.kernel.flags & DM_BATCHED || !call.batch_rank) return invoke(frame, rule, call);
+  if (!call.batch_rank) return invoke(frame, rule, call);
 
   SmallArray<dm_array, 32> arrays(frame.n_arrays);
   std::copy_n(frame.arrays.data(), frame.n_arrays, arrays.data());
   point_at(call, frame.kernel, arrays.data());
+  std::vector<std::vector<int64_t>> spare;  // room for unwanted results can't be shared by threads
+  for (size_t i = frame.first_result; i < frame.n_arrays; ++i)
+    if (dm_array &result = arrays[i]; result.data && !frame.is_given(frame.arrays[i]))
+      result.data = spare.emplace_back(result.size * item_size(result.dtype) / 8 + 1).data();
+  if (frame.kernel.flags & DM_BATCHED) return invoke(frame, rule, call);
+
   call.batch_rank = call.begin = 0;
   call.end = 1;
   for (int64_t point = begin; point < end; ++point) {
     for (size_t i = 0; i < frame.n_arrays; ++i)
-      arrays[i].data = dm_at(&frame.call, &frame.arrays[i], point);
+      if (frame.is_given(frame.arrays[i]))
+        arrays[i].data = dm_at(&frame.call, &frame.arrays[i], point);
     invoke(frame, rule, call);
   }
 }
+
+using Work = std::function<void(int64_t begin, int64_t end)>;
 
 // Threads claim pieces until none is left. The caller claims too, and waits only for pieces that
 // were claimed, so a busy pool can't deadlock it. A worker that starts late finds no piece, and
 // touches nothing but this shared state.
 struct SharedBatch {
-  Frame *frame;
-  dm_rule rule;
+  const Work *run;
   int64_t end, piece, unfinished;
   std::atomic<int64_t> next;
   std::mutex lock;
@@ -101,7 +111,7 @@ struct SharedBatch {
       const int64_t stop = std::min(end, begin + piece);
       std::exception_ptr thrown;
       try {
-        run_points(*frame, rule, begin, stop);
+        (*run)(begin, stop);
       } catch (...) {
         thrown = std::current_exception();
       }
@@ -112,17 +122,15 @@ struct SharedBatch {
   }
 };
 
-void run_shared(Frame &frame, dm_rule rule, Workers &workers) {
+void run_shared(const Work &run, int64_t count, Workers &workers) {
   const auto start = Clock::now();
-  run_points(frame, rule, 0, 1);
-  const int64_t left = frame.points - 1, threads = std::min(workers.count(), left);
-  if (threads < 2 || (Clock::now() - start) * left < kWorthSharing)
-    return run_points(frame, rule, 1, frame.points);
+  run(0, 1);
+  const int64_t left = count - 1, threads = std::min(workers.count(), left);
+  if (threads < 2 || (Clock::now() - start) * left < kWorthSharing) return run(1, count);
 
   auto batch = std::make_shared<SharedBatch>();
-  batch->frame = &frame;
-  batch->rule = rule;
-  batch->end = frame.points;
+  batch->run = &run;
+  batch->end = count;
   batch->piece = std::max<int64_t>(1, left / (16 * threads));
   batch->unfinished = left;
   batch->next = 1;
@@ -139,16 +147,21 @@ void run(Registered &entry, Plan plan, std::span<const Buffer> buffers, Workers 
   Frame frame(entry.kernel, plan, buffers);
   frame.attach_results();
   const dm_rule rule = find_rule(entry.kernel, frame.rule);
-  if (!rule) throw std::invalid_argument("the kernel lacks the rule that was called");
   if (!frame.points) return;
+  const int64_t dense = points_per_hessian(frame), count = frame.points / (dense ? dense : 1);
+  if (!rule && !dense) throw std::invalid_argument("the kernel lacks the rule that was called");
+  auto work = [&](int64_t begin, int64_t end) {
+    dense ? hvp_from_hessian(entry, frame, begin * dense, end * dense)
+          : run_points(frame, rule, begin, end);
+  };
 
   if (!(entry.kernel.flags & DM_THREAD_SAFE)) {
     std::lock_guard hold(entry.turn);
-    run_points(frame, rule, 0, frame.points);
-  } else if (workers && frame.points > 2 && !frame.has_spare_results) {
-    run_shared(frame, rule, *workers);
+    work(0, count);
+  } else if (workers && count > 2) {
+    run_shared(work, count, *workers);
   } else {
-    run_points(frame, rule, 0, frame.points);
+    work(0, count);
   }
 }
 

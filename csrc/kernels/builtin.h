@@ -1,10 +1,14 @@
 // The kernels that ship with dualmode: one line each.
 #pragma once
 
+#include "kernels/chart/chart.h"
 #include "kernels/histfactory/histfactory.h"
 
 namespace dualmode {
 
-inline void add_builtin_kernels() { histfactory::add_kernels(); }
+inline void add_builtin_kernels() {
+  chart::add_kernels();
+  histfactory::add_kernels();
+}
 
 }  // namespace dualmode

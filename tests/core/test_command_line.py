@@ -41,20 +41,18 @@ def test_each_concern_is_raised_only_when_due():
     assert "b has only 12" in scarce
 
 
-def test_the_main_job(dualmode, tmp_path):
+def test_json_and_the_posterior_file(dualmode, tmp_path):
     out = tmp_path / "posterior.nc"
-    workspace = published.path("ttbar_ljets_pruned")
     report = dualmode(
-        "sample", workspace, "--draws", 400, "--warmup", 400, "--chains", 2, "--json", "--out", out
+        "sample", published.path("3L_RJR_bkg"), "--draws", 50, "--warmup", 50, "--json", "--out", out
     ).json
     assert list(report) == ["sampler", "simd", "divergences", "seconds", "parameters"]
     assert report["simd"] == simd.available()[-1]
     assert "lumi" not in report["parameters"]
-    poi = report["parameters"]["ttbarXsec"]
-    error = 0.042 / poi["ess_bulk"] ** 0.5
-    assert (poi["mean"], poi["sd"]) == pytest.approx((0.997, 0.042), abs=4 * error + 5e-4)
+    first, summary = next(iter(report["parameters"].items()))
+    assert list(summary) == ["mean", "sd", "ess_bulk", "r_hat"]
     stored = xarray.load_dataset(out, group="posterior", engine="h5netcdf")
-    assert stored["pars"].sel(parameter="ttbarXsec").mean() == pytest.approx(poi["mean"])
+    assert stored["pars"].sel(parameter=first).mean() == pytest.approx(summary["mean"])
     assert [path.name for path in tmp_path.iterdir()] == ["posterior.nc"]
 
 

@@ -49,3 +49,6 @@ CASES = {
     "logpdf": lambda: Case(small_model().logpdf, small_logpdf, (SMALL_POINT, small_model().data)),
     "yields": lambda: Case(small_model().expected_yields, small_yields, (SMALL_POINT,)),
 }
+
+REAL_CASES = CASES
+"""PyTensor has no complex derivatives."""

@@ -90,7 +90,8 @@ void add_kernels() {
                                 .value = logpdf<&LogpdfRules::value>,
                                 .jvp = logpdf<&LogpdfRules::jvp>,
                                 .hvp = logpdf<&LogpdfRules::hvp>,
-                                .value_and_grad = logpdf<&LogpdfRules::value_and_grad>};
+                                .value_and_grad = logpdf<&LogpdfRules::value_and_grad>,
+                                .hessian = logpdf<&LogpdfRules::hessian>};
   add_kernel("histfactory.yields", &yields);
   add_kernel("histfactory.logpdf", &likelihood);
 }

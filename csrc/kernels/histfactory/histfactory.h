@@ -24,7 +24,7 @@ struct YieldRules {
   dm_rule value, jvp, vjp, hvp, d2;
 };
 struct LogpdfRules {
-  dm_rule value, jvp, hvp, value_and_grad;
+  dm_rule value, jvp, hvp, value_and_grad, hessian;
 };
 DM_DECLARE(extern const YieldRules yield_rules; extern const LogpdfRules logpdf_rules)
 

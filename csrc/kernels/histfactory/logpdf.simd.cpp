@@ -1,20 +1,25 @@
 // The rules of the log-likelihood.
-#include "kernels/histfactory/likelihood.h"
+#include "kernels/histfactory/hessian.h"
 #include "kernels/histfactory/operands.h"
 
 namespace dualmode::histfactory::DM_BUILD {
 namespace {
+
+template <bool kValue, bool kSave, class T>
+double forward(const dm_call *call, int64_t point, Likelihood<T> &likelihood) {
+  read_pars(call, point, likelihood.sweep.source);
+  VectorView(call, call->primals[kData], point).with_type([&](auto *data) {
+    likelihood.data.read(data);
+  });
+  return likelihood.template forward<kValue, kSave>();
+}
 
 // Calls finish(likelihood, point, value) after the forward pass at each possible point.
 template <class T, bool kValue, bool kSave, class Finish>
 int32_t for_each_likelihood(const dm_call *call, Finish finish) {
   auto make = [&](const Table &table) { return Likelihood<T>(table, has_constraints(call)); };
   return for_each_point(call, make, [&](Likelihood<T> &likelihood, int64_t point) {
-    read_pars(call, point, likelihood.sweep.source);
-    VectorView(call, call->primals[kData], point).with_type([&](auto *data) {
-      likelihood.data.read(data);
-    });
-    const double value = likelihood.template forward<kValue, kSave>();
+    const double value = forward<kValue, kSave>(call, point, likelihood);
     if (value == -INFINITY) return false;
     finish(likelihood, point, value);
     return true;
@@ -81,9 +86,36 @@ int32_t hvp(const dm_call *call) {
   return for_each_likelihood<First, false, true>(call, finish);
 }
 
+int32_t hessian(const dm_call *call) {
+  auto make = [&](const Table &table) { return Hessian(table, has_constraints(call)); };
+  return for_each_point(call, make, [&](Hessian &h, int64_t point) {
+    if (forward<false, true>(call, point, h.likelihood) == -INFINITY) return false;
+    h.compute();
+    auto block = [&](Primal row, Primal column) {
+      return VectorView(call, call->results[3 * row + column], point);
+    };
+    if (block(kPars, kPars)) block(kPars, kPars).with_type([&](auto *out) { h.write(out); });
+
+    const VectorView right = block(kPars, kData), below = block(kData, kPars),
+                     corner = block(kData, kData);
+    if (!right && !below && !corner) return true;
+    right.fill(0), below.fill(0), corner.fill(0);
+    const size_t n_data = h.likelihood.data.length();
+    h.likelihood.for_each_datum([&](size_t term, size_t datum) {
+      const auto d = h.likelihood.by_datum(term);
+      if (corner) corner.set(datum * n_data + datum, d.by_n_n);
+      h.for_each_slope(term, [&](size_t par, double slope) {
+        if (right) right.set(par * n_data + datum, d.by_n_mean * slope);
+        if (below) below.set(datum * h.t.pars + par, d.by_n_mean * slope);
+      });
+    });
+    return true;
+  });
+}
+
 }  // namespace
 
 const LogpdfRules logpdf_rules = {
-    .value = value, .jvp = jvp, .hvp = hvp, .value_and_grad = value_and_grad};
+    .value = value, .jvp = jvp, .hvp = hvp, .value_and_grad = value_and_grad, .hessian = hessian};
 
 }  // namespace dualmode::histfactory::DM_BUILD

@@ -9,13 +9,19 @@ from dualmode.errors import InputError
 if TYPE_CHECKING:
     from dualmode import histfactory
     from dualmode.contract import MissingRuleError, RuleError
+    from dualmode.inference.fitting import Fit, fit
 
 __version__ = "0.1.0"
 
-__all__ = ["InputError", "MissingRuleError", "RuleError", "histfactory", "simd"]
+__all__ = ["Fit", "InputError", "MissingRuleError", "RuleError", "fit", "histfactory", "simd"]
 
 # Imported on first use, so that `dualmode --help` doesn't wait for JAX.
-_HOMES = {"MissingRuleError": "contract", "RuleError": "contract"}
+_HOMES = {
+    "MissingRuleError": "contract",
+    "RuleError": "contract",
+    "fit": "inference.fitting",
+    "Fit": "inference.fitting",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -45,6 +45,14 @@ class SoftBounds(NamedTuple):
         steepest = self.scale * -xp.expm1((self.lower - self.upper) / self.corner)
         return x, xp.log(steepest) - lift - drop - outside
 
+    def derivatives(self, u: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The first and second derivative of x by u, and then those of log dx/du."""
+        z, rate = self.origin + self.scale * u, self.scale / self.corner
+        a, b = (z - self.lower) / self.corner, (self.upper - z) / self.corner
+        in_a, in_b, out_a, out_b = (np.exp(-np.logaddexp(0, x)) for x in (-a, -b, a, b))  # sigmoids
+        slope, tilt = self.scale * (in_a * in_b - out_a * out_b), rate * (out_a - out_b)
+        return slope, slope * tilt, tilt, -(rate**2) * (in_a * out_a + in_b * out_b)
+
     def unconstrain(self, x: Any, xp: Any = np) -> Any:
         lift = xp.log(-xp.expm1((self.lower - x) / self.corner))
         drop = xp.log(-xp.expm1((x - self.upper) / self.corner))

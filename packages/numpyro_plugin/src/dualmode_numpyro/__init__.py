@@ -1,8 +1,18 @@
 """dualmode kernels and HistFactory likelihoods in NumPyro."""
 
+from dualmode_numpyro.curvature import hessian
 from dualmode_numpyro.distributions import KernelDistribution, distribution
 from dualmode_numpyro.histfactory import HistFactory, priors
 from dualmode_numpyro.sampling import sample
 from dualmode_numpyro.sites import deterministic, factor
 
-__all__ = ["HistFactory", "KernelDistribution", "deterministic", "distribution", "factor", "priors", "sample"]
+__all__ = [
+    "HistFactory",
+    "KernelDistribution",
+    "deterministic",
+    "distribution",
+    "factor",
+    "hessian",
+    "priors",
+    "sample",
+]

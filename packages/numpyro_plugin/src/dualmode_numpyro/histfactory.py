@@ -35,16 +35,19 @@ def priors(
     """
     overrides = overrides or {}
     parts, pieces = histfactory.partition(model, overrides), []
+    dim = "parameter" if name == "pars" else f"{name}_parameter"
     if len(parts.default):
-        pieces.append(
-            numpyro.sample(f"{name}_free", DefaultPrior(histfactory.default_prior(model, parts.default)))
-        )
+        with _Label({f"free_{dim}": [model.spec.parameters.names[i] for i in parts.default]}):
+            pieces.append(
+                numpyro.sample(f"{name}_free", DefaultPrior(histfactory.default_prior(model, parts.default)))
+            )
     pieces += [_override(site, overrides[site], indices) for site, indices in parts.overridden.items()]
     pieces.append(jnp.asarray(model.init[parts.fixed]))
     batch = jnp.broadcast_shapes(*(piece.shape[:-1] for piece in pieces))
     joined = jnp.concatenate([jnp.broadcast_to(piece, batch + piece.shape[-1:]) for piece in pieces], axis=-1)
     pars = joined.at[..., parts.order].get(unique_indices=True, mode="promise_in_bounds")
-    return _labelled(name, pars, {"parameter": model.par_names})
+    with _Label({dim: model.par_names}):
+        return numpyro.deterministic(name, pars)
 
 
 def _override(name: str, given: Any, indices: np.ndarray) -> jax.Array:
@@ -63,13 +66,9 @@ def _override(name: str, given: Any, indices: np.ndarray) -> jax.Array:
     return jnp.broadcast_to(value, value.shape[:-1] + indices.shape)
 
 
-def _labelled(name: str, value: jax.Array, labels: dict[str, list[str]]) -> jax.Array:
-    """A deterministic site whose last axis `sample` can label."""
-    with _Label(labels):
-        return numpyro.deterministic(name, value)
-
-
 class _Label(numpyro.primitives.Messenger):
+    """Gives `sample` and `hessian` the name and the labels of a site's last axis."""
+
     def __init__(self, labels: dict[str, list[str]]) -> None:
         super().__init__()
         self.labels = labels

@@ -1,29 +1,43 @@
 """NumPyro's NUTS, in the form that `dualmode.inference.chains` runs."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 from numpyro.infer.hmc import HMCState, hmc
 
-from dualmode.inference.chains import Algorithm, LogDensity, Record
+from dualmode.inference.chains import Algorithm, LogDensity, jax_runner
 from dualmode.inference.settings import Settings
+from dualmode.inference.stages import Record
+
+# NumPyro fixes the length of its warm-up at compile time. A stage that adapts the step size alone enters
+# this long one just before its end, which leaves the length free.
+_ENDLESS = 10**9
 
 
-def nuts(settings: Settings) -> Algorithm:
+def nuts(settings: Settings, adapt_metric: bool) -> Algorithm:
+    scheduled = settings.warmup if adapt_metric else _ENDLESS
+
     def start(
         logdensity: LogDensity, key: jax.Array, position: jax.Array
     ) -> tuple[HMCState, Callable[..., Any]]:
         init_kernel, sample_kernel = hmc(lambda z: -logdensity(z), algo="NUTS")
         state = init_kernel(
             position,
-            settings.warmup,
+            scheduled,
+            step_size=1.0 if adapt_metric else 0.5 * position.size**-0.25,
+            adapt_mass_matrix=adapt_metric,
             target_accept_prob=settings.target_accept,
             max_tree_depth=settings.max_tree_depth,
             trajectory_length=None,
             rng_key=key,
         )
         return state, sample_kernel
+
+    def init(logdensity: LogDensity, key: jax.Array, position: jax.Array, warmup: jax.Array) -> HMCState:
+        state = start(logdensity, jax.random.wrap_key_data(key, impl="threefry2x32"), position)[0]
+        return state._replace(i=state.i + scheduled - warmup)
 
     def step(logdensity: LogDensity, state: HMCState) -> tuple[HMCState, Record]:
         # NumPyro's sample kernel is set up by a call to its init kernel, whose result is dead code here.
@@ -38,4 +52,7 @@ def nuts(settings: Settings) -> Algorithm:
             "step_size": state.adapt_state.step_size,
         }
 
-    return Algorithm(lambda *arguments: start(*arguments)[0], step)
+    return Algorithm(init, step)
+
+
+runner = functools.partial(jax_runner, nuts)

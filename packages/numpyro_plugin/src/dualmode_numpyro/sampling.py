@@ -11,12 +11,12 @@ from jax.flatten_util import ravel_pytree
 from numpyro.infer.util import initialize_model
 
 from dualmode import histfactory
-from dualmode.inference.chains import chain_keys, run_chains
-from dualmode.inference.posterior import make_posterior, run_attributes, workspace_posterior
+from dualmode.inference.chains import sample_jax_density
+from dualmode.inference.posterior import make_posterior, run_attributes
 from dualmode.inference.precision import warn_unless_float64
 from dualmode.inference.settings import Settings
-from dualmode.inference.target import workspace_target
-from dualmode_numpyro.nuts import nuts
+from dualmode.inference.workspace import sample_workspace
+from dualmode_numpyro.nuts import runner
 
 _LIBRARIES = ("jax", "numpyro")
 
@@ -30,6 +30,7 @@ def sample(
     seed: int = Settings.seed,
     target_accept: float = Settings.target_accept,
     max_tree_depth: int = Settings.max_tree_depth,
+    precondition: bool = Settings.precondition,
     progress: bool = Settings.progress,
     model_args: Sequence[Any] = (),
     model_kwargs: Mapping[str, Any] | None = None,
@@ -44,24 +45,25 @@ def sample(
     >>> result["posterior"]["pars"].sel(parameter="mu").shape
     (2, 20)
     """
-    settings = Settings(draws, warmup, chains, seed, target_accept, max_tree_depth, progress)
+    settings = Settings(draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress)
     warn_unless_float64("sampling")
-    began = time.perf_counter()
-    if not isinstance(model, histfactory.Model):
-        return _sample_sites(functools.partial(model, *model_args, **(model_kwargs or {})), settings, began)
-    target = workspace_target(model)
-    records = run_chains(nuts(settings), target.logdensity, target.starts(settings), settings)
-    attrs = run_attributes("numpyro", settings, time.perf_counter() - began, _LIBRARIES)
-    return workspace_posterior(model, target.constrain(records["position"]), records, attrs)
+    if isinstance(model, histfactory.Model):
+        return sample_workspace(model, runner, settings, "numpyro", _LIBRARIES)
+    return _sample_sites(functools.partial(model, *model_args, **(model_kwargs or {})), settings)
 
 
-def _sample_sites(model: Callable[[], Any], settings: Settings, began: float) -> Any:
-    start, potential, postprocess, trace = initialize_model(chain_keys(settings, purpose=1), model)
+def _sample_sites(model: Callable[[], Any], settings: Settings) -> Any:
+    began, keys = (
+        time.perf_counter(),
+        jax.random.split(jax.random.key(settings.seed % 2**31), settings.chains),
+    )
+    start, potential, postprocess, trace = initialize_model(keys, model)
     _, unravel = ravel_pytree(jax.tree.map(lambda x: x[0], start.z))
     starts = jax.vmap(lambda z: ravel_pytree(z)[0])(start.z)
-    records = run_chains(nuts(settings), lambda u: -potential(unravel(u)), starts, settings)
+    positions, records, preconditioned = sample_jax_density(
+        lambda u: -potential(unravel(u)), starts, runner, settings
+    )
 
-    positions = records.pop("position")
     constrain = jax.jit(lambda us: jax.lax.map(lambda u: postprocess(unravel(u)), us))
     sites = jax.tree.map(lambda *chains: np.stack(chains), *map(constrain, positions))
     observed = {
@@ -72,6 +74,6 @@ def _sample_sites(model: Callable[[], Any], settings: Settings, began: float) ->
     labels = {
         name: site.get("labels") or getattr(site.get("fn"), "labels", {}) for name, site in trace.items()
     }
-    attrs = run_attributes("numpyro", settings, time.perf_counter() - began, _LIBRARIES)
+    attrs = run_attributes("numpyro", settings, time.perf_counter() - began, _LIBRARIES, preconditioned)
     ordered = {name: sites[name] for name in trace if name in sites}
     return make_posterior(ordered, records, observed=observed, labels=labels, attrs=attrs)

@@ -24,6 +24,7 @@ def make_parser() -> argparse.ArgumentParser:
         return command
 
     add_command("inspect", "describe a workspace: channels, parameters, and what will run it")
+    add_command("fit", "find the maximum of the likelihood, with errors and correlations")
     _add_sampling(add_command("sample", "sample the posterior with NUTS"))
     return parser
 
@@ -41,7 +42,9 @@ def _add_workspace(command: argparse.ArgumentParser) -> None:
 
 
 def _add_sampling(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--sampler", default="numpyro", metavar="NAME", help="default: %(default)s")
+    command.add_argument(
+        "--sampler", default="numpyro", metavar="NAME", help="numpyro (the default), pymc, nutpie or blackjax"
+    )
     for flag, kind, meaning in (
         ("draws", int, "draws kept per chain"),
         ("warmup", int, "adaptation steps per chain"),
@@ -59,6 +62,12 @@ def _add_sampling(command: argparse.ArgumentParser) -> None:
         )
     command.add_argument(
         "--no-progress", dest="progress", action="store_false", help="hide the progress bars"
+    )
+    command.add_argument(
+        "--no-precondition",
+        dest="precondition",
+        action="store_false",
+        help="leave the metric to the sampler's own adaptation",
     )
     command.add_argument("--out", metavar="FILE", help="write the posterior to this netCDF file")
 

@@ -27,7 +27,7 @@ def _describe(model: Model) -> dict[str, Any]:
         model.par_names, kinds, model.init.tolist(), model.bounds.tolist(), model.fixed.tolist(), strict=True
     )
     modifiers = Counter(m.kind for c in spec.channels for sample in c.samples for m in sample.modifiers)
-    start, problem = model.start_yields(), None
+    start, problem = model.numpy_yields(), None
     try:
         model.check_bounds()
         model.check_rates()

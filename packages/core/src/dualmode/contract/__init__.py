@@ -1,7 +1,7 @@
 """The kernel contract, free of any framework. Plugins build on these names."""
 
-from dualmode.contract.call import Call, Term
-from dualmode.contract.direct import evaluate
+from dualmode.contract.call import LINEAR_GROUPS, Call, Term
+from dualmode.contract.direct import entry_points, evaluate
 from dualmode.contract.frontend import Frontend, frontend_for, register_frontend
 from dualmode.contract.kernel import (
     DTYPES,
@@ -16,6 +16,7 @@ from dualmode.contract.kernel import (
 
 __all__ = [
     "DTYPES",
+    "LINEAR_GROUPS",
     "Call",
     "Frontend",
     "Kernel",
@@ -26,6 +27,7 @@ __all__ = [
     "Spec",
     "Term",
     "dtype_code",
+    "entry_points",
     "evaluate",
     "frontend_for",
     "register_frontend",

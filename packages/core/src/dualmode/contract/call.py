@@ -55,6 +55,19 @@ class Call:
         """How many results of `value` and `value_and_grad` are outputs or aux."""
         return self.kernel.description.n_outputs + self.kernel.description.n_aux
 
+    def is_smooth(self, result: int) -> bool:
+        """False for aux outputs and residuals, which have no derivative."""
+        is_output = result < self.kernel.description.n_outputs
+        if self.rule is Rule.value_and_grad:
+            return is_output or result >= self.n_values
+        return is_output or self.rule is not Rule.value
+
+    def primal_like(self, result: int) -> int | None:
+        """The primal whose cotangent a result is, if it is one."""
+        if self.rule is Rule.value_and_grad and result >= self.n_values:
+            return result - self.n_values
+        return result if self.rule in (Rule.vjp, Rule.hvp) else None
+
     def bind(self, operands: Iterable[Any]) -> "Term":
         rest = iter(operands)
         primals = tuple(next(rest) for _ in range(self.kernel.description.n_primals))
@@ -88,7 +101,7 @@ class Call:
             return replace(self, rule=Rule.value)
         if self.rule is Rule.value and values_only and not kernel.has(Rule.value):
             return replace(self, rule=Rule.value_and_grad)
-        if not kernel.has(self.rule):
+        if not (kernel.has(self.rule) or (self.rule is Rule.hvp and kernel.has(Rule.hessian))):
             missing = Rule.hvp if self.rule is Rule.d2 else self.rule
             raise MissingRuleError(
                 f"kernel '{kernel.label}' has no '{missing.name}' rule, which is needed for "
@@ -144,6 +157,19 @@ class Term:
     def with_group(self, group: str, operands: Mapping[int, Any]) -> "Term":
         changes: dict[str, Any] = {group: operands}
         return replace(self, **changes)
+
+    def complete(self, dtypes: Sequence[Any]) -> "Term":
+        """The value, with all that first derivatives need: the gradients, or else the residuals."""
+        first, kernel = self.call.n_values, self.kernel
+        if not kernel.has(Rule.value_and_grad):
+            return replace(self, wanted=tuple(range(first + kernel.description.n_residuals)))
+        gradients = (first + i for i, dtype in enumerate(dtypes) if kernel.is_differentiable(i, dtype))
+        return replace(self, rule=Rule.value_and_grad, wanted=(*range(first), *gradients))
+
+    def product_rule(self, moves: Mapping[int, Any], groups: Mapping[str, Mapping[int, Any]]) -> list["Term"]:
+        """The derivative, as terms to add: one per linear group that moves, and one if the primals do."""
+        terms = [self.with_group(group, moving) for group, moving in groups.items() if moving]
+        return [*terms, self.along(moves)[0]] if moves else terms
 
     def along(self, moves: Mapping[int, Any]) -> tuple["Term", str]:
         """The derivative of a jvp or vjp as the primals move, and the group that `moves` lands in.

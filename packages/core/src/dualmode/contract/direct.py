@@ -20,6 +20,11 @@ def evaluate(term: Term, batch_rank: int = 0) -> list[np.ndarray]:
     return results
 
 
+def entry_points() -> dict[str, int]:
+    """For compiled callers: the C functions of `csrc/host/entry_points.h`, by the name to bind each to."""
+    return _native.entry_points()
+
+
 @functools.lru_cache(maxsize=256)
 def _prepare(call: Call, primals: tuple[Spec, ...], batch_rank: int) -> tuple[list[int], list[Spec]]:
     return call.runnable().plan(batch_rank), call.result_specs(primals)

@@ -16,6 +16,8 @@ class Frontend:
     as_float: Callable[[Any], Any]
     """Like `as_array`, with integers cast to the framework's default float."""
     apply: Callable[["Kernel", Sequence[Any]], list[Any]]
+    with_specs: Callable[[Callable[..., Any], Sequence[Any]], Any]
+    """(f, arrays) -> f(their Specs), for a framework whose arrays may not know their lengths."""
 
 
 _frontends: dict[type, Frontend] = {}

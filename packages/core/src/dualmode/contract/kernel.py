@@ -71,8 +71,8 @@ class Kernel:
 
     name: str
     options: tuple[int, ...] = ()
-    core_ranks: tuple[int, ...] | None = None
-    """The rank of each primal at one point. If given, further leading axes broadcast as a batch."""
+    core_shapes: tuple[tuple[int | None, ...], ...] | None = None
+    """Each primal's shape at one point, with None for any length. Further leading axes are then a batch."""
     reference: Callable[..., Sequence[Any]] | None = field(default=None, compare=False, repr=False)
     """`(options, *primals) -> outputs` in `jax.numpy`, for platforms that have no native code."""
 
@@ -88,6 +88,11 @@ class Kernel:
     @property
     def description(self) -> Description:
         return _describe(self.name)
+
+    @property
+    def calls_jax(self) -> bool:
+        """Whether its rules run JAX code, which hangs in a forked process."""
+        return False
 
     def has(self, rule: Rule) -> bool:
         return rule in self.description.rules
@@ -111,9 +116,9 @@ class Kernel:
 
     def batch_ranks(self, ranks: Sequence[int]) -> list[int]:
         """How many leading axes of each primal belong to the batch."""
-        if self.core_ranks is None:
+        if self.core_shapes is None:
             return [0] * len(ranks)
-        return [max(0, rank - core) for rank, core in zip(ranks, self.core_ranks, strict=True)]
+        return [max(0, rank - len(core)) for rank, core in zip(ranks, self.core_shapes, strict=True)]
 
 
 def dtype_code(dtype: Any) -> int:

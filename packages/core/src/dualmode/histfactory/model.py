@@ -68,6 +68,12 @@ class Model:
         normal = mean + width * jax.random.normal(normal_key, mean.shape, mean.dtype)
         return jnp.where(width > 0, normal, poisson.draw(count_key, mean))
 
+    def fisher_information(self, pars: ArrayLike) -> jax.Array:
+        """The expected information, (..., n_pars, n_pars): minus the Hessian at the Asimov data."""
+        pars = jnp.asarray(frontend_for().as_float(pars))
+        hessian = jnp.vectorize(jax.hessian(self.logpdf), signature="(p),(d)->(p,p)")
+        return -hessian(pars, self.expected_data(pars))
+
     def with_data(self, data: ArrayLike) -> "Model":
         """The same model with other observed data: the counts and then the auxiliary data."""
         array = data if isinstance(data, jax.core.Tracer) else np.array(data, float)
@@ -132,23 +138,28 @@ class Model:
     @property
     def yields_kernel(self) -> Kernel:
         """Its primals are the parameters and `table`."""
-        return Kernel("histfactory.yields", tuple(self.sizes), (1, 1), reference.yields)
+        return Kernel(
+            "histfactory.yields", tuple(self.sizes), ((self.sizes.pars,), (None,)), reference.yields
+        )
 
     def density_kernel(self, *, constrained: bool = True) -> Kernel:
         """Its primals are the parameters, `table` and the data."""
-        return Kernel("histfactory.logpdf", (*self.sizes, int(constrained)), (1, 1, 1), reference.logpdf)
+        cores = (self.sizes.pars,), (None,), (self.sizes.data if constrained else self.sizes.bins,)
+        return Kernel("histfactory.logpdf", (*self.sizes, int(constrained)), cores, reference.logpdf)
 
-    def start_yields(self, pars: ArrayLike | None = None) -> np.ndarray:
+    def numpy_yields(self, pars: ArrayLike | None = None) -> np.ndarray:
         """`expected_yields` in float64 NumPy, without starting JAX; by default at `init`."""
         pars = np.asarray(self.init if pars is None else pars, float)
         table = np.reshape(self.table, (1,) * (pars.ndim - 1) + (-1,))
         return evaluate(Term(self.yields_kernel, Rule.value, (0,), (pars, table)), pars.ndim - 1)[0]
 
-    def check_bounds(self) -> None:
-        """Raises an error that names the parameter if a free one starts outside its bounds."""
-        for name, value, (low, high), fixed in zip(
-            self.par_names, self.init, self.bounds, self.fixed, strict=True
-        ):
+    def check_bounds(self, *given: np.ndarray) -> None:
+        """Raises an error that names the parameter if a free one starts outside its bounds.
+
+        It checks the workspace's own start, bounds and fixed flags, unless given three others.
+        """
+        rows = given or (self.init, self.bounds, self.fixed)
+        for name, value, (low, high), fixed in zip(self.par_names, *rows, strict=True):
             if not (fixed or low <= value <= high):
                 raise InputError(
                     f"parameter {name!r} starts at {value:g}, outside its bounds [{low:g}, {high:g}]; "
@@ -157,7 +168,7 @@ class Model:
 
     def check_rates(self, pars: ArrayLike | None = None) -> None:
         """Raises an error that names the channel and bin if the likelihood is 0 at a starting point."""
-        rates = self.start_yields(pars)
+        rates = self.numpy_yields(pars)
         counts = np.asarray(self.counts)
         for channel, bins in self.spec.channel_slices.items():
             for i, (rate, count) in enumerate(zip(rates[bins], counts[bins], strict=True)):

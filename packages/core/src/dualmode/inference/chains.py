@@ -7,7 +7,7 @@ and Ctrl-C is heard. The draws don't depend on where the stretches end.
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -18,10 +18,12 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
+from dualmode.inference.chart import Chart, apply_chart
+from dualmode.inference.laplace import Target, try_laplace
 from dualmode.inference.settings import Settings
+from dualmode.inference.stages import MakeRunner, Record, Runner, Stage, run_stages
 
 LogDensity = Callable[[jax.Array], jax.Array]
-Record = dict[str, Any]
 
 _LONGEST_STRETCH, _STRETCH_SECONDS = 128, 0.2
 
@@ -29,25 +31,59 @@ _LONGEST_STRETCH, _STRETCH_SECONDS = 128, 0.2
 class Algorithm(NamedTuple):
     """A framework's NUTS, on a flat vector."""
 
-    init: Callable[[LogDensity, jax.Array, jax.Array], Any]
-    """(log density, key, position) -> state"""
+    init: Callable[[LogDensity, jax.Array, jax.Array, jax.Array], Any]
+    """(log density, key, position, number of warm-up steps to come) -> state"""
     step: Callable[[LogDensity, Any], tuple[Any, Record]]
     """(log density, state) -> the next state, and its "position" with ArviZ's sample statistics"""
 
 
-def run_chains(algorithm: Algorithm, logdensity: LogDensity, starts: Any, settings: Settings) -> Record:
-    """The records after warm-up, each with leading axes (chain, draw)."""
-    keys = chain_keys(settings)
-    init = jax.jit(functools.partial(algorithm.init, logdensity))
-    states = [init(key, start) for key, start in zip(keys, starts, strict=True)]
-    advance = (
-        jax.jit(functools.partial(_advance, algorithm, logdensity)).lower(states[0], np.int32(0)).compile()
-    )
+def jax_runner(
+    nuts: Callable[[Settings, bool], Algorithm], logdensity: LogDensity, chart: Chart, settings: Settings
+) -> Runner:
+    """`nuts` takes the settings and whether to adapt a metric. All stages share one compilation."""
+    algorithm = nuts(settings, chart.factor is None)
+
+    def charted(operands: Sequence[jax.Array], u: jax.Array) -> jax.Array:
+        x, log_jacobian = apply_chart(u, operands)
+        return logdensity(x) + log_jacobian
+
+    init = jax.jit(lambda operands, *rest: algorithm.init(functools.partial(charted, operands), *rest))
+
+    @jax.jit
+    def advance(operands: Any, state: Any, steps: jax.Array) -> Any:
+        return _advance(algorithm, functools.partial(charted, operands), state, steps)
+
+    def run(stage: Stage) -> Record:
+        operands = jax.device_put(stage.chart.operands())
+        pairs = zip(chain_keys(stage.seed, settings.chains), stage.starts, strict=True)
+        states = [init(operands, key, start, np.int32(stage.warmup)) for key, start in pairs]
+        compiled = advance.lower(operands, states[0], np.int32(0)).compile()  # here, not once per thread
+        return _run_chains(functools.partial(compiled, operands), states, stage, settings)
+
+    return run
+
+
+def sample_jax_density(
+    logdensity: LogDensity, starts: Any, make_runner: MakeRunner, settings: Settings
+) -> tuple[np.ndarray, Record, bool]:
+    """Draws from a density over real vectors, their statistics, and whether it was preconditioned."""
+    starts = np.asarray(starts, float)
+    chart = Chart.unbounded(starts[0])
+    derivatives = jax.jit(jax.value_and_grad(logdensity)), jax.jit(jax.hessian(logdensity))
+    target = Target(*derivatives, chart, chart.unconstrain(starts))
+    whitened = try_laplace(target) if settings.precondition else None
+    runner = make_runner(logdensity, whitened or chart, settings)
+    return *run_stages(target, whitened, runner, settings), whitened is not None
+
+
+def _run_chains(
+    advance: Callable[..., Any], states: Sequence[Any], stage: Stage, settings: Settings
+) -> Record:
     stop = threading.Event()
 
     def run(chain: int, report: Callable[[int, int], None]) -> Record:
         state, kept, length = states[chain], [], 1
-        for steps, keep in ((settings.warmup, False), (settings.draws, True)):
+        for steps, keep in ((stage.warmup, False), (stage.draws, True)):
             while steps and not stop.is_set():
                 began, n = time.perf_counter(), min(length, steps)
                 state, records = advance(state, np.int32(n))
@@ -59,7 +95,7 @@ def run_chains(algorithm: Algorithm, logdensity: LogDensity, starts: Any, settin
                 report(chain, n)
         return jax.tree.map(lambda *parts: np.concatenate(parts), *kept) if kept else {}
 
-    with _progress_bars(settings) as report, ThreadPoolExecutor(settings.cores) as pool:
+    with _progress_bars(stage, settings) as report, ThreadPoolExecutor(settings.cores) as pool:
         try:
             chains = list(pool.map(functools.partial(run, report=report), range(settings.chains)))
         finally:
@@ -67,10 +103,9 @@ def run_chains(algorithm: Algorithm, logdensity: LogDensity, starts: Any, settin
     return jax.tree.map(lambda *parts: np.stack(parts), *chains)
 
 
-def chain_keys(settings: Settings, purpose: int = 0) -> jax.Array:
-    """One key per chain. Each `purpose` gives others."""
-    words = np.random.SeedSequence([settings.seed, purpose]).generate_state(2 * settings.chains)
-    return jax.random.wrap_key_data(jnp.asarray(words.reshape(-1, 2)), impl="threefry2x32")
+def chain_keys(seed: int, chains: int) -> np.ndarray:
+    """As plain uint32 pairs, which unlike typed keys take no compilation to make or to index."""
+    return np.random.SeedSequence(seed).generate_state(2 * chains).reshape(-1, 2)
 
 
 def _advance(
@@ -89,7 +124,7 @@ def _advance(
 
 
 @contextmanager
-def _progress_bars(settings: Settings) -> Iterator[Callable[[int, int], None]]:
+def _progress_bars(stage: Stage, settings: Settings) -> Iterator[Callable[[int, int], None]]:
     """One bar per chain, or one in all if there are many. Yields a function of (chain, steps done)."""
     bars = progress.Progress(
         progress.TextColumn("{task.description}"),
@@ -99,13 +134,15 @@ def _progress_bars(settings: Settings) -> Iterator[Callable[[int, int], None]]:
         progress.TimeRemainingColumn(),
         console=Console(stderr=True),
         disable=not settings.progress,
+        transient=not stage.final,
         redirect_stdout=False,
     )
-    steps = settings.warmup + settings.draws
+    steps, before = settings.warmup + settings.draws, stage.steps_before
     if settings.chains <= 8:
-        tasks = [bars.add_task(f"chain {chain}", total=steps) for chain in range(settings.chains)]
+        tasks = [bars.add_task(f"chain {i}", total=steps, completed=before) for i in range(settings.chains)]
     else:
-        tasks = [bars.add_task(f"{settings.chains} chains", total=steps * settings.chains)] * settings.chains
+        n = settings.chains
+        tasks = [bars.add_task(f"{n} chains", total=steps * n, completed=before * n)] * n
     if settings.progress:
         bars.start()
     try:

@@ -12,6 +12,9 @@ import dualmode
 from dualmode.histfactory import Model
 from dualmode.inference.settings import Settings
 
+Labels = Mapping[str, Mapping[str, Sequence[Any] | None]]
+"""For some variables, the names of their last axes, each with its labels or None."""
+
 FORMAT_VERSION = 1
 
 STATISTICS = ("diverging", "energy", "lp", "n_steps", "acceptance_rate", "step_size")
@@ -23,16 +26,18 @@ def make_posterior(
     statistics: Mapping[str, Any],
     *,
     observed: Mapping[str, Any],
-    labels: Mapping[str, Mapping[str, Sequence[str]]],
+    labels: Labels,
     attrs: Mapping[str, Any],
+    constant: Mapping[str, Any] | None = None,
 ) -> Any:
-    """`labels` gives, for some variables, the name and the labels of their last axis."""
     groups = {
         "posterior": _dataset(variables, ("chain", "draw"), labels).assign_attrs(attrs),
         "sample_stats": _dataset(statistics, ("chain", "draw"), {}),
     }
     if observed:
         groups["observed_data"] = _dataset(observed, (), labels)
+    if constant:
+        groups["constant_data"] = _dataset(constant, (), labels)
     if int(metadata.version("arviz").split(".")[0]) >= 1:
         return xr.DataTree.from_dict(groups)
     import arviz
@@ -55,7 +60,7 @@ def workspace_posterior(
 
 
 def run_attributes(
-    sampler: str, settings: Settings, seconds: float, libraries: Sequence[str]
+    sampler: str, settings: Settings, seconds: float, libraries: Sequence[str], preconditioned: bool
 ) -> dict[str, Any]:
     """What a posterior records of the run that made it."""
     chosen = {name: value for name, value in asdict(settings).items() if name != "progress"}
@@ -66,18 +71,19 @@ def run_attributes(
         "sampler": sampler,
         "simd": dualmode.simd.current(),
         "seconds": seconds,
+        "preconditioned": int(preconditioned),
         **{name: int(value) if isinstance(value, bool) else value for name, value in chosen.items()},
     }
 
 
-def _dataset(
-    arrays: Mapping[str, Any], leading: Sequence[str], labels: Mapping[str, Mapping[str, Sequence[str]]]
-) -> xr.Dataset:
+def _dataset(arrays: Mapping[str, Any], leading: Sequence[str], labels: Labels) -> xr.Dataset:
     variables = {}
     for name, values in arrays.items():
         values, last = np.asarray(values), labels.get(name, {})
         unnamed = (f"{name}_dim_{i}" for i in range(values.ndim - len(leading) - len(last)))
         dims = [*leading, *unnamed, *last]
-        coords = {dim: list(last.get(dim, range(size))) for dim, size in zip(dims, values.shape, strict=True)}
+        coords = {
+            dim: list(last.get(dim) or range(size)) for dim, size in zip(dims, values.shape, strict=True)
+        }
         variables[name] = xr.DataArray(values, coords, dims)
     return xr.Dataset(variables)

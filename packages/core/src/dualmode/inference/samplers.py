@@ -10,11 +10,22 @@ from typing import Any
 from dualmode.errors import InputError, unknown_name
 
 # From the root of a clone. These are hints for a missing sampler, not a list of the allowed ones.
-_INSTALL = {"numpyro": "./packages/core ./packages/numpyro_plugin"}
+_INSTALL = {
+    "numpyro": "./packages/core ./packages/numpyro_plugin",
+    "pymc": "./packages/core ./packages/pymc_plugin",
+    "nutpie": "./packages/core './packages/pymc_plugin[nutpie]'",
+    "blackjax": "'./packages/core[blackjax]'",
+}
 
 
 def installed() -> dict[str, metadata.EntryPoint]:
     return {point.name: point for point in metadata.entry_points(group="dualmode.samplers")}
+
+
+def find_jax_runner(name: str) -> Callable[..., Any]:
+    """A JAX sampler's `stages.MakeRunner`, with which another framework can run it on its own model."""
+    find_sampler(name)
+    return metadata.entry_points(group="dualmode.jax_runners")[name].load()
 
 
 def find_sampler(name: str) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ class Settings:
     seed: int = 0
     target_accept: float = 0.8
     max_tree_depth: int = 10
+    precondition: bool = True
     progress: bool = True
 
     def __post_init__(self) -> None:

@@ -131,4 +131,8 @@ def _apply(kernel: Kernel, primals: Sequence[Any]) -> list[jax.Array]:
     return list(bind(Term(kernel, Rule.value, wanted, aligned), batch).values())
 
 
-FRONTEND = Frontend(as_array=_as_array, as_float=_as_float, apply=_apply)
+def _with_specs(use: Callable[[list[Spec]], Any], arrays: Sequence[Any]) -> Any:
+    return use([Spec(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays])
+
+
+FRONTEND = Frontend(_as_array, _as_float, _apply, _with_specs)

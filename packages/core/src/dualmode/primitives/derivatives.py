@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from dualmode.contract import Call, MissingRuleError, Rule, Term
-from dualmode.contract.call import LINEAR_GROUPS
+from dualmode.contract import LINEAR_GROUPS, Call, MissingRuleError, Rule, Term
 from dualmode.primitives.binding import PRIMITIVES, Batch, bind, point_specs
 
 Arrays = Mapping[int, jax.Array]
@@ -70,14 +69,10 @@ def _fused_jvp(term: Term, moves: Arrays, batch: Batch) -> Jvp:
 
 
 def _product_jvp(operands: Sequence[Any], dots: Sequence[Any], *, call: Call, batch: Batch) -> Jvp:
-    """The product rule: one term per linear group that moves, and one more if the primals do."""
     term, dotted = call.bind(operands), call.bind(dots)
     groups = {group: _nonzero(getattr(dotted, group).items()) for group in LINEAR_GROUPS}
-    terms = [term.with_group(group, moving) for group, moving in groups.items() if moving]
-    if moves := _moves(term, dotted):
-        terms.append(term.along(moves)[0])
     total: dict[int, jax.Array] = {}
-    for part in terms:
+    for part in term.product_rule(_moves(term, dotted), groups):
         total = {i: total[i] + dot if total else dot for i, dot in bind(part, batch).items()}
     return _select(call.wanted, bind(term, batch), total)
 

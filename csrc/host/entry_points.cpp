@@ -1,0 +1,46 @@
+#include <Python.h>
+// Python.h must come first.
+#include <stdexcept>
+
+#include "host/entry_points.h"
+#include "host/run.h"
+
+namespace dualmode {
+namespace {
+
+template <class Action>
+int64_t with_kernel(const char *name, Action action) {
+  try {
+    Registered *entry = find_kernel(name);
+    if (!entry) throw std::invalid_argument("not defined in this process");
+    action(*entry);
+    return 0;
+  } catch (const std::exception &error) {
+    const bool foreign_thread = !PyGILState_GetThisThreadState();
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyErr_Format(PyExc_RuntimeError, "kernel '%s': %s", name, error.what());
+    if (foreign_thread) PyErr_WriteUnraisable(nullptr);  // nutpie's threads would lose the message
+    PyGILState_Release(state);
+    return 1;
+  }
+}
+
+}  // namespace
+
+int64_t run_entry(const char *name, const int64_t *plan, int64_t plan_size, const Buffer *buffers,
+                  int64_t n_buffers, int64_t *, int64_t) {
+  return with_kernel(name, [&](Registered &entry) {
+    run(entry, {plan, size_t(plan_size)}, {buffers, size_t(n_buffers)}, nullptr);
+  });
+}
+
+int64_t result_shapes_entry(const char *name, const int64_t *plan, int64_t plan_size,
+                            const Buffer *buffers, int64_t n_buffers, int64_t *lengths,
+                            int64_t n_lengths) {
+  return with_kernel(name, [&](Registered &entry) {
+    Frame(entry.kernel, {plan, size_t(plan_size)}, {buffers, size_t(n_buffers)})
+        .result_shapes({lengths, size_t(n_lengths)});
+  });
+}
+
+}  // namespace dualmode

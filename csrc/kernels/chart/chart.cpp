@@ -1,0 +1,47 @@
+#include "kernels/chart/chart.h"
+
+#include "host/registry.h"
+
+namespace dualmode::chart {
+namespace {
+
+int32_t shapes(const dm_call *call, dm_shape *out) {
+  const dm_array &u = call->primals[kPosition], &frame = call->primals[kFrame],
+                 &factor = call->primals[kFactor], &index = call->primals[kIndex],
+                 &base = call->primals[kBase];
+  auto real = [](const dm_array &x, int rank) {
+    return x.rank == rank && (x.dtype == DM_FLOAT32 || x.dtype == DM_FLOAT64);
+  };
+  const int64_t padded = (u.size + 3) / 4 * 4;
+  if (!(real(u, 1) && real(base, 1) && real(frame, 2) && frame.shape[0] == 5 &&
+        frame.shape[1] == u.size && factor.dtype == DM_FLOAT32 &&
+        (factor.size == 0 || factor.size == padded * padded) && index.dtype == DM_INT32 &&
+        index.size == u.size))
+    return dm_fail(call, "the position doesn't fit the chart");
+  const int64_t sizes[] = {base.size, 1, 2 * u.size};  // the residual is dx/dy, then dlog/dy
+  for (int i = 0; i < 3; ++i) {
+    out[i].dtype = u.dtype;
+    out[i].rank = i != 1;
+    out[i].shape[0] = sizes[i];
+  }
+  return DM_OK;
+}
+
+}  // namespace
+
+void add_kernels() {
+  const dm_kernel kernel = {.struct_size = sizeof(dm_kernel),
+                            .abi_version = DM_ABI_VERSION,
+                            .flags = DM_THREAD_SAFE | DM_SPARSE,
+                            .n_primals = 5,
+                            .n_outputs = 2,
+                            .n_residuals = 1,
+                            .nondifferentiable = ~uint64_t{1},
+                            .shapes = shapes,
+                            .value = [](const dm_call *call) { return DM_DISPATCH(value)(call); },
+                            .jvp = [](const dm_call *call) { return DM_DISPATCH(jvp)(call); },
+                            .vjp = [](const dm_call *call) { return DM_DISPATCH(vjp)(call); }};
+  add_kernel("chart", &kernel);
+}
+
+}  // namespace dualmode::chart

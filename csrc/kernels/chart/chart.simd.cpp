@@ -1,0 +1,161 @@
+#include "kernels/chart/chart.h"
+
+#include "simd/arena.h"
+#include "simd/vector_view.h"
+
+namespace dualmode::chart::DM_BUILD {
+namespace {
+
+using namespace simd::DM_BUILD;
+
+DM_INLINE Lanes widen(const float *x) { return Lanes{x[0], x[1], x[2], x[3]}; }
+DM_INLINE double *flat(Lanes *x) { return reinterpret_cast<double *>(x); }
+
+struct Work {
+  const dm_call *call;
+  const size_t n = call->primals[kPosition].size, groups = (n + kLanes - 1) / kLanes;
+  const float *const factor = static_cast<const float *>(call->primals[kFactor].data);
+  const int32_t *const index = static_cast<const int32_t *>(call->primals[kIndex].data);
+  Lanes *in = nullptr, *out = nullptr, *frame = nullptr, *saved = nullptr;
+
+  // False if an index is out of range.
+  bool prepare() {
+    Arena::provide([&](Arena &arena) {
+      arena.take(in, groups);
+      arena.take(out, groups);
+      arena.take(frame, 5 * groups);
+      arena.take(saved, 2 * groups);
+    });
+    const uint32_t limit = call->primals[kBase].size;
+    uint32_t outside = 0;
+    for (size_t i = 0; i < n; ++i) outside |= uint32_t(index[i]) >= limit;
+    return !outside;
+  }
+
+  VectorView view(const dm_array &array) const { return {call, array, 0}; }
+
+  // Copies row `row` of an array with n columns, and pads it.
+  void load(Lanes *to, const dm_array &array, size_t row = 0, double padding = 0) const {
+    if (groups) to[groups - 1] = splat(padding);
+    view(array).with_type([&](auto *from) {
+      double *const numbers = flat(to);
+      for (size_t i = 0, size = n; i < size; ++i) numbers[i] = from ? from[row * size + i] : 0;
+    });
+  }
+
+  // out = factor in, four rows at a time
+  void multiply() const {
+    const size_t stride = kLanes * groups;
+    for (size_t g = 0; g < groups; ++g) {
+      out[g] = in[g];
+      if (!call->primals[kFactor].size) continue;
+      const float *rows = factor + kLanes * g * stride;
+      Lanes sums[kLanes] = {};
+      for (size_t h = 0; h <= g; ++h)
+        for (int r = 0; r < kLanes; ++r) sums[r] += widen(rows + r * stride + kLanes * h) * in[h];
+      out[g] = join(sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3]));
+    }
+  }
+
+  // out = factor^T in
+  void multiply_transposed() const {
+    const size_t stride = kLanes * groups;
+    Lanes *const out = this->out;
+    for (size_t g = 0; g < groups; ++g) {
+      const Lanes weights = out[g] = in[g];
+      if (!call->primals[kFactor].size) continue;
+      out[g] = Lanes{};
+      const float *rows = factor + kLanes * g * stride;
+      for (size_t h = 0; h <= g; ++h) {
+        Lanes total = out[h];
+        for (int r = 0; r < kLanes; ++r)
+          total += widen(rows + r * stride + kLanes * h) * weights[r];
+        out[h] = total;
+      }
+    }
+  }
+};
+
+constexpr char kBadIndex[] = "an index lies outside the model's parameters";
+
+}  // namespace
+
+int32_t value(const dm_call *call) {
+  Work w{call};
+  if (!w.prepare()) return dm_fail(call, kBadIndex);
+  const size_t n = w.n, groups = w.groups;
+  constexpr double unbounded[] = {-1e30, 1e30, 1, 0, 0};
+  for (size_t row = 0; row < 5; ++row)
+    w.load(w.frame + row * groups, call->primals[kFrame], row, unbounded[row]);
+  w.load(w.in, call->primals[kPosition]);
+  w.multiply();
+
+  const Lanes zero{}, one = splat(1.0);
+  Lanes log_jacobian{};
+  for (size_t g = 0; g < groups; ++g) {
+    const Lanes *row = w.frame + g;
+    const Lanes lower = row[0], upper = row[groups], corner = row[2 * groups];
+    const Lanes scale = row[4 * groups], z = row[3 * groups] + scale * w.out[g];
+    const Lanes sharpness = 1 / corner, a = (z - lower) * sharpness, b = (upper - z) * sharpness;
+    w.out[g] = z;
+    w.saved[g] = scale;
+    w.saved[groups + g] = zero;
+    if (all((a > 37) & (b > 37))) continue;  // the corners are below rounding error
+
+    // dx/dz = sigmoid(a) sigmoid(b) (1 - exp(-a - b)), whose last factor is constant.
+    const Lanes ea = exp(select(a < 0, a, -a)), eb = exp(select(b < 0, b, -b));
+    const Lanes both = (1 + ea) * (1 + eb), inverse = 1 / both;
+    const Lanes over_a = (1 + eb) * inverse, over_b = (1 + ea) * inverse;
+    const Lanes sa = select(a < 0, ea, one) * over_a, sb = select(b < 0, eb, one) * over_b;
+    const Lanes ca = select(a < 0, one, ea) * over_a, cb = select(b < 0, one, eb) * over_b;
+    w.out[g] = select(a < 0, lower, select(b < 0, upper, z)) + corner * log((1 + ea) / (1 + eb));
+    log_jacobian += select(a < 0, a, zero) + select(b < 0, b, zero) - log(both);
+    w.saved[g] = scale * (sa * sb - ca * cb);
+    w.saved[groups + g] = scale * (ca - cb) * sharpness;
+  }
+
+  if (const VectorView x = w.view(call->results[0])) {
+    x.with_type([&](auto *to) {
+      w.view(call->primals[kBase]).read([=](size_t i, double fixed) { to[i] = fixed; });
+      for (size_t i = 0; i < n; ++i) to[w.index[i]] = flat(w.out)[i];
+    });
+  }
+  w.view(call->results[1]).fill(sum(log_jacobian));
+  const double *slopes = flat(w.saved), *logs = flat(w.saved + groups);
+  w.view(call->results[2]).write([=](size_t i) { return i < n ? slopes[i] : logs[i - n]; });
+  return DM_OK;
+}
+
+int32_t jvp(const dm_call *call) {
+  Work w{call};
+  if (!w.prepare()) return dm_fail(call, kBadIndex);
+  w.load(w.in, call->tangents[kPosition]);
+  w.multiply();
+  const VectorView saved = w.view(call->residuals[0]), x = w.view(call->results[0]);
+  x.fill(0);
+  double total = 0;
+  for (size_t i = 0; i < w.n; ++i) {
+    if (x) x.set(w.index[i], saved[i] * flat(w.out)[i]);
+    total += saved[w.n + i] * flat(w.out)[i];
+  }
+  w.view(call->results[1]).fill(total);
+  return DM_OK;
+}
+
+int32_t vjp(const dm_call *call) {
+  Work w{call};
+  if (!w.prepare()) return dm_fail(call, kBadIndex);
+  for (size_t row = 0; row < 2; ++row) w.load(w.saved + row * w.groups, call->residuals[0], row);
+  if (w.groups) w.in[w.groups - 1] = Lanes{};
+  w.view(call->cotangents[0]).with_type([&](auto *by_x) {
+    for (size_t i = 0; i < w.n; ++i) flat(w.in)[i] = by_x ? by_x[w.index[i]] : 0;
+  });
+  const double by_log = w.view(call->cotangents[1])[0];
+  for (size_t g = 0; g < w.groups; ++g)
+    w.in[g] = w.in[g] * w.saved[g] + by_log * w.saved[w.groups + g];
+  w.multiply_transposed();
+  w.view(call->results[kPosition]).write([from = flat(w.out)](size_t i) { return from[i]; });
+  return DM_OK;
+}
+
+}  // namespace dualmode::chart::DM_BUILD

@@ -1,0 +1,45 @@
+"""A workspace's posterior as a plain JAX density over real vectors."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dualmode import histfactory
+from dualmode.inference.workspace import default_chart
+
+
+class Unconstrained(NamedTuple):
+    logdensity: Callable[[Any], jax.Array]
+    """`model.logpdf` and the transform's Jacobian, which makes the prior flat within the bounds."""
+    init: np.ndarray
+    """The workspace's starting point, moved off any bound."""
+    constrain: Callable[[Any], jax.Array]
+    """To all of the model's parameters, the fixed ones included."""
+    unconstrain: Callable[[Any], jax.Array]
+    names: list[str]
+    """Of the parameters that are sampled."""
+
+
+def unconstrained(model: histfactory.Model) -> Unconstrained:
+    """The functions take leading batch axes, and have derivatives to second order.
+
+    >>> density = unconstrained(histfactory.load(histfactory.example()))
+    >>> jax.grad(density.logdensity)(density.init).shape
+    (72,)
+    """
+    chart = default_chart(model)
+
+    def constrain(u: Any) -> jax.Array:
+        base = jnp.broadcast_to(chart.base, (*u.shape[:-1], len(chart.base)))
+        return base.at[..., chart.index].set(chart.bounds.constrain(u, jnp)[0], unique_indices=True)
+
+    return Unconstrained(
+        lambda u: model.logpdf(constrain(u)) + chart.bounds.constrain(u, jnp)[1].sum(-1),
+        np.zeros(chart.size),
+        constrain,
+        lambda pars: chart.bounds.unconstrain(pars[..., chart.index], jnp),
+        [model.spec.parameters.names[index] for index in chart.index],
+    )

@@ -1,0 +1,64 @@
+"""`sample`: BlackJAX's NUTS on a workspace or on any JAX log density."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from dualmode import histfactory
+from dualmode.blackjax.nuts import runner
+from dualmode.contract.sites import named_leaves
+from dualmode.errors import InputError
+from dualmode.inference.chains import sample_jax_density
+from dualmode.inference.posterior import make_posterior, run_attributes
+from dualmode.inference.precision import warn_unless_float64
+from dualmode.inference.settings import Settings
+from dualmode.inference.workspace import sample_workspace
+
+_LIBRARIES = ("jax", "blackjax")
+
+
+def sample(
+    model: histfactory.Model | Callable[[Any], jax.Array],
+    *,
+    draws: int = Settings.draws,
+    warmup: int = Settings.warmup,
+    chains: int = Settings.chains,
+    seed: int = Settings.seed,
+    target_accept: float = Settings.target_accept,
+    max_tree_depth: int = Settings.max_tree_depth,
+    precondition: bool = Settings.precondition,
+    progress: bool = Settings.progress,
+    init: Any = None,
+    constrain: Callable[[Any], Any] | None = None,
+) -> Any:
+    """Runs BlackJAX's NUTS, with the chains on all cores, and returns ArviZ's container.
+
+    `model` is a workspace, or a log density over a pytree of unconstrained arrays, which needs `init`.
+    The posterior then holds what `constrain` makes of each position: a dict by its keys, and anything
+    else as `x`.
+    """
+    settings = Settings(draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress)
+    warn_unless_float64("sampling")
+    if isinstance(model, histfactory.Model):
+        return sample_workspace(model, runner, settings, "blackjax", _LIBRARIES)
+    if init is None:
+        raise InputError("a log density needs a starting point; pass init=")
+    began, (start, unravel) = time.perf_counter(), ravel_pytree(jax.tree.map(lambda x: 1.0 * x, init))
+
+    def logdensity(u: jax.Array) -> jax.Array:
+        return model(unravel(u))
+
+    if not np.isfinite(value := jax.jit(logdensity)(start)):
+        raise InputError(f"the log density is {value} at init; start where it is finite")
+    positions, statistics, preconditioned = sample_jax_density(
+        logdensity, np.tile(start, (chains, 1)), runner, settings
+    )
+    found = jax.jit(jax.vmap(jax.vmap(lambda u: (constrain or (lambda x: x))(unravel(u)))))(positions)
+    named = found if isinstance(found, dict) else {"x": found}
+    variables = {name: leaf for key, tree in named.items() for name, leaf in named_leaves(key, tree).items()}
+    attrs = run_attributes("blackjax", settings, time.perf_counter() - began, _LIBRARIES, preconditioned)
+    return make_posterior(variables, statistics, observed={}, labels={}, attrs=attrs)

@@ -1,0 +1,41 @@
+"""The Hessian of a whole PyMC model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.model.transform.conditioning import remove_value_transforms
+
+from dualmode.inference.labels import labelled_hessian, require_point
+from dualmode_pymc.flat import FlatModel, compile_briefly
+
+
+def hessian(model: pm.Model, point: Mapping[str, Any], *, unconstrained: bool = False) -> xr.DataArray:
+    """The Hessian of the model's log density (not negated), with named rows and columns.
+
+    By default `point` holds the free variables by name. With `unconstrained`, it holds their transformed
+    values, as `model.initial_point()` does, and the density includes the transforms' Jacobians. Other
+    entries are ignored, so the result of `pm.find_MAP` serves either way.
+
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("x", sigma=0.5)
+    >>> hessian(model, {"x": 0.0}).sel(row="x", column="x").item()
+    -4.0
+    """
+    model = model if unconstrained else remove_value_transforms(model)
+    require_point(point, [value.name for value in model.value_vars])
+    flat = FlatModel(
+        model, {value.name: np.shape(point[value.name]) for value in model.continuous_value_vars}
+    )
+    vector, held = flat.vector(), model.discrete_value_vars
+    function = compile_briefly([vector, *held], flat.hessian(vector))
+    labels = {}
+    for rv in model.free_RVs:
+        dims = model.named_vars_to_dims.get(rv.name, ())
+        if len(dims) == 1 and str(dims[0]).startswith("free_"):
+            labels[model.rvs_to_values[rv].name] = model.coords[dims[0]]
+    return labelled_hessian(
+        function(flat.ravel(point), *(point[value.name] for value in held)), flat.shapes, labels
+    )

@@ -1,0 +1,150 @@
+"""A workspace in a PyMC model: its parameters' priors, and its counts."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.transforms import Transform
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
+
+from dualmode import InputError, histfactory
+from dualmode.bounds import SoftBounds
+from dualmode.contract import frontend_for
+from dualmode.contract.sites import Events
+from dualmode_pymc.bin_terms import BinTerms
+from dualmode_pymc.distributions import Family, FamilyDistribution
+
+
+def priors(
+    model: histfactory.Model, overrides: Mapping[str, Any] | None = None, *, name: str = "pars"
+) -> TensorVariable:
+    """Adds the workspace's parameters to the current PyMC model, and returns them as one vector, `name`.
+
+    By default each has its constraint term and is otherwise flat within its bounds. Those share the
+    one variable `name_free`, because a variable per parameter would cost more than the likelihood.
+
+    `overrides` maps the name of a parameter, or of a per-bin modifier, to an unnamed distribution, to a
+    variable of the model, or to a value. Each replaces the parameter's bounds and constraint term.
+
+    >>> workspace = histfactory.load(histfactory.example())
+    >>> with pm.Model() as model:
+    ...     pars = priors(workspace, {"mu": pm.HalfNormal.dist(2.0)})
+    ...     counts = HistFactory("counts", workspace, pars, observed=workspace.counts)
+    >>> [rv.name for rv in model.free_RVs]
+    ['pars_free', 'mu']
+    """
+    overrides = overrides or {}
+    parts, pieces, names = histfactory.partition(model, overrides), [], np.array(model.par_names)
+    dim = "parameter" if name == "pars" else f"{name}_parameter"
+    if len(parts.default):
+        family = _prior_family(histfactory.default_prior(model, parts.default))
+        pieces.append(
+            FamilyDistribution(f"{name}_free", family, dims=_dim(f"free_{dim}", names[parts.default]))
+        )
+    pieces += [_override(site, overrides[site], indices) for site, indices in parts.overridden.items()]
+    pieces.append(pt.as_tensor_variable(model.init[parts.fixed]))
+    pars = pt.concatenate([piece.astype(pytensor.config.floatX) for piece in pieces])[parts.order]
+    return pm.Deterministic(name, pt.specify_shape(pars, len(names)), dims=_dim(dim, names))
+
+
+def _dim(name: str, labels: Sequence[str] | np.ndarray) -> str:
+    """A dimension with these labels, numbered if the model has other ones under that name."""
+    model, labels = pm.modelcontext(None), tuple(map(str, labels))
+    candidates = (f"{name}_{number}" if number > 1 else name for number in range(1, len(model.coords) + 2))
+    name = next(dim for dim in candidates if model.coords.get(dim, labels) == labels)
+    if name not in model.coords:
+        model.add_coord(name, labels)
+    return name
+
+
+def _override(name: str, given: Any, indices: np.ndarray) -> TensorVariable:
+    """With one entry per parameter."""
+    model, value = pm.modelcontext(None), frontend_for(pt.scalar()).as_float(given)
+    if value.ndim > 1 or value.type.shape[:1] not in ((), (None,), (1,), (indices.size,)):
+        raise InputError(f"{name!r} needs a prior of shape {indices.shape}, not {value.type.shape}")
+    is_random = value.owner and isinstance(value.owner.op, RandomVariable | SymbolicRandomVariable)
+    if is_random and value not in model.basic_RVs:
+        resized = change_dist_size(value, indices.shape) if not value.owner.op.ndim_supp else value
+        value = model.register_rv(resized, name)
+    return pt.broadcast_to(value, (indices.size,))
+
+
+class BoxTransform(Transform):
+    """`dualmode.bounds.SoftBounds`, the same map as in the other frameworks."""
+
+    name = "box"
+    ndim_supp = 1
+
+    def __init__(self, bounds: SoftBounds) -> None:
+        self.bounds = bounds
+
+    def forward(self, value: TensorVariable, *_: Any) -> TensorVariable:
+        return self.bounds.unconstrain(value, pt).astype(value.dtype)
+
+    def backward(self, value: TensorVariable, *_: Any) -> TensorVariable:
+        return self.bounds.constrain(value, pt)[0].astype(value.dtype)
+
+    def log_jac_det(self, value: TensorVariable, *_: Any) -> TensorVariable:
+        return self.bounds.constrain(value, pt)[1].sum(-1)
+
+
+def _prior_family(prior: histfactory.Prior) -> Family:
+    events, start = Events((str(len(prior.centre)),), ()), prior.bounds.constrain(0.0)[0]
+    logp, draw = functools.partial(_prior_logp, prior), functools.partial(_draw_prior, prior)
+    return Family("DefaultPrior", events, logp, draw, start, BoxTransform(prior.bounds))
+
+
+def _prior_logp(prior: histfactory.Prior, value: TensorVariable) -> TensorVariable:
+    inside = ((value >= prior.bounds.lower) & (value <= prior.bounds.upper)).all(-1)
+    return pt.switch(inside, prior.log_density(value, pt), -np.inf)
+
+
+def _draw_prior(prior: histfactory.Prior, *, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+    return prior.quantile(rng.random((*size, len(prior.centre))))
+
+
+class HistFactory(FamilyDistribution):
+    """The counts in all of a workspace's bins, given its parameters. Its log density has a term per bin.
+
+    Counts are floats, because published ones can be fractional, and `pm.Poisson` would round them without
+    a word. The constraint terms are not part of it: `priors` carries them.
+    """
+
+    def __new__(cls, name: str, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:
+        unshaped = not {"dims", "shape", "size"} & options.keys()
+        if unshaped and np.ndim(pars) == 1 and np.ndim(options.get("observed")) <= 1:
+            options["dims"] = _dim("bin", model.bin_names)
+        return super().__new__(cls, name, model, pars, **options)
+
+    @classmethod
+    def dist(cls, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:  # type: ignore[override]
+        pars = frontend_for(pt.scalar()).as_float(pars)
+        model.expected_yields(pars)  # refuses a wrong shape here, rather than at compile time
+        logp, draw, start = (functools.partial(f, model) for f in (_counts_logp, _draw_counts, _counts_start))
+        return super().dist(
+            Family("HistFactory", Events((str(model.n_bins),), (("p",),)), logp, draw, start), pars, **options
+        )
+
+
+def _counts_logp(model: histfactory.Model, counts: TensorVariable, pars: TensorVariable) -> TensorVariable:
+    frontend = frontend_for(pars)
+    return BinTerms(model)(pars, frontend.as_array(model.table), frontend.as_float(counts))
+
+
+def _draw_counts(
+    model: histfactory.Model, pars: np.ndarray, *, rng: np.random.Generator, size: Any
+) -> np.ndarray:
+    """A negative rate has no draw, and gives NaN."""
+    rates = np.broadcast_to(model.numpy_yields(pars), (*size, model.n_bins))
+    return np.where(rates >= 0, rng.poisson(np.where(rates >= 0, rates, 0)), np.nan)
+
+
+def _counts_start(model: histfactory.Model, rv: TensorVariable, pars: TensorVariable) -> TensorVariable:
+    return model.expected_yields(pars)

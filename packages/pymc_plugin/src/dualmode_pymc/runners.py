@@ -1,0 +1,130 @@
+"""PyMC's NUTS and nutpie, each running the stages of `dualmode.inference.stages` from one compilation."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag
+from pytensor.graph import ancestors
+from pytensor.tensor import TensorVariable
+
+from dualmode.inference.chart import Chart, apply_chart
+from dualmode.inference.settings import Settings
+from dualmode.inference.stages import Record, Runner, Stage
+from dualmode_pymc.op import KernelOp
+
+LogDensity = Callable[[TensorVariable], TensorVariable]
+
+
+def _charted_model(logdensity: LogDensity, chart: Chart) -> tuple[pm.Model, list[Any]]:
+    """A model of one flat vector. Neither sampler takes a dense metric, but whitening the model works."""
+    arrays = chart.operands()
+    shared = [pytensor.shared(x, f"chart_{i}", shape=x.shape) for i, x in enumerate(arrays)]
+    with pm.Model(model=None, check_bounds=True) as model:
+        u = pm.Flat("u", shape=chart.size)
+        x, log_jacobian = apply_chart(pt.specify_shape(u, chart.size).astype("float64"), shared)
+        pm.Potential("density", logdensity(x) + log_jacobian)
+    return model, shared
+
+
+def start_method(model: pm.Model) -> str | None:
+    """JAX hangs after a fork, so a model whose kernels call JAX has its chains spawned."""
+    ops = (x.owner.op for x in ancestors([model.logp(), *model.deterministics]) if x.owner)
+    return "spawn" if any(isinstance(op, KernelOp) and op.call.kernel.calls_jax for op in ops) else None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """PyMC's messages would be about a model that the user never wrote."""
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"os\.fork\(\) was called|.*use of fork\(\)")
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _record(result: Any, stage: Stage, names: dict[str, str]) -> Record:
+    draws = result["posterior"]["u"].values
+    if draws.shape[:2] != (len(stage.starts), stage.draws):  # both samplers swallow Ctrl-C
+        raise KeyboardInterrupt
+    return {"position": draws} | {
+        ours: result["sample_stats"][theirs].values for ours, theirs in names.items()
+    }
+
+
+_SAME = {name: name for name in ("diverging", "energy", "n_steps", "step_size")}
+
+
+def pymc_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> Runner:
+    model, shared = _charted_model(logdensity, chart)
+    options = {"target_accept": settings.target_accept, "max_treedepth": settings.max_tree_depth}
+    compiled = model.logp_dlogp_function(ravel_inputs=True, mode="NUMBA")
+    compiled.trust_input = True
+
+    def run(stage: Stage) -> Record:
+        for variable, array in zip(shared, stage.chart.operands(), strict=True):
+            variable.set_value(array)
+        unit = (
+            {}
+            if stage.adapt_metric
+            else {"potential": QuadPotentialDiag(np.ones(chart.size)), "step_scale": 1.0}
+        )
+        starts = [{"u": start} for start in stage.starts]
+        with model, _quietly():
+            result = pm.sample(
+                stage.draws,
+                tune=stage.warmup,
+                chains=settings.chains,
+                cores=settings.cores,
+                step=pm.NUTS(logp_dlogp_func=compiled, initial_point=starts[0], **options, **unit),
+                nuts_sampler="pymc",
+                initvals=starts,
+                random_seed=stage.seed,
+                progressbar=settings.progress and stage.final,
+                compute_convergence_checks=False,
+                mp_ctx=start_method(model),
+            )
+        return _record(result, stage, _SAME | {"lp": "lp", "acceptance_rate": "acceptance_rate"})
+
+    return run
+
+
+def nutpie_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> Runner:
+    import nutpie
+
+    model, shared = _charted_model(logdensity, chart)
+    compiled = nutpie.compile_pymc_model(model)
+
+    def run(stage: Stage) -> Record:
+        arrays = {x.name: array for x, array in zip(shared, stage.chart.operands(), strict=True)}
+        # nutpie gives a seed, not the chain's number, so chains draw their starts from the stage's.
+        charted = replace(
+            compiled.with_data(**arrays),
+            initial_point_func=lambda seed: np.random.default_rng(seed).choice(stage.starts).copy(),
+        )
+        result = nutpie.sample(
+            charted,
+            draws=stage.draws,
+            tune=max(1, stage.warmup),
+            chains=settings.chains,
+            cores=settings.cores,
+            seed=stage.seed,
+            target_accept=settings.target_accept,
+            maxdepth=settings.max_tree_depth,
+            save_warmup=False,
+            progress_bar=settings.progress and stage.final,
+        )
+        return _record(result, stage, _SAME | {"lp": "logp", "acceptance_rate": "mean_tree_accept"})
+
+    return run

@@ -1,0 +1,132 @@
+"""`sample`: PyMC's NUTS or nutpie, on a workspace or on any PyMC model."""
+
+import functools
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pymc.backends.arviz import find_constants, find_observations
+from pymc.initial_point import make_initial_point_fn
+from pymc.util import get_default_varnames
+
+from dualmode import histfactory
+from dualmode.errors import unknown_name
+from dualmode.inference.chart import Chart
+from dualmode.inference.laplace import Target, try_laplace
+from dualmode.inference.posterior import make_posterior, run_attributes
+from dualmode.inference.samplers import find_jax_runner, find_sampler
+from dualmode.inference.settings import Settings
+from dualmode.inference.stages import run_stages
+from dualmode.inference.workspace import sample_workspace
+from dualmode_pymc.flat import FlatModel, compile_briefly
+from dualmode_pymc.runners import nutpie_runner, pymc_runner, start_method
+
+_RUNNERS = {"pymc": pymc_runner, "nutpie": nutpie_runner}
+
+
+def sample(
+    model: histfactory.Model | pm.Model | None = None,
+    *,
+    draws: int = Settings.draws,
+    warmup: int = Settings.warmup,
+    chains: int = Settings.chains,
+    seed: int = Settings.seed,
+    target_accept: float = Settings.target_accept,
+    max_tree_depth: int = Settings.max_tree_depth,
+    precondition: bool = Settings.precondition,
+    progress: bool = Settings.progress,
+    nuts_sampler: str = "pymc",
+) -> Any:
+    """Runs NUTS and returns ArviZ's container. `nuts_sampler` is "pymc", "nutpie", "numpyro" or "blackjax".
+
+    For a workspace the posterior holds `pars`, with the coordinate `parameter`. For a PyMC model, by
+    default the current one, it holds every free and deterministic variable, with its dims.
+    """
+    settings = Settings(draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress)
+    if nuts_sampler not in (known := [*_RUNNERS, "numpyro", "blackjax"]):
+        raise unknown_name("nuts_sampler", nuts_sampler, known)
+    installed = find_sampler(nuts_sampler)
+    libraries = tuple(dict.fromkeys(("pymc", "pytensor", nuts_sampler)))
+    if not isinstance(model, histfactory.Model):
+        return _sample_model(pm.modelcontext(model), settings, nuts_sampler, libraries)
+    if nuts_sampler not in _RUNNERS:
+        return installed(model, **asdict(settings))
+    with pytensor.config.change_flags(floatX="float64"):
+        return sample_workspace(model, _RUNNERS[nuts_sampler], settings, nuts_sampler, libraries)
+
+
+def _sample_model(model: pm.Model, settings: Settings, sampler: str, libraries: tuple[str, ...]) -> Any:
+    began, point = time.perf_counter(), model.initial_point(settings.seed)
+    if model.discrete_value_vars:
+        if settings.precondition:
+            warnings.warn("Not preconditioning: the model has discrete variables.", stacklevel=3)
+        return _plain_sample(model, settings, sampler)
+    model.check_start_vals(point)
+    flat = FlatModel(model, {value.name: point[value.name].shape for value in model.value_vars})
+    vector = flat.vector()
+    gradient = compile_briefly([vector], list(flat.gradient(vector)))
+    hessian = functools.cache(lambda: compile_briefly([vector], flat.hessian(vector)))
+    jittered = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs), return_transformed=True)
+    seeds = np.random.SeedSequence(settings.seed).generate_state(settings.chains)
+    chart = Chart.unbounded(flat.ravel(point))
+    target = Target(
+        gradient,
+        lambda x: hessian()(x),
+        chart,
+        chart.unconstrain(np.array([flat.ravel(jittered(s)) for s in seeds])),
+    )
+    whitened = try_laplace(target) if settings.precondition else None
+    if whitened is None and sampler in _RUNNERS:
+        return _plain_sample(model, settings, sampler)
+
+    runner = _runner(flat, sampler)(whitened or chart, settings)
+    positions, statistics = run_stages(target, whitened, runner, settings)
+    recorded = list(get_default_varnames(model.unobserved_value_vars, include_transformed=False))
+    expand = compile_briefly([vector], flat.at(recorded, vector))
+    columns = zip(*(expand(x) for x in positions.reshape(-1, chart.size)), strict=True)
+    variables = {
+        x.name: np.reshape(values, (*positions.shape[:2], *values[0].shape))
+        for x, values in zip(recorded, columns, strict=True)
+    }
+    labels = {
+        name: {dim or f"{name}_dim_{i}": model.coords.get(dim) for i, dim in enumerate(dims)}
+        for name, dims in model.named_vars_to_dims.items()
+    }
+    attrs = run_attributes(sampler, settings, time.perf_counter() - began, libraries, whitened is not None)
+    data = {"observed": find_observations(model), "constant": find_constants(model)}
+    return make_posterior(variables, statistics, labels=labels, attrs=attrs, **data)
+
+
+def _runner(flat: FlatModel, sampler: str) -> Callable[..., Any]:
+    if sampler in _RUNNERS:
+        return functools.partial(_RUNNERS[sampler], lambda x: flat.at([flat.model.logp()], x)[0])
+    from pymc.sampling.jax import get_jaxified_graph
+
+    vector = flat.vector()
+    converted = get_jaxified_graph([vector], flat.at([flat.model.logp()], vector))
+    return functools.partial(find_jax_runner(sampler), lambda x: converted(x)[0])
+
+
+def _plain_sample(model: pm.Model, settings: Settings, sampler: str) -> Any:
+    """`pm.sample` itself, with its own adaptation."""
+    depth = "maxdepth" if sampler == "nutpie" else "max_treedepth"
+    nuts = {depth: settings.max_tree_depth, "target_accept": settings.target_accept}
+    older = sampler != "pymc" and int(pm.__version__.split(".")[0]) < 6
+    own = {"nuts_sampler_kwargs": {depth: nuts[depth]}, "target_accept": settings.target_accept}
+    return pm.sample(
+        settings.draws,
+        tune=settings.warmup,
+        chains=settings.chains,
+        cores=settings.cores,
+        random_seed=settings.seed,
+        progressbar=settings.progress,
+        nuts_sampler=sampler,
+        model=model,
+        mp_ctx=start_method(model),
+        **(own if older else {"nuts": nuts}),
+    )

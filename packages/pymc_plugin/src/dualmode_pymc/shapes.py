@@ -1,0 +1,63 @@
+"""The types of a call's results, where PyTensor may not know the operands' lengths."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import pytensor
+from pytensor.graph.utils import MissingInputError
+from pytensor.tensor import TensorType, TensorVariable
+
+from dualmode.contract import Call, Spec
+
+T = TypeVar("T")
+
+
+def result_types(call: Call, operands: Sequence[TensorVariable], batch_rank: int) -> list[TensorType]:
+    primals = call.bind(operands).primals
+    batch = []
+    for axis in range(batch_rank):
+        lengths = {x.type.shape[axis] for x in operands} - {1}
+        if len(known := lengths - {None}) > 1:
+            raise ValueError(f"{call.kernel.label}: batch axes of lengths {sorted(known)} don't broadcast")
+        batch.append(known.pop() if known else None if lengths else 1)
+
+    static = not any(None in x.type.shape[batch_rank:] for x in primals)
+    types = []
+    for index, spec in zip(call.wanted, with_specs(call.result_specs, primals, batch_rank), strict=True):
+        if (primal := call.primal_like(index)) is not None:
+            core = primals[primal].type.shape[batch_rank:]
+        else:
+            core = spec.shape if static else (None,) * len(spec.shape)
+        types.append(TensorType(spec.dtype.name, (*batch, *core)))
+    return types
+
+
+def with_specs(use: Callable[[list[Spec]], T], primals: Sequence[TensorVariable], batch_rank: int = 0) -> T:
+    """Calls `use` with concrete shapes that the kernel accepts.
+
+    Where a length isn't static, this only serves to learn the results' ranks and dtypes: their lengths
+    are worked out again at each call.
+    """
+    failure = None
+    for shapes in _trial_shapes(primals, batch_rank):
+        try:
+            return use([Spec(shape, x.type.numpy_dtype) for shape, x in zip(shapes, primals, strict=True)])
+        except (TypeError, ValueError, IndexError) as error:
+            failure = failure or error
+    assert failure is not None
+    if any(None in x.type.shape[batch_rank:] for x in primals):
+        failure.add_note("Some of these lengths are guesses; state them with pytensor.tensor.specify_shape.")
+    raise failure
+
+
+def _trial_shapes(primals: Sequence[TensorVariable], batch_rank: int) -> Iterator[list[tuple[int, ...]]]:
+    cores = [x.type.shape[batch_rank:] for x in primals]
+    if not any(None in core for core in cores):
+        yield cores
+        return
+    for guess in dict.fromkeys([*(n for core in cores for n in core if n and n > 1), 2, 3, 4]):
+        yield [tuple(guess if n is None else n for n in core) for core in cores]
+    with contextlib.suppress(MissingInputError):  # slower: the lengths that the data have now
+        current = pytensor.function([], [x.shape for x in primals], mode="FAST_COMPILE")()
+        yield [tuple(shape[batch_rank:].tolist()) for shape in current]

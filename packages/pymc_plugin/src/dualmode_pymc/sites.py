@@ -1,0 +1,119 @@
+"""Kernels on PyTensor variables, and as the terms of a PyMC model."""
+
+import functools
+import hashlib
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.tensor import TensorVariable
+
+from dualmode.contract import Frontend, Kernel, Rule, Term, register_frontend
+from dualmode.contract.sites import named_aux, named_leaves, split_aux
+from dualmode_pymc.op import bind
+from dualmode_pymc.shapes import with_specs
+
+_LARGEST_CONSTANT = 500_000  # bytes
+_shared: weakref.WeakValueDictionary[str, TensorVariable] = weakref.WeakValueDictionary()
+
+
+def as_op(op: Callable[..., Any]) -> Callable[..., Any]:
+    """`op` as a function of PyTensor variables, with derivatives, on every back end.
+
+    `op` is a kernel, a method such as `model.logpdf`, or a function that passes its arguments to those.
+
+    >>> from dualmode import histfactory
+    >>> model = histfactory.load(histfactory.example())
+    >>> as_op(model.expected_yields)(pt.dvector("pars")).type.shape
+    (36,)
+    """
+    return functools.partial(_call_on_tensors, op)
+
+
+def _call_on_tensors(op: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    def is_array(node: Any) -> bool:
+        return isinstance(node, list) and all(isinstance(x, int | float) for x in node)
+
+    try:
+        return op(*jax.tree.map(_as_array, args, is_leaf=is_array), **options)
+    except TypeError as error:
+        error.add_note("If this is a plain JAX function, make it a kernel first, with dualmode.kernel.")
+        raise
+
+
+def Potential(
+    name: str, op: Callable[..., Any], /, *args: Any, dims: Any = None, **options: Any
+) -> TensorVariable:
+    """Adds `op(*args, **options)` to the model's log density, as `pm.Potential` does.
+
+    Aux outputs are recorded as `name_aux`, or `name_aux_key` for the entries of a dict.
+    """
+    return pm.Potential(name, _recording_aux(name, op, args, options), dims=dims)
+
+
+def Deterministic(name: str, op: Callable[..., Any], /, *args: Any, dims: Any = None, **options: Any) -> Any:
+    """Returns `op(*args, **options)` and records it, as `pm.Deterministic` does.
+
+    Several outputs are recorded as `name_0` or `name_key`, and aux outputs as in `Potential`. For those,
+    `dims` may be a dict by recorded name.
+    """
+    value = _recording_aux(name, op, args, options)
+    leaves = [
+        pm.Deterministic(site, leaf, dims=dims.get(site) if isinstance(dims, dict) else dims)
+        for site, leaf in named_leaves(name, value).items()
+    ]
+    return jax.tree.unflatten(jax.tree.structure(value), leaves)
+
+
+def _recording_aux(name: str, op: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
+    value, aux = split_aux(op, as_op(op)(*args, **options))
+    for site, leaf in named_aux(name, aux).items():
+        pm.Deterministic(site, leaf)
+    return value
+
+
+def _as_array(x: Any) -> TensorVariable:
+    if isinstance(x, Variable):
+        return pt.as_tensor_variable(x)
+    # Not as_tensor_variable, which would make 0.5 a float32 and 3 an int8.
+    array = np.asarray(x, pytensor.config.floatX if type(x) is float else None)
+    if array.dtype != np.uint8 and array.nbytes < _LARGEST_CONSTANT:
+        return pt.as_tensor_variable(array)
+    # A constant over 1 MB turns off the graph's Numba cache, and Numba doesn't align a constant's bytes.
+    # Equal arrays share one variable, so that their nodes merge.
+    name = (
+        f"table_{hashlib.sha256(f'{array.dtype}{array.shape}'.encode() + array.tobytes()).hexdigest()[:24]}"
+    )
+    if (variable := _shared.get(name)) is None:
+        variable = _shared[name] = pytensor.shared(
+            array, name, borrow=not array.flags.writeable, shape=array.shape
+        )
+    return variable
+
+
+def _as_float(x: Any) -> TensorVariable:
+    x = _as_array(x)
+    return x if x.type.numpy_dtype.kind in "fc" else x.astype(pytensor.config.floatX)
+
+
+def _apply(kernel: Kernel, operands: Sequence[Any]) -> list[TensorVariable]:
+    primals = [_as_array(x) for x in operands]
+    ranks = kernel.batch_ranks([x.ndim for x in primals])
+    for i, core in enumerate(kernel.core_shapes or ()):
+        x, own = primals[i], primals[i].type.shape[ranks[i] :]
+        if None in own and len(own) == len(core):
+            x = pt.specify_shape(
+                x, [None] * ranks[i] + [n if m is None else None for n, m in zip(core, own, strict=True)]
+            )
+        primals[i] = pt.shape_padleft(x, max(ranks) - ranks[i]) if ranks[i] < max(ranks) else x
+    term = Term(kernel, Rule.value, (), tuple(primals)).complete([x.dtype for x in primals])
+    return list(bind(term, max(ranks)).values())[: term.call.n_values]
+
+
+register_frontend(Variable, Frontend(_as_array, _as_float, _apply, with_specs))

@@ -1,0 +1,119 @@
+import iminuit
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import optimize
+
+import dualmode as dm
+from dualmode import histfactory
+from dualmode.contract import Rule, Term, evaluate
+from dualmode.histfactory import reference
+from dualmode.inference.newton import minimise
+from support import published
+from support.agreement import assert_agree
+from support.kernels import small_model
+from support.workspaces import MU, counting, modifier, sample, workspace
+
+
+def minuit(model):
+    """As pyhf runs it, but on our likelihood. `benchmarks/fit.py` compares with pyhf itself."""
+
+    def both(x):
+        return evaluate(
+            Term(model.density_kernel(), Rule.value_and_grad, (0, 1), (x, model.table, model.data))
+        )
+
+    search = iminuit.Minuit(lambda x: -2 * both(x)[0], model.init, grad=lambda x: -2 * both(x)[1])
+    search.limits, search.fixed, search.strategy = model.bounds.tolist(), model.fixed.tolist(), 0
+    return -search.migrad(100000).fval / 2
+
+
+@pytest.mark.parametrize("name", published.NAMES)
+def test_published_workspaces(name):
+    model = published.model(name)
+    fit = dm.fit(model)
+    assert fit.converged
+    assert fit.logpdf >= minuit(model) - 1e-4
+    pars = np.asarray(fit.pars)
+    free = ~model.fixed & (model.bounds[:, 0] < pars) & (pars < model.bounds[:, 1])
+    hessian = jax.jit(jax.hessian(lambda *args: reference.logpdf((*model.sizes, 1), *args)[0]))
+    covariance = np.linalg.inv(-np.asarray(hessian(pars, model.table, model.data))[np.ix_(free, free)])
+    np.testing.assert_allclose(np.asarray(fit.errors)[free], np.sqrt(np.diag(covariance)), rtol=1e-3)
+    assert not np.asarray(fit.covariance)[~free].any()
+    assert_agree(np.diag(fit.correlations), 1.0 * free)
+
+
+def test_counting_experiment_in_closed_form():
+    model = histfactory.load(counting(25, 2.0, 9.0))
+    fit = dm.fit(model, data=[[25.0], [4.0], [0.0], [np.nan]])
+    assert fit.converged.tolist() == [True, True, True, False]
+    assert_agree(fit.pars[:3, 0], [8.0, 0.0, 0.0], 1e-5)  # the last two on their bound
+    assert_agree(fit.errors[:3, 0], [2.5, 0.0, 0.0], 1e-5)
+
+
+def test_steps_into_minus_infinity():
+    model = histfactory.load(counting(0.01, 2.0, 9.0))
+    fit = dm.fit(model, init={"mu": 9.0}, bounds={"mu": (-50, 50)})
+    assert fit.converged
+    assert_agree(fit.pars, [(0.01 - 9) / 2], 1e-6)
+    failed = dm.fit(model, data=[0.0], init={"mu": 9.0}, bounds={"mu": (-50, 50)})  # the best rate is 0
+    assert not failed.converged
+    assert np.isnan(failed.errors).all()
+
+
+def test_a_saddle_is_left():
+    found = minimise(
+        lambda x: x[0] ** 2 + (x[1] ** 2 - 1) ** 2, jnp.zeros(2), jnp.full(2, -5.0), jnp.full(2, 5.0)
+    )
+    assert found.converged
+    assert_agree(abs(found.x), [0.0, 1.0], 1e-5)
+
+
+def test_a_parameter_with_no_effect_has_an_infinite_error():
+    idle = sample("empty", [0.0], modifier("normfactor", "idle"))
+    fit = dm.fit(histfactory.load(workspace({"SR": ([4], sample("s", [2.0], MU), idle)})))
+    assert fit.converged
+    assert fit.errors.tolist() == [np.inf, pytest.approx(1, rel=1e-4)]
+
+
+def test_a_thousand_toys_and_a_profile_scan_under_jit():
+    model = small_model()
+    toys = model.sample_data(jax.random.key(0), np.tile(model.init, (1000, 1)))
+    mus = np.linspace(0, 3, 1000)
+    fits = jax.jit(jax.vmap(lambda data, mu: dm.fit(model, data=data, fixed={"mu": mu})))(toys, mus)
+    assert fits.converged.all()
+    assert_agree(fits.pars[:, 2], mus, 0)
+    cost = jax.jit(jax.value_and_grad(lambda x, data: -model.logpdf(x, data)))
+    for i in (0, 500, 999):
+        bounds = np.where(np.arange(7)[:, None] == 2, mus[i], model.bounds)
+        best = optimize.minimize(cost, model.init, (toys[i],), jac=True, bounds=bounds, tol=1e-14)
+        assert_agree(fits.logpdf[i], -best.fun, 1e-7)
+
+
+def test_float32_is_pointed_out():
+    with jax.enable_x64(False), pytest.warns(UserWarning, match="float64 is off"):
+        fit = dm.fit(histfactory.load(counting(25, 2.0, 9.0)))
+    assert fit.converged
+    assert_agree(fit.pars, [8.0], 0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fixed": {"mU": 1}}, "nearest names are 'mu'"),
+        ({"init": np.ones(3)}, "init has shape"),
+        ({"init": {"mu": 11}}, "'mu' starts at 11"),
+        ({"fixed": {"mu": -50}}, "channel 'SR', bin 0"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(dm.InputError, match=message):
+        dm.fit(small_model(), **options)
+
+
+def test_the_command(dualmode, small_file):
+    report, fit = dualmode("fit", small_file, "--json").json, dm.fit(small_model())
+    assert (report["converged"], report["logpdf"]) == (True, fit.logpdf)
+    assert report["parameters"]["mu"] == {"value": fit.pars[2], "error": fit.errors[2]}
+    assert "POI: mu = " in dualmode("fit", small_file).out
