@@ -1,6 +1,6 @@
 """Times loading, and value+gradient inside a compiled loop, beside pyhf and hand-tuned pure JAX."""
 
-import functools
+import time
 
 import jax
 
@@ -16,11 +16,11 @@ def main() -> None:
     columns = ["workspace", "dualmode", "tuned JAX", "pyhf", "× tuned JAX", "× pyhf"]
     gradients, loads = harness.Table("Value and gradient, µs", columns), {}
     for path in paths:
-        loaders = histfactory.load, harness.load_pyhf
-        loads[path.stem] = [
-            min(harness.seconds(functools.partial(f, path)) for _ in range(2)) for f in loaders
-        ]
-        model, peer = histfactory.load(path), harness.load_pyhf(path)
+        began = time.perf_counter()
+        model = histfactory.load(path)
+        between = time.perf_counter()
+        peer = harness.load_pyhf(path, validate=True)
+        loads[path.stem] = between - began, time.perf_counter() - between
         densities = {
             "ours": model.logpdf,
             "tuned": tuned_jax.build(*peer),

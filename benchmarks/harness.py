@@ -48,14 +48,14 @@ def workspaces(arguments: argparse.Namespace) -> list[Path]:
     return list(arguments.workspaces)
 
 
-def load_pyhf(path: Path) -> tuple[Any, Any]:
-    """pyhf's workspace and model, on its JAX back end."""
+def load_pyhf(path: Path, *, validate: bool = False) -> tuple[Any, Any]:
+    """pyhf's workspace and model, on its JAX back end. Only the timing of loading needs `validate`."""
     import pyhf
 
     if pyhf.tensorlib.name != "jax":
         pyhf.set_backend("jax", precision="64b")
-    workspace = pyhf.Workspace(json.loads(path.read_text()))
-    return workspace, workspace.model(poi_name=None)
+    workspace = pyhf.Workspace(json.loads(path.read_text()), validate=validate)
+    return workspace, workspace.model(poi_name=None, validate=validate)
 
 
 def pyhf_logpdf(workspace: Any, model: Any) -> Callable[[jax.Array], jax.Array]:

@@ -12,11 +12,13 @@ namespace dualmode::simd::DM_BUILD {
 
 constexpr int kLanes = 4;
 
-// Aligned as a double only, so that one can be read from anywhere in a caller's array.
+// Aligned as a double only, so that one can be read from anywhere in a caller's array. Template
+// deduction forgets that, so never pass a pointer into such an array to a template.
 typedef double Lanes __attribute__((vector_size(32), aligned(8), may_alias));
 typedef int64_t Mask __attribute__((vector_size(32)));
 typedef uint64_t Bits __attribute__((vector_size(32)));
 
+DM_INLINE const Lanes *lanes(const double *x) { return reinterpret_cast<const Lanes *>(x); }
 DM_INLINE Lanes splat(double x) { return Lanes{x, x, x, x}; }
 DM_INLINE double lane(Lanes x, int i) { return x[i]; }
 DM_INLINE double sum(Lanes x) { return (x[0] + x[2]) + (x[1] + x[3]); }

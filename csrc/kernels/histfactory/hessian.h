@@ -171,7 +171,7 @@ struct Hessian {
       const double alpha = s.source[par];
       if (par / kLanes >= span) span = par / kLanes + 1;
       if (is_polynomial(t.normsys_code, alpha)) {
-        const auto f = sextic(lanes(t.polynomial) + 6 * e, splat(alpha));
+        const auto f = sextic(t.polynomial + 6 * kLanes * e, splat(alpha));
         const Lanes value = select(f.value == 0, splat(0x1p-200), f.value), inverse = 1 / value;
         block_factor[t.norm_block[e]] *= value;
         ratio[e] = f.slope * inverse;

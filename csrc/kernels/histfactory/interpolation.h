@@ -37,9 +37,9 @@ DM_INLINE const double *log_slopes(const Table &table, double a) {
 }
 
 // 1 + c[0] a + ... + c[5] a^6 by Horner's rule, which gives the derivatives along the way.
-template <class T, class Coefficients>
-DM_INLINE Curve<T> sextic(Coefficients c, T a) {
-  T value = c[5] * a + c[4], slope = c[5] * a + value, half = c[5] * a + slope;
+DM_INLINE Curve<Lanes> sextic(const double *coefficients, Lanes a) {
+  const Lanes *c = lanes(coefficients);
+  Lanes value = c[5] * a + c[4], slope = c[5] * a + value, half = c[5] * a + slope;
   value = value * a + c[3];
   for (int k = 2; k >= 1; --k) {
     slope = slope * a + value;

@@ -10,10 +10,6 @@
 
 namespace dualmode::histfactory::DM_BUILD {
 
-DM_INLINE const Lanes *lanes(const double *numbers) {
-  return reinterpret_cast<const Lanes *>(numbers);
-}
-
 template <class T>
 struct Sweep {
   using W = Wide<T>;
@@ -99,7 +95,7 @@ struct Sweep {
       const size_t column = order[i];
       const W a = splat(source[t.norm_par[column]]);
       for (size_t e = t.norm_start[column], end = t.norm_start[column + 1]; e < end; ++e) {
-        const auto f = sextic(lanes(t.polynomial) + 6 * e, plain(a));
+        const auto f = sextic(t.polynomial + 6 * kLanes * e, plain(a));
         W &running = product[t.norm_block[e]];
         const W before = running, factor = chain(a, f.value, f.slope, f.curvature);
         running = before * factor;

@@ -73,6 +73,10 @@ def _family_transform(op: FamilyRV, rv: Any) -> Transform | None:
     return op.family.transform
 
 
+def _draw_of(*params: Any, family: Family, **options: Any) -> TensorVariable:
+    return FamilyRV(family=family)(*params, **options)
+
+
 class FamilyDistribution(Distribution):
     """Takes a `Family` and then its parameters, and otherwise all that PyMC's distributions take."""
 
@@ -80,9 +84,7 @@ class FamilyDistribution(Distribution):
     def dist(cls, family: Family, *params: Any, **options: Any) -> TensorVariable:
         return super().dist(list(params), family=family, **options)
 
-    @classmethod
-    def rv_op(cls, *params: Any, family: Family, **options: Any) -> TensorVariable:
-        return FamilyRV(family=family)(*params, **options)
+    rv_op = staticmethod(_draw_of)
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,8 @@ class HistFactory(FamilyDistribution):
     a word. The constraint terms are not part of it: `priors` carries them.
     """
 
+    rv_op = staticmethod(FamilyDistribution.rv_op)  # PyMC's metaclass doesn't let it be inherited
+
     def __new__(cls, name: str, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:
         unshaped = not {"dims", "shape", "size"} & options.keys()
         if unshaped and np.ndim(pars) == 1 and np.ndim(options.get("observed")) <= 1:
@@ -124,13 +126,11 @@ class HistFactory(FamilyDistribution):
         return super().__new__(cls, name, model, pars, **options)
 
     @classmethod
-    def dist(cls, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:  # type: ignore[override]
+    def dist(cls, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:
         pars = frontend_for(pt.scalar()).as_float(pars)
         model.expected_yields(pars)  # refuses a wrong shape here, rather than at compile time
-        logp, draw, start = (functools.partial(f, model) for f in (_counts_logp, _draw_counts, _counts_start))
-        return super().dist(
-            Family("HistFactory", Events((str(model.n_bins),), (("p",),)), logp, draw, start), pars, **options
-        )
+        family = Family("HistFactory", Events((str(model.n_bins),), (("p",),)), functools.partial(_counts_logp, model), functools.partial(_draw_counts, model), functools.partial(_counts_start, model))
+        return super().dist(family, pars, **options)
 
 
 def _counts_logp(model: histfactory.Model, counts: TensorVariable, pars: TensorVariable) -> TensorVariable:

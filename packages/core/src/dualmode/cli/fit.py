@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     if result.converged:
         return 0
     print(
-        "dualmode: the fit did not converge, so it has no errors. The maximum may lie where a rate reaches 0, "
+        "dualmode: the fit did not converge, so it has no errors. The maximum may lie where a rate is 0, "
         "or some free parameters may not be told apart; tighten a bound or fix a parameter.",
         file=sys.stderr,
     )

@@ -87,7 +87,7 @@ def minimise(
             return pinned | crossed, jnp.clip(target, lower, upper), gain, crossed.any(), passes + 1
 
         # Parameters that the step takes past a bound stop there, and the others are solved for again.
-        first = held(p), p.x, jnp.zeros_like(p.cost), jnp.array(True), jnp.array(0)
+        first: tuple[jax.Array, ...] = held(p), p.x, jnp.zeros_like(p.cost), jnp.array(True), jnp.array(0)
         return jax.lax.while_loop(lambda carry: carry[3] & (carry[4] < 4), solve, first)[1:3]
 
     def advance(state: _State) -> _State:
