@@ -1,4 +1,4 @@
-"""Runs the Python blocks of the manual, the docstrings' examples and `examples/`."""
+"""Runs the Python blocks of the manual and the docstrings' examples."""
 
 import doctest
 import importlib

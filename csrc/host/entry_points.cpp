@@ -1,5 +1,6 @@
 #include <Python.h>
 // Python.h must come first.
+#include <optional>
 #include <stdexcept>
 
 #include "host/entry_points.h"
@@ -7,6 +8,14 @@
 
 namespace dualmode {
 namespace {
+
+// Waiting for a kernel's turn with the GIL would deadlock against a Python rule on another thread.
+struct WithoutGil {
+  PyThreadState *const saved = PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+  ~WithoutGil() {
+    if (saved) PyEval_RestoreThread(saved);
+  }
+};
 
 template <class Action>
 int64_t with_kernel(const char *name, Action action) {
@@ -30,6 +39,8 @@ int64_t with_kernel(const char *name, Action action) {
 int64_t run_entry(const char *name, const int64_t *plan, int64_t plan_size, const Buffer *buffers,
                   int64_t n_buffers, int64_t *, int64_t) {
   return with_kernel(name, [&](Registered &entry) {
+    std::optional<WithoutGil> unlocked;
+    if (!(entry.kernel.flags & DM_THREAD_SAFE)) unlocked.emplace();
     run(entry, {plan, size_t(plan_size)}, {buffers, size_t(n_buffers)}, nullptr);
   });
 }

@@ -21,6 +21,8 @@ int64_t count_elements(const int64_t *shape, int64_t rank) {
   return size;
 }
 
+}  // namespace
+
 size_t count_results(const dm_kernel &k, Rule rule) {
   switch (rule) {
     case Rule::value: return k.n_outputs + k.n_aux + k.n_residuals;
@@ -33,8 +35,6 @@ size_t count_results(const dm_kernel &k, Rule rule) {
   }
   throw std::invalid_argument("the call names an unknown rule");
 }
-
-}  // namespace
 
 int64_t item_size(int32_t dtype) {
   constexpr int64_t sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 8, 16};
@@ -85,6 +85,9 @@ Frame::Frame(const dm_kernel &k, Plan plan, std::span<const Buffer> buffers)
   size_t slot = 0;
   for (int i = 0; i < k.n_primals; ++i) read(slot++, nullptr);
   require(k.shapes(&call, outputs_.data()) == DM_OK, message_);
+
+  require(!(k.value_and_grad || k.hessian) || (outputs_[0].rank == 0 && (outputs_[0].dtype == DM_FLOAT32 || outputs_[0].dtype == DM_FLOAT64)),
+          "'value_and_grad' and 'hessian' need a real scalar output");
 
   const bool first_order = rule == Rule::jvp || rule == Rule::vjp;
   const bool pulls = rule == Rule::vjp || rule == Rule::hvp;

@@ -44,6 +44,7 @@ class SmallArray {
 
 int64_t item_size(int32_t dtype);
 inline bool is_inexact(int32_t dtype) { return dtype >= DM_FLOAT32; }
+size_t count_results(const dm_kernel &kernel, Rule rule);
 dm_rule find_rule(const dm_kernel &kernel, Rule rule);
 
 // Points call.primals and its other groups into `arrays`.

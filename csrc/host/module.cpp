@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "host/entry_points.h"
+#include "host/python_kernel.h"
 #include "host/run.h"
 #include "host/xla.h"
 #include "kernels/builtin.h"
@@ -86,6 +87,7 @@ nb::dict describe(const std::string &name) {
   out["n_aux"] = k.n_aux;
   out["n_residuals"] = k.n_residuals;
   out["nondifferentiable"] = k.nondifferentiable;
+  out["options"] = k.options ? k.options : "";
   return out;
 }
 
@@ -95,6 +97,8 @@ nb::dict describe(const std::string &name) {
 NB_MODULE(_native, module) {
   using namespace dualmode;
   add_builtin_kernels();
+  bind_python_kernels(module);
+  nb::set_leak_warnings(false);  // registered kernels live as long as the process
   module.def("xla_handler", [] { return nb::capsule(xla_handler()); });
   module.def("add_kernel", [](const std::string &name, uintptr_t address) {
     add_kernel(name, reinterpret_cast<const dm_kernel *>(address));

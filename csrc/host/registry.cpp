@@ -36,6 +36,8 @@ dm_kernel checked_copy(const std::string &name, const dm_kernel *given) {
   if (!kernel.value && !kernel.value_and_grad) refuse("has no 'value' rule");
   if (kernel.n_primals < 1 || kernel.n_outputs < 1 || kernel.n_aux < 0 || kernel.n_residuals < 0)
     refuse("needs n_primals and n_outputs of at least 1, and no negative count");
+  if ((kernel.value_and_grad || kernel.hessian) && kernel.n_outputs != 1)
+    refuse("has 'value_and_grad' or 'hessian', which need a single scalar output");
   return kernel;
 }
 

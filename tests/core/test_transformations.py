@@ -140,6 +140,17 @@ TRANSFORMATIONS = [
 ]
 
 
+_expected = {}
+
+
+def agree(case, name, transform):
+    """The twin's result is shared by the ways of writing one kernel."""
+    key = name, jax.tree.structure(case.args), *(x.tobytes() for x in case.args), str(jax.eval_shape(case.plain, *case.args))
+    if key not in _expected:
+        _expected[key] = transform(case.plain)
+    assert_agree(transform(case.op), _expected[key])
+
+
 @pytest.fixture(params=CASES)
 def case(request):
     return CASES[request.param]()
@@ -147,7 +158,7 @@ def case(request):
 
 @pytest.mark.parametrize("transform", TRANSFORMATIONS, ids=lambda transform: transform.__name__)
 def test_first_order(case, transform):
-    assert_agree(transform(case.op, case.args), transform(case.plain, case.args))
+    agree(case, transform, lambda f: transform(f, case.args))
 
 
 def test_grad_of_vmap_over_explicit_shards(case):
@@ -167,7 +178,7 @@ def test_second_order(case, outer, inner):
 
         return jax.jit(outer(inner(along)))(np.zeros(3))
 
-    assert_agree(second(case.op), second(case.plain))
+    agree(case, (outer, inner), second)
 
 
 def test_transpose_of_second_order_products(case):
@@ -184,4 +195,4 @@ def test_transpose_of_second_order_products(case):
 
         return jax.vjp(hvp, like(y, 9))[1](like(args, 10)), jax.vjp(d2, like(args, 11))[1](like(y, 12))
 
-    assert_agree(jax.jit(lambda: transposed(case.op))(), jax.jit(lambda: transposed(case.plain))())
+    agree(case, "transposed", lambda f: jax.jit(lambda: transposed(f))())

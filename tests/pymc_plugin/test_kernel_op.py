@@ -14,9 +14,13 @@ from support.kernels import REAL_CASES, SMALL_POINT, small_model, small_yields
 from support.pytensor_graphs import BACK_ENDS, kernel_calls, pushforward
 
 
-@pytest.mark.parametrize("mode", BACK_ENDS.values(), ids=BACK_ENDS)
-@pytest.mark.parametrize("name", REAL_CASES)
-def test_both_modes_to_second_order(name, mode):
+# Numba takes many seconds per graph, and its code differs by a kernel's shapes, not by its language.
+IN_NUMBA = ["logpdf", "wave-numba", "normal-jax"]
+
+
+@pytest.mark.parametrize(("name", "back_end"), [(n, b) for n in REAL_CASES for b in BACK_ENDS if b != "numba" or n in IN_NUMBA])
+def test_both_modes_to_second_order(name, back_end):
+    mode = BACK_ENDS[back_end]
     op, plain, args = REAL_CASES[name]()
     directions = tuple(np.cos(x + 1) for x in args)
     xs = [pt.tensor(dtype="float64", shape=(None,) * x.ndim) for x in args]

@@ -9,8 +9,9 @@ import numpy as np
 from jax.scipy import stats
 from jax.scipy.special import gammaln
 
+import dualmode as dm
 from dualmode import histfactory
-from support import workspaces
+from support import authored, workspaces
 
 
 class Case(NamedTuple):
@@ -45,10 +46,39 @@ def small_model():
     return histfactory.load(workspaces.small())
 
 
-CASES = {
+def wave(way):
+    def op(x, a):
+        return authored.kernel("wave", way)((x, a), np.int32(3), gain=0.7)[0]
+
+    return Case(op, lambda x, a: (0.7 * a * jnp.sin(3 * x), a * x @ x), (np.array([0.3, -1.2, 2.0]), np.array(1.5)))
+
+
+def normal(way):
+    args = np.array(0.4), np.array(-0.3), np.array(1.7)
+    return Case(lambda *xs: authored.kernel("normal", way)(*xs)[0], stats.norm.logpdf, args)
+
+
+def swirl(way):
+    return Case(authored.kernel("swirl", way), lambda z: z * z * z.conj(), (np.array([0.3 + 1j, -1.2 + 0.4j]),))
+
+
+@functools.cache
+def running_sums():
+    op = dm.linear(np.cumsum, lambda y: np.cumsum(y[::-1])[::-1], out=lambda x: x, backend="numpy")
+    return Case(op, jnp.cumsum, (np.array([0.3, -1.2, 2.0]),))
+
+
+def each_way(make):
+    return {f"{make.__name__}-{way}": functools.partial(make, way) for way in authored.WAYS}
+
+
+REAL_CASES = {
     "logpdf": lambda: Case(small_model().logpdf, small_logpdf, (SMALL_POINT, small_model().data)),
     "yields": lambda: Case(small_model().expected_yields, small_yields, (SMALL_POINT,)),
+    "linear": running_sums,
+    **each_way(wave),
+    **each_way(normal),
 }
-
-REAL_CASES = CASES
 """PyTensor has no complex derivatives."""
+
+CASES = REAL_CASES | each_way(swirl)

@@ -34,6 +34,13 @@ extern "C" {
 #define DM_ABI_VERSION 1
 #define DM_MAX_RANK 16
 
+/* `DM_EXPORT const dm_kernel name = {...};` is what dualmode.load_kernel(library, "name") finds. */
+#ifdef __cplusplus
+#define DM_EXPORT extern "C" __attribute__((visibility("default")))
+#else
+#define DM_EXPORT __attribute__((visibility("default")))
+#endif
+
 /* What a rule returns. */
 enum {
   DM_OK = 0,
@@ -142,6 +149,9 @@ typedef struct dm_kernel {
   dm_rule d2;
   dm_rule value_and_grad;
   dm_rule hessian;
+
+  /* The keywords that fill call->options, in order, as in "steps:integer,tolerance:real"; or NULL. */
+  const char *options;
 } dm_kernel;
 
 /* `return dm_fail(call, "x must be positive");` */

@@ -8,27 +8,35 @@ from dualmode.errors import InputError
 
 if TYPE_CHECKING:
     from dualmode import histfactory
+    from dualmode.authoring.checking import check
+    from dualmode.authoring.definition import Reject, kernel, linear
+    from dualmode.authoring.library import include_dir, load_kernel
     from dualmode.contract import MissingRuleError, RuleError
+    from dualmode.inference.fisher import metric
     from dualmode.inference.fitting import Fit, fit
 
 __version__ = "0.1.0"
 
-__all__ = ["Fit", "InputError", "MissingRuleError", "RuleError", "fit", "histfactory", "simd"]
+__all__ = ["Fit", "InputError", "MissingRuleError", "Reject", "RuleError", "check", "fit", "histfactory", "include_dir", "kernel", "linear", "load_kernel", "metric", "simd"]
 
 # Imported on first use, so that `dualmode --help` doesn't wait for JAX.
 _HOMES = {
-    "MissingRuleError": "contract",
-    "RuleError": "contract",
-    "fit": "inference.fitting",
-    "Fit": "inference.fitting",
+    "authoring.checking": ["check"],
+    "authoring.definition": ["Reject", "kernel", "linear"],
+    "authoring.library": ["include_dir", "load_kernel"],
+    "contract": ["MissingRuleError", "RuleError"],
+    "inference.fisher": ["metric"],
+    "inference.fitting": ["Fit", "fit"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'dualmode' has no attribute {name!r}")
-    module = importlib.import_module(f"dualmode.{_HOMES.get(name, name)}")
-    return getattr(module, name) if name in _HOMES else module
+    if name == "histfactory":
+        return importlib.import_module("dualmode.histfactory")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"dualmode.{home}"), name)
+    raise AttributeError(f"module 'dualmode' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

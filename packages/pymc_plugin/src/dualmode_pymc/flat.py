@@ -12,8 +12,6 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import graph_replace, vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from dualmode.contract import Rule
-from dualmode_pymc.op import KernelOp
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,4 @@ class FlatModel:
 def compile_briefly(inputs: Sequence[TensorVariable], outputs: Any) -> Callable[..., Any]:
     """For a function that is called too few times to repay Numba's compilation."""
     mode = pytensor.compile.mode.Mode("py", "fast_run").excluding("fusion", "inplace", "cxx_only", "BlasOpt")
-    function = pm.compile(list(inputs), outputs, mode=mode, on_unused_input="ignore")
-    for node in function.maker.fgraph.apply_nodes:
-        if isinstance(node.op, KernelOp) and node.op.call.rule is not Rule.value:
-            node.op.call.runnable()  # names a missing rule now
-    return function
+    return pm.compile(list(inputs), outputs, mode=mode, on_unused_input="ignore")

@@ -85,7 +85,8 @@ class KernelOp(VersionedOp):
             call.is_smooth(index) and np.dtype(y.dtype).kind in "fc"
             for index, y in zip(call.wanted, node.outputs, strict=True)
         ]
-        moves = [call.kernel.is_differentiable(i, x.dtype) for i, x in enumerate(term.primals)]
+        reads_primals = call.rule is Rule.value or not call.kernel.is_linear
+        moves = [reads_primals and call.kernel.is_differentiable(i, x.dtype) for i, x in enumerate(term.primals)]
         moves += [False] * len(term.residuals)
         moves += [True] * (len(node.inputs) - len(moves))
         return [[moving and result for result in smooth] for moving in moves]
@@ -100,6 +101,8 @@ class KernelOp(VersionedOp):
         if weights:
             if term.rule in (Rule.value, Rule.value_and_grad):
                 by_primal = _pull_value(term, outputs, moving, weights, rank)
+            elif term.kernel.is_linear:
+                by_primal = {}
             elif term.rule in (Rule.jvp, Rule.vjp):
                 raised, group = term.along({})
                 by_primal = bind(raised.transposed(group, moving, weights), rank)

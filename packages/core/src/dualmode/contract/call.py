@@ -112,6 +112,7 @@ class Call:
     def plan(self, batch_rank: int) -> list[int]:
         """The call as `csrc/host/frame.h` reads it."""
         d = self.kernel.description
+        self.kernel.prepare(self.rule)
         n_results = {
             Rule.value: self.n_values + d.n_residuals,
             Rule.value_and_grad: self.n_values + d.n_primals,
@@ -169,7 +170,7 @@ class Term:
     def product_rule(self, moves: Mapping[int, Any], groups: Mapping[str, Mapping[int, Any]]) -> list["Term"]:
         """The derivative, as terms to add: one per linear group that moves, and one if the primals do."""
         terms = [self.with_group(group, moving) for group, moving in groups.items() if moving]
-        return [*terms, self.along(moves)[0]] if moves else terms
+        return [*terms, self.along(moves)[0]] if moves and not self.kernel.is_linear else terms
 
     def along(self, moves: Mapping[int, Any]) -> tuple["Term", str]:
         """The derivative of a jvp or vjp as the primals move, and the group that `moves` lands in.

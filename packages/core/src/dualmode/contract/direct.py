@@ -27,4 +27,5 @@ def entry_points() -> dict[str, int]:
 
 @functools.lru_cache(maxsize=256)
 def _prepare(call: Call, primals: tuple[Spec, ...], batch_rank: int) -> tuple[list[int], list[Spec]]:
-    return call.runnable().plan(batch_rank), call.result_specs(primals)
+    specs = call.result_specs(primals)
+    return call.runnable().plan(batch_rank), specs

@@ -18,6 +18,8 @@ class Frontend:
     apply: Callable[["Kernel", Sequence[Any]], list[Any]]
     with_specs: Callable[[Callable[..., Any], Sequence[Any]], Any]
     """(f, arrays) -> f(their Specs), for a framework whose arrays may not know their lengths."""
+    is_wide: Callable[[], bool] = lambda: True
+    """Whether it has 64-bit types just now."""
 
 
 _frontends: dict[type, Frontend] = {}

@@ -4,12 +4,15 @@ import enum
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from dualmode import _native
 from dualmode.contract.frontend import frontend_for
+
+if TYPE_CHECKING:
+    from dualmode.contract.call import Term
 
 DTYPES = tuple(np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())  # noqa: SIM905
 """The dtypes of `kernel.h`, whose codes count from 1."""
@@ -59,6 +62,7 @@ class Description(NamedTuple):
     n_aux: int
     n_residuals: int
     nondifferentiable: int
+    options: str = ""
 
 
 @dataclass(frozen=True)
@@ -91,8 +95,20 @@ class Kernel:
 
     @property
     def calls_jax(self) -> bool:
-        """Whether its rules run JAX code, which hangs in a forked process."""
+        """Whether its rules are JAX code, which hangs in a forked process."""
         return False
+
+    @property
+    def is_linear(self) -> bool:
+        """Then its jvp and vjp don't depend on the primals, and give derivatives of every order."""
+        return False
+
+    def prepare(self, rule: Rule) -> None:
+        """Called before a rule is compiled into a caller, for a kernel that compiles rules on demand."""
+
+    def trace(self, term: "Term") -> list[Any]:
+        """For a kernel that `calls_jax`: the wanted results at one point, traced into the caller."""
+        raise NotImplementedError
 
     def has(self, rule: Rule) -> bool:
         return rule in self.description.rules

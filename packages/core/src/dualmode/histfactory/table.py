@@ -93,7 +93,8 @@ def groups(count: int) -> int:
 def write_table(sizes: Sizes, sections: Mapping[str, np.ndarray]) -> np.ndarray:
     ranges = sizes.byte_ranges()
     size = max(part.stop for part in ranges.values())
-    room = np.empty(size + 64, np.uint8)
+    size += -size % 8  # so that every row of a stack of tables is aligned too
+    room = np.zeros(size + 64, np.uint8)
     table = room[-room.ctypes.data % 64 :][:size]  # JAX takes an aligned array without copying it
     for name, (dtype, shape) in sizes.sections().items():
         table[ranges[name]].view(dtype).reshape(shape)[...] = np.reshape(sections[name], shape)

@@ -14,7 +14,7 @@ from dualmode.inference.chart import Chart
 LARGEST_DENSE = 1500
 """Beyond this many parameters, a dense metric costs more per step than it is likely to save."""
 
-_CORNER = 0.6  # in posterior standard deviations: a sharper one limits the step size
+_CORNER = 0.3  # in posterior standard deviations: a sharper one limits the step, a softer one bends ridges
 _LARGEST_SHIFT = 3.0
 
 

@@ -104,7 +104,7 @@ def minimise(
             accept, jnp.where(within_noise | (eased < 1e-7), 0, eased), jnp.maximum(6 * damping, 1e-4)
         )
         return _State(
-            jax.lax.cond(accept, evaluate, lambda _: p, x),
+            evaluate(jnp.where(accept, x, p.x)),  # not cond, which under vmap copies the model per fit
             damping,
             ~accept & (state.indefinite | ~factored),
             state.steps + 1,

@@ -43,7 +43,13 @@ def _vary_together(operands: Sequence[Any]) -> list[Any]:
 
 def point_specs(call: Call, operands: Sequence[Any], batch: Batch) -> list[Spec]:
     """The primals' shapes without the batch axes."""
-    return [Spec(x.shape[len(batch) :], x.dtype) for x in call.bind(operands).primals]
+    return [Spec(jnp.shape(x)[len(batch) :], x.dtype) for x in call.bind(operands).primals]
+
+
+def _available(dtype: np.dtype, call: Call) -> np.dtype:
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise TypeError(f'''kernel '{call.kernel.label}' gives {dtype}, which needs jax.config.update("jax_enable_x64", True)''')
+    return dtype
 
 
 def _abstract_eval(*operands: ShapedArray, call: Call, batch: Batch) -> list[ShapedArray]:
@@ -55,7 +61,7 @@ def _abstract_eval(*operands: ShapedArray, call: Call, batch: Batch) -> list[Sha
     return [
         ShapedArray(
             batch + spec.shape,
-            jax.dtypes.canonicalize_dtype(spec.dtype),
+            _available(spec.dtype, call),
             sharding=meshed.sharding.update(spec=jax.P(*split, *[None] * len(spec.shape))),
             manual_axis_type=meshed.manual_axis_type,
         )
@@ -135,4 +141,4 @@ def _with_specs(use: Callable[[list[Spec]], Any], arrays: Sequence[Any]) -> Any:
     return use([Spec(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays])
 
 
-FRONTEND = Frontend(_as_array, _as_float, _apply, _with_specs)
+FRONTEND = Frontend(_as_array, _as_float, _apply, _with_specs, lambda: bool(jax.enable_x64.value))

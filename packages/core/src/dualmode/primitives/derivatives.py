@@ -16,13 +16,13 @@ Jvp = tuple[list[jax.Array], list[Any]]
 
 
 def _nonzero(tangents: Iterable[tuple[int, Any]]) -> dict[int, jax.Array]:
-    return {i: t for i, t in tangents if type(t) is not ad.Zero and t.dtype != jax.dtypes.float0}
+    return {i: t for i, t in tangents if type(t) is not ad.Zero and jax.typeof(t).dtype != jax.dtypes.float0}
 
 
 def _moves(term: Term, dots: Term) -> dict[int, jax.Array]:
     """The tangents of the primals that have a derivative."""
     moving = _nonzero(enumerate(dots.primals))
-    return {i: t for i, t in moving.items() if term.kernel.is_differentiable(i, term.primals[i].dtype)}
+    return {i: t for i, t in moving.items() if term.kernel.is_differentiable(i, jax.typeof(term.primals[i]).dtype)}
 
 
 def _select(wanted: Sequence[int], results: Arrays, dots: Arrays) -> Jvp:
@@ -57,7 +57,7 @@ def _fused_jvp(term: Term, moves: Arrays, batch: Batch) -> Jvp:
     dtype = jax.dtypes.canonicalize_dtype(output.dtype)
     if 0 in term.wanted:
         parts = [
-            jnp.sum(results[first + i] * t, axis=range(len(batch), t.ndim)).real.astype(dtype)
+            jnp.sum(results[first + i] * t, axis=range(len(batch), jnp.ndim(t))).real.astype(dtype)
             for i, t in moves.items()
         ]
         dots[0] = sum(parts[1:], parts[0])
@@ -77,8 +77,17 @@ def _product_jvp(operands: Sequence[Any], dots: Sequence[Any], *, call: Call, ba
     return _select(call.wanted, bind(term, batch), total)
 
 
+def _transpose_linear_value(cotangents: Sequence[Any], operands: Sequence[Any], call: Call, batch: Batch) -> list[Any]:
+    """A linear kernel is its own jvp, at any point."""
+    zeros = [ad.zeros_like_aval(x.aval) if ad.is_undefined_primal(x) else x for x in operands]
+    as_jvp = replace(call, rule=Rule.jvp, tangents=tuple(range(len(operands))))
+    return _transpose(cotangents, *zeros, *operands, call=as_jvp, batch=batch)[len(operands) :]
+
+
 def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call, batch: Batch) -> list[Any]:
     term = call.bind(operands)
+    if call.kernel.is_linear and call.rule is Rule.value:
+        return _transpose_linear_value(cotangents, operands, call, batch)
     linear = [g for g in LINEAR_GROUPS if any(map(ad.is_undefined_primal, getattr(term, g).values()))]
     if len(linear) != 1 or any(map(ad.is_undefined_primal, (*term.primals, *term.residuals))):
         raise MissingRuleError(

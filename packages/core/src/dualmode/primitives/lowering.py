@@ -1,4 +1,7 @@
-"""On the CPU every rule is one custom call. Elsewhere it is the kernel's `jax.numpy` reference."""
+"""On the CPU every rule is one custom call. Elsewhere it is the kernel's `jax.numpy` reference.
+
+A kernel that is written in JAX is traced into the caller on every platform.
+"""
 
 from typing import Any
 
@@ -20,14 +23,22 @@ def _inline(rule: PointRule, ctx: mlir.LoweringRuleContext, operands: Any, call:
     return mlir.lower_fun(over_batch(rule, call, batch), multiple_results=True)(ctx, *operands)
 
 
+def _lacks_d2(call: Call) -> bool:
+    return call.rule is Rule.d2 and not call.kernel.has(Rule.d2)
+
+
 def _lower_cpu(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, batch: Batch) -> Any:
-    if call.rule is Rule.d2 and not call.kernel.has(Rule.d2):
-        return _inline(d2_from_hvp, ctx, operands, call, batch)
+    if call.kernel.calls_jax or _lacks_d2(call):
+        return _lower_elsewhere(ctx, *operands, call=call, batch=batch)
     plan = np.array(call.runnable().plan(len(batch)), np.int64)
     return jax.ffi.ffi_lowering(TARGET)(ctx, *operands, kernel=call.kernel.name, plan=plan)
 
 
 def _lower_elsewhere(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, batch: Batch) -> Any:
+    if _lacks_d2(call):
+        return _inline(d2_from_hvp, ctx, operands, call, batch)
+    if call.kernel.calls_jax:
+        return _inline(call.kernel.trace, ctx, operands, call, batch)
     if call.kernel.reference is None:
         raise NotImplementedError(
             f"kernel '{call.kernel.label}' runs on the CPU only; put its operands there with "

@@ -1,0 +1,1 @@
+"""Users' own kernels: in `jax.numpy`, NumPy, Numba or C."""
