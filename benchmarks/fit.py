@@ -1,5 +1,6 @@
 """Times a fit with errors beside pyhf with iminuit and gradients, and checks that ours is no worse."""
 
+import logging
 import time
 from pathlib import Path
 
@@ -33,6 +34,7 @@ def with_pyhf(path: Path) -> tuple[np.ndarray, float, float]:
 def main() -> None:
     paths = harness.workspaces(harness.workspace_parser(__doc__).parse_args())
     harness.describe_machine()
+    logging.disable()  # pyhf would spend its time formatting a failed fit's matrices
     columns = ["workspace", "dualmode", "its compilation", "pyhf", "its compilation", "× pyhf"]
     table = harness.Table("A fit with errors, s", columns)
     for path in paths:

@@ -10,6 +10,7 @@ from support import command, workspaces
 
 # Most of the suite's time is compilation of programs that run once.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["NUMBA_OPT"] = "0"
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
 

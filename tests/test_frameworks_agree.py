@@ -12,7 +12,6 @@ from numpyro.infer.util import potential_energy
 import dualmode.blackjax
 import dualmode_numpyro as dn
 import dualmode_pymc as dp
-from dualmode.histfactory import partition
 from support import published
 from support.agreement import assert_agree
 from support.kernels import SMALL_POINT, small_logpdf, small_model
@@ -34,8 +33,8 @@ def in_pymc(workspace, overrides=None):
     return model
 
 
-@pytest.mark.parametrize("name", ["agc_ttbar", "3L_RJR_bkg"])
-def test_density_gradient_and_hessian(name):
+@pytest.mark.parametrize(("name", "back_ends"), [("agc_ttbar", BACK_ENDS), ("3L_RJR_bkg", ["perform"])])
+def test_density_gradient_and_hessian(name, back_ends):
     workspace = published.model(name)
     density, pymc = dualmode.blackjax.unconstrained(workspace), in_pymc(workspace)
     u, v = 0.2 * np.random.default_rng(0).normal(size=(2, len(density.init)))
@@ -49,7 +48,7 @@ def test_density_gradient_and_hessian(name):
     )
     converted = dp.to_jax(pymc)
     assert_agree(measure(lambda u: converted.logdensity({"pars_free_box__": u})), expected)
-    for mode in BACK_ENDS.values():
+    for mode in map(BACK_ENDS.get, back_ends):
         function = pymc.compile_fn([pymc.logp(), pymc.dlogp(), pymc.d2logp(negate_output=False)], mode=mode)
         (value, *derivatives), other = function({"pars_free_box__": u}), function({"pars_free_box__": v})[0]
         assert_agree([value - other, *derivatives], expected)
@@ -61,9 +60,9 @@ def test_density_gradient_and_hessian(name):
         assert_agree(hessian.values, expected[2])
         assert hessian["row"].values.tolist() == density.names
     assert_agree(density.unconstrain(density.constrain(u)), u, 1e-8)
-    assert len(partition(workspace).default) == len(u)
 
 
+@pytest.mark.quick
 def test_whole_model_hessians_have_named_rows():
     workspace, others = small_model(), [0, 1, 3, 4, 5, 6]
     point = {"pars_free": SMALL_POINT[others], "mu": SMALL_POINT[2]}

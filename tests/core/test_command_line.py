@@ -41,6 +41,7 @@ def test_each_concern_is_raised_only_when_due():
     assert "b has only 12" in scarce
 
 
+@pytest.mark.quick
 def test_json_and_the_posterior_file(dualmode, tmp_path):
     out = tmp_path / "posterior.nc"
     report = dualmode(

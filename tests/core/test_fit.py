@@ -44,6 +44,7 @@ def test_published_workspaces(name):
     assert_agree(np.diag(fit.correlations), 1.0 * free)
 
 
+@pytest.mark.quick
 def test_counting_experiment_in_closed_form():
     model = histfactory.load(counting(25, 2.0, 9.0))
     fit = dm.fit(model, data=[[25.0], [4.0], [0.0], [np.nan]])

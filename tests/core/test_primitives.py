@@ -23,6 +23,7 @@ def native_calls(f, *args):
     ]
 
 
+@pytest.mark.quick
 def test_a_batch_of_points_and_tangents_is_one_call_that_shares_the_table(example):
     def products(points, tangents):
         return jax.vmap(lambda x: jax.vmap(lambda t: hvp(example.logpdf, x, t))(tangents))(points)
@@ -32,6 +33,7 @@ def test_a_batch_of_points_and_tangents_is_one_call_that_shares_the_table(exampl
     assert "tensor<5x1x72xf64>" in call
 
 
+@pytest.mark.quick
 def test_gradient_in_scan_and_hessian_are_one_call_each(example):
     def descend(x):
         return jax.lax.scan(lambda x, _: jax.value_and_grad(example.logpdf)(x)[::-1], x, length=3)
@@ -57,6 +59,7 @@ def test_a_nonlinear_kernel_has_no_transpose():
         jax.linear_transpose(small_model().expected_yields, SMALL_POINT)(np.ones(3))
 
 
+@pytest.mark.quick
 def test_a_batch_on_several_threads_equals_single_points(example):
     points = example.init + 0.01 * np.random.default_rng(0).normal(size=(600, 72))
     single = jax.jit(jax.value_and_grad(example.logpdf))

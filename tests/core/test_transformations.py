@@ -151,7 +151,7 @@ def agree(case, name, transform):
     assert_agree(transform(case.op), _expected[key])
 
 
-@pytest.fixture(params=CASES)
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.quick] * (name == "logpdf")) for name in CASES])
 def case(request):
     return CASES[request.param]()
 

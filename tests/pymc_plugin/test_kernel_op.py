@@ -18,7 +18,7 @@ from support.pytensor_graphs import BACK_ENDS, kernel_calls, pushforward
 IN_NUMBA = ["logpdf", "wave-numba", "normal-jax"]
 
 
-@pytest.mark.parametrize(("name", "back_end"), [(n, b) for n in REAL_CASES for b in BACK_ENDS if b != "numba" or n in IN_NUMBA])
+@pytest.mark.parametrize(("name", "back_end"), [pytest.param(n, b, marks=[pytest.mark.quick] * (n == "yields")) for n in REAL_CASES for b in BACK_ENDS if b != "numba" or n in IN_NUMBA])
 def test_both_modes_to_second_order(name, back_end):
     mode = BACK_ENDS[back_end]
     op, plain, args = REAL_CASES[name]()
@@ -54,6 +54,7 @@ def test_a_vectorised_graph_is_one_call_and_sums_shared_gradients(mode):
     assert kernel_calls(function) == ["histfactory.logpdf.value_and_grad"]
 
 
+@pytest.mark.quick
 def test_shapes_are_inferred_without_running_the_kernel():
     pars = pt.dmatrix()
     function = pytensor.function([pars], small_model().expected_yields(pars).shape, mode=BACK_ENDS["perform"])
@@ -67,6 +68,7 @@ def test_blockwise_by_the_gufunc_signature():
     assert_agree(blockwise.eval(mode=BACK_ENDS["perform"]), jax.vmap(small_yields)(points))
 
 
+@pytest.mark.quick
 def test_a_third_derivative_and_a_wrong_shape_are_refused():
     pars = pt.dvector()
     second = pytensor.grad(pytensor.grad(small_model().logpdf(pars), pars)[0], pars)
@@ -76,6 +78,7 @@ def test_a_third_derivative_and_a_wrong_shape_are_refused():
         small_model().logpdf(pt.ones(3))
 
 
+@pytest.mark.quick
 def test_a_native_error_reaches_the_user_through_numba():
     model, table = small_model(), pt.vector(dtype="uint8", shape=small_model().table.shape)
     function = pytensor.function([table], model.yields_kernel(SMALL_POINT, table), mode="NUMBA")

@@ -31,6 +31,7 @@ def posterior(overrides=None):
     return model
 
 
+@pytest.mark.quick
 def test_logp_and_dlogp_are_one_kernel_call():
     model = posterior()
     [u], logp = model.value_vars, model.logp()
@@ -50,6 +51,7 @@ def test_start_data_and_find_map():
     assert_agree(found["pars"], dm.fit(workspace, data=data).pars, 1e-4)
 
 
+@pytest.mark.quick
 def test_overrides():
     with pm.Model() as model:
         rate = pm.StudentT("own", nu=3)
@@ -67,6 +69,7 @@ def test_overrides():
         posterior({"muu": 1.0})
 
 
+@pytest.mark.quick
 def test_predictive_draws_and_log_likelihood_per_bin():
     workspace, model = small_model(), posterior()
     prior = pm.sample_prior_predictive(2000, model=model, random_seed=0, compile_kwargs=QUICK)
@@ -125,6 +128,7 @@ def test_a_pickled_model_in_a_second_process_with_a_warm_cache(tmp_path):
     assert_agree(pickle.loads((tmp_path / "model").read_bytes()), expected, 0)
 
 
+@pytest.mark.quick
 def test_potential_deterministic_and_a_vector_distribution():
     workspace = small_model()
     family = dp.distribution(

@@ -182,6 +182,7 @@ def test_the_metric_reuses_residuals_in_conjugate_gradients():
 
 
 @pytest.mark.parametrize("real", [False, True])
+@pytest.mark.quick
 def test_linear_has_jaxs_complex_convention_and_every_order(real):
     x = X if real else X + 1j * X[::-1]
     transpose = (lambda y: np.fft.fft(y).real) if real else np.fft.fft

@@ -12,7 +12,7 @@ from dualmode import histfactory
 from dualmode.histfactory import reference
 from support.agreement import assert_agree
 from support.kernels import SMALL_POINT, small_logpdf, small_model, small_yields
-from support.workspaces import MU, counting, modifier, sample, workspace
+from support.workspaces import MU, counting, modifier, sample, small, workspace
 
 
 def plain(model):
@@ -92,6 +92,14 @@ def test_normsys_of_zero_is_the_limit(code, alpha):
     point = np.array([1.0, alpha])
     for derive in (lambda f: f, jax.grad, jax.hessian):
         assert_agree(derive(model.logpdf)(point), derive(near.logpdf)(point))
+
+
+@pytest.mark.parametrize(("normsys", "histosys"), [("code1", "code0"), ("code4", "code2")])
+def test_the_reference_has_the_other_codes(normsys, histosys):
+    model = histfactory.load(small(), normsys=normsys, histosys=histosys)
+    points = SMALL_POINT * np.array([[a, 1, 1, a, 1, 1, 1] for a in (-4, -0.5, 0, 0.5, 4)])
+    native, other = (jax.jit(jax.vmap(jax.value_and_grad(f)))(points) for f in (model.logpdf, plain(model)))
+    assert_agree(native, other)
 
 
 def test_a_code4_factor_through_zero():

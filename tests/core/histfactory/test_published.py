@@ -8,9 +8,10 @@ from dualmode.histfactory import reference
 from support import published
 from support.agreement import assert_agree, custom_calls, hvp
 
-pytestmark = pytest.mark.parametrize("name", published.NAMES)
+every_workspace = pytest.mark.parametrize("name", published.NAMES)
 
 
+@every_workspace
 def test_parameters_and_data(name):
     model, answers = published.model(name), published.answers(name)
     assert model.par_names == answers["par_names"]
@@ -28,11 +29,13 @@ def check_points(logpdf, yields, name, gradient_tolerance=1e-9):
             assert_agree(value, point[key], gradient_tolerance if key == "grad" else 1e-9)
 
 
+@every_workspace
 def test_native_kernels(name, build):
     model = published.model(name)
     check_points(model.logpdf, model.expected_yields, name)
 
 
+@pytest.mark.parametrize("name", ["staus_bkg", "3L_RJR_bkg"])  # test_fit.py uses it on all of them
 def test_jax_numpy_reference(name):
     model = published.model(name)
     table, data = jax.numpy.asarray(model.table), jax.numpy.asarray(model.data)
@@ -45,6 +48,7 @@ def test_jax_numpy_reference(name):
     )
 
 
+@every_workspace
 def test_value_and_grad_is_one_custom_call(name):
     model = published.model(name)
     assert custom_calls(jax.value_and_grad(model.logpdf), model.init) == 1

@@ -16,7 +16,7 @@ from dualmode.inference.stages import Record
 _ENDLESS = 10**9
 
 
-def nuts(settings: Settings, adapt_metric: bool) -> Algorithm:
+def nuts(settings: Settings, adapt_metric: bool, target_accept: Any) -> Algorithm:
     scheduled = settings.warmup if adapt_metric else _ENDLESS
 
     def start(
@@ -28,7 +28,7 @@ def nuts(settings: Settings, adapt_metric: bool) -> Algorithm:
             scheduled,
             step_size=1.0 if adapt_metric else 0.5 * position.size**-0.25,
             adapt_mass_matrix=adapt_metric,
-            target_accept_prob=settings.target_accept,
+            target_accept_prob=target_accept,
             max_tree_depth=settings.max_tree_depth,
             trajectory_length=None,
             rng_key=key,

@@ -28,7 +28,7 @@ def sample(
     warmup: int = Settings.warmup,
     chains: int = Settings.chains,
     seed: int = Settings.seed,
-    target_accept: float = Settings.target_accept,
+    target_accept: float | None = Settings.target_accept,
     max_tree_depth: int = Settings.max_tree_depth,
     precondition: bool = Settings.precondition,
     progress: bool = Settings.progress,

@@ -68,7 +68,6 @@ _SAME = {name: name for name in ("diverging", "energy", "n_steps", "step_size")}
 
 def pymc_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> Runner:
     model, shared = _charted_model(logdensity, chart)
-    options = {"target_accept": settings.target_accept, "max_treedepth": settings.max_tree_depth}
     compiled = model.logp_dlogp_function(ravel_inputs=True, mode="NUMBA")
     compiled.trust_input = True
 
@@ -80,6 +79,7 @@ def pymc_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> Run
             if stage.adapt_metric
             else {"potential": QuadPotentialDiag(np.ones(chart.size)), "step_scale": 1.0}
         )
+        options = {"target_accept": stage.target_accept, "max_treedepth": settings.max_tree_depth}
         starts = [{"u": start} for start in stage.starts]
         with model, _quietly():
             result = pm.sample(
@@ -120,7 +120,7 @@ def nutpie_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> R
             chains=settings.chains,
             cores=settings.cores,
             seed=stage.seed,
-            target_accept=settings.target_accept,
+            target_accept=stage.target_accept,
             maxdepth=settings.max_tree_depth,
             save_warmup=False,
             progress_bar=settings.progress and stage.final,

@@ -36,7 +36,7 @@ def sample(
     warmup: int = Settings.warmup,
     chains: int = Settings.chains,
     seed: int = Settings.seed,
-    target_accept: float = Settings.target_accept,
+    target_accept: float | None = Settings.target_accept,
     max_tree_depth: int = Settings.max_tree_depth,
     precondition: bool = Settings.precondition,
     progress: bool = Settings.progress,
@@ -115,9 +115,9 @@ def _runner(flat: FlatModel, sampler: str) -> Callable[..., Any]:
 def _plain_sample(model: pm.Model, settings: Settings, sampler: str) -> Any:
     """`pm.sample` itself, with its own adaptation."""
     depth = "maxdepth" if sampler == "nutpie" else "max_treedepth"
-    nuts = {depth: settings.max_tree_depth, "target_accept": settings.target_accept}
+    nuts = {depth: settings.max_tree_depth, "target_accept": settings.first_target_accept}
     older = sampler != "pymc" and int(pm.__version__.split(".")[0]) < 6
-    own = {"nuts_sampler_kwargs": {depth: nuts[depth]}, "target_accept": settings.target_accept}
+    own = {"nuts_sampler_kwargs": {depth: nuts[depth]}, "target_accept": settings.first_target_accept}
     return pm.sample(
         settings.draws,
         tune=settings.warmup,

@@ -23,9 +23,9 @@ class State(NamedTuple):
     warmup_left: jax.Array
 
 
-def nuts(settings: Settings, adapt_metric: bool) -> Algorithm:
+def nuts(settings: Settings, adapt_metric: bool, target_accept: Any) -> Algorithm:
     transition = blackjax.nuts.build_kernel()
-    start_step_size, update_step_size, final_step_size = dual_averaging_adaptation(settings.target_accept)
+    start_step_size, update_step_size, final_step_size = dual_averaging_adaptation(target_accept)
     start_metric, update_metric, final_metric = mass_matrix_adaptation(is_diagonal_matrix=True)
 
     def init(logdensity: LogDensity, key: jax.Array, position: jax.Array, warmup: jax.Array) -> State:

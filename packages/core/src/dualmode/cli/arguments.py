@@ -50,7 +50,7 @@ def _add_sampling(command: argparse.ArgumentParser) -> None:
         ("warmup", int, "adaptation steps per chain"),
         ("chains", int, "number of chains"),
         ("seed", int, "the same seed gives the same draws"),
-        ("target-accept", float, "a higher one takes smaller steps"),
+        ("target-accept", float, "a higher one takes smaller steps (default: 0.8, or 0.9 if warm-up diverges)"),
         ("max-tree-depth", int, "at most 2^N gradients per draw"),
     ):
         command.add_argument(
@@ -58,7 +58,7 @@ def _add_sampling(command: argparse.ArgumentParser) -> None:
             type=kind,
             default=getattr(Settings, flag.replace("-", "_")),
             metavar="N" if kind is int else "P",
-            help=f"{meaning} (default: %(default)s)",
+            help=f"{meaning} (default: %(default)s)" if kind is int else meaning,
         )
     command.add_argument(
         "--no-progress", dest="progress", action="store_false", help="hide the progress bars"

@@ -38,23 +38,31 @@ class Algorithm(NamedTuple):
 
 
 def jax_runner(
-    nuts: Callable[[Settings, bool], Algorithm], logdensity: LogDensity, chart: Chart, settings: Settings
+    nuts: Callable[[Settings, bool, jax.Array], Algorithm], logdensity: LogDensity, chart: Chart, settings: Settings
 ) -> Runner:
-    """`nuts` takes the settings and whether to adapt a metric. All stages share one compilation."""
-    algorithm = nuts(settings, chart.factor is None)
+    """`nuts` takes the settings, whether to adapt a metric, and the target acceptance rate.
 
-    def charted(operands: Sequence[jax.Array], u: jax.Array) -> jax.Array:
-        x, log_jacobian = apply_chart(u, operands)
-        return logdensity(x) + log_jacobian
+    What changes from stage to stage is an argument, so all stages share one compilation.
+    """
 
-    init = jax.jit(lambda operands, *rest: algorithm.init(functools.partial(charted, operands), *rest))
+    def build(arguments: Any) -> tuple[Algorithm, LogDensity]:
+        operands, target_accept = arguments
+
+        def charted(u: jax.Array) -> jax.Array:
+            x, log_jacobian = apply_chart(u, operands)
+            return logdensity(x) + log_jacobian
+
+        return nuts(settings, chart.factor is None, target_accept), charted
 
     @jax.jit
-    def advance(operands: Any, state: Any, steps: jax.Array) -> Any:
-        return _advance(algorithm, functools.partial(charted, operands), state, steps)
+    def init(arguments: Any, *rest: jax.Array) -> Any:
+        algorithm, charted = build(arguments)
+        return algorithm.init(charted, *rest)
+
+    advance = jax.jit(lambda arguments, state, steps: _advance(*build(arguments), state, steps))
 
     def run(stage: Stage) -> Record:
-        operands = jax.device_put(stage.chart.operands())
+        operands = jax.device_put((stage.chart.operands(), np.float64(stage.target_accept)))
         pairs = zip(chain_keys(stage.seed, settings.chains), stage.starts, strict=True)
         states = [init(operands, key, start, np.int32(stage.warmup)) for key, start in pairs]
         compiled = advance.lower(operands, states[0], np.int32(0)).compile()  # here, not once per thread

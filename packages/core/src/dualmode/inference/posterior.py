@@ -64,6 +64,7 @@ def run_attributes(
 ) -> dict[str, Any]:
     """What a posterior records of the run that made it."""
     chosen = {name: value for name, value in asdict(settings).items() if name != "progress"}
+    chosen["target_accept"] = settings.target_accept or "auto"
     return {
         "dualmode_format": FORMAT_VERSION,
         "dualmode_version": dualmode.__version__,

@@ -14,7 +14,8 @@ class Settings:
     warmup: int = 1000
     chains: int = 4
     seed: int = 0
-    target_accept: float = 0.8
+    target_accept: float | None = None
+    """None is 0.8, which a staged warm-up raises to 0.9 if it meets divergences."""
     max_tree_depth: int = 10
     precondition: bool = True
     progress: bool = True
@@ -31,8 +32,12 @@ class Settings:
             value = getattr(self, name)
             if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
                 raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
-        if not 0 < self.target_accept < 1:
+        if self.target_accept is not None and not 0 < self.target_accept < 1:
             raise InputError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}")
+
+    @property
+    def first_target_accept(self) -> float:
+        return self.target_accept or 0.8
 
     @property
     def cores(self) -> int:

@@ -18,6 +18,7 @@ class Stage(NamedTuple):
     warmup: int
     draws: int
     seed: int
+    target_accept: float
     steps_before: int = 0
     final: bool = True
 
@@ -37,6 +38,7 @@ MakeRunner = Callable[[Callable[[Any], Any], Chart, Settings], Runner]
 _ROUNDS = ((0.05, 0.15), (0.05, 0.5))
 _SHORTEST_STAGED_WARMUP = 150
 _SHRINKAGE = 0.05
+_MANY_DIVERGENCES = 0.005
 
 
 def run_stages(
@@ -45,17 +47,18 @@ def run_stages(
     """The draws of x, and their statistics. Without `whitened`, warm-up is the sampler's own."""
     rng = np.random.default_rng(settings.seed)
     chart, starts, done = whitened or target.chart, target.starts, 0
+    accept = settings.first_target_accept
     if whitened:
         starts = target.possible(chart, 0.5 * rng.normal(size=starts.shape))
     for shares in _ROUNDS if whitened and settings.warmup >= _SHORTEST_STAGED_WARMUP else ():
         warmup, draws = (max(20, int(share * settings.warmup)) for share in shares)
-        points = run(Stage(chart, starts, warmup, draws, int(rng.integers(2**31)), done, final=False))[
-            "position"
-        ]
-        points = np.asarray(points, float)
+        record = run(Stage(chart, starts, warmup, draws, int(rng.integers(2**31)), accept, done, final=False))
+        points = np.asarray(record["position"], float)
+        if settings.target_accept is None and record["diverging"].mean() > _MANY_DIVERGENCES:
+            accept = 0.9
         better = refine(target, chart, points.reshape(-1, chart.size))
         chart, starts, done = better, better.from_other(chart, points[:, -1]), done + warmup + draws
-    record = run(Stage(chart, starts, settings.warmup - done, settings.draws, int(rng.integers(2**31)), done))
+    record = run(Stage(chart, starts, settings.warmup - done, settings.draws, int(rng.integers(2**31)), accept, done))
     return chart.constrain(np.asarray(record.pop("position"), float)), record
 
 
