@@ -45,3 +45,9 @@ def test_imaging_matches_plain_jax(tmp_path):
     assert np.corrcoef(ours.mean(0).ravel(), truth.ravel())[0, 1] > 0.95
     example["draw"](truth, ours, tmp_path / "imaging.png")
     assert (tmp_path / "imaging.png").stat().st_size > 10_000
+
+
+def test_the_survival_model(capsys):
+    (first, sd), (second, _) = printed_estimates("survival.py", capsys)
+    assert abs(first - (0.95 * 0.9 * 0.85 * 0.8 * 0.8 * 0.85)) < 3 * sd
+    assert abs(first - second) < 0.4 * sd

@@ -3,12 +3,14 @@
 
 #include "kernels/chart/chart.h"
 #include "kernels/histfactory/histfactory.h"
+#include "kernels/products/products.h"
 
 namespace dualmode {
 
 inline void add_builtin_kernels() {
   chart::add_kernels();
   histfactory::add_kernels();
+  products::add_kernels();
 }
 
 }  // namespace dualmode

@@ -11,6 +11,9 @@ struct Dual {
   T value, tangent;
 };
 
+using First = Dual<double>;
+using Second = Dual<First>;
+
 // Wide<T> is four T side by side. Specialised by hand, because a template argument would lose the
 // alignment of Lanes.
 struct DualLanes {
@@ -60,6 +63,13 @@ DM_INLINE T plain(T x) {
 template <IsDual D>
 DM_INLINE auto plain(D x) {
   return plain(x.value);
+}
+
+// The derivative along every direction that the number carries.
+DM_INLINE double highest(double x) { return x; }
+template <class T>
+DM_INLINE double highest(Dual<T> x) {
+  return highest(x.tangent);
 }
 
 // Sets x to a constant.

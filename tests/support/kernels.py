@@ -38,6 +38,7 @@ def small_logpdf(pars, data):
     return (counts * jnp.log(means) - means - gammaln(counts + 1)).sum() + normal.sum()
 
 
+GRID = np.array([[0.5, 0.0, -2.0], [1.5, 3.0, 0.7]])
 SMALL_POINT = np.array([0.4, 1.01, 0.8, 1.4, 0.9, 1.03, 0.97])
 
 
@@ -76,6 +77,8 @@ REAL_CASES = {
     "logpdf": lambda: Case(small_model().logpdf, small_logpdf, (SMALL_POINT, small_model().data)),
     "yields": lambda: Case(small_model().expected_yields, small_yields, (SMALL_POINT,)),
     "linear": running_sums,
+    "cumprod": lambda: Case(functools.partial(dm.cumprod, axis=1), functools.partial(jnp.cumprod, axis=1), (GRID,)),
+    "window": lambda: Case(lambda x: dm.reduce_window(x, -np.inf, jnp.logaddexp, (1, 2)), lambda x: jnp.logaddexp(x[:, 1:], x[:, :-1]), (GRID,)),
     **each_way(wave),
     **each_way(normal),
 }

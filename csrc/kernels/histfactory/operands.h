@@ -7,9 +7,6 @@
 
 namespace dualmode::histfactory::DM_BUILD {
 
-using First = Dual<double>;
-using Second = Dual<First>;
-
 // A table is an ordinary operand that anyone can fill, so its indices are checked on every call.
 DM_INLINE bool open_table(const dm_call *call, const void *bytes, Table &table) {
   __builtin_memcpy(static_cast<Sizes *>(&table), call->options, sizeof(Sizes));

@@ -4,13 +4,6 @@
 namespace dualmode::histfactory::DM_BUILD {
 namespace {
 
-// The derivative along every direction that the number carries.
-double highest(double x) { return x; }
-template <class T>
-double highest(Dual<T> x) {
-  return highest(x.tangent);
-}
-
 // value, jvp or d2
 template <class T>
 int32_t push(const dm_call *call) {

@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from dualmode.contract import MissingRuleError, RuleError
     from dualmode.inference.fisher import metric
     from dualmode.inference.fitting import Fit, fit
+    from dualmode.products.cumulative import cumprod
+    from dualmode.products.windows import reduce_window
 
 __version__ = "0.1.0"
 
-__all__ = ["Fit", "InputError", "MissingRuleError", "Reject", "RuleError", "check", "fit", "histfactory", "include_dir", "kernel", "linear", "load_kernel", "metric", "simd"]
+__all__ = ["Fit", "InputError", "MissingRuleError", "Reject", "RuleError", "check", "cumprod", "reduce_window", "fit", "histfactory", "include_dir", "kernel", "linear", "load_kernel", "metric", "simd"]
 
 # Imported on first use, so that `dualmode --help` doesn't wait for JAX.
 _HOMES = {
@@ -27,6 +29,8 @@ _HOMES = {
     "contract": ["MissingRuleError", "RuleError"],
     "inference.fisher": ["metric"],
     "inference.fitting": ["Fit", "fit"],
+    "products.cumulative": ["cumprod"],
+    "products.windows": ["reduce_window"],
 }
 
 

@@ -43,7 +43,8 @@ def _vary_together(operands: Sequence[Any]) -> list[Any]:
 
 def point_specs(call: Call, operands: Sequence[Any], batch: Batch) -> list[Spec]:
     """The primals' shapes without the batch axes."""
-    return [Spec(jnp.shape(x)[len(batch) :], x.dtype) for x in call.bind(operands).primals]
+    types = (x if isinstance(x, ShapedArray) else jax.typeof(x) for x in call.bind(operands).primals)
+    return [Spec(x.shape[len(batch) :], x.dtype) for x in types]
 
 
 def _available(dtype: np.dtype, call: Call) -> np.dtype:

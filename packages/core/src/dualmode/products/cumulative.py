@@ -1,0 +1,39 @@
+"""`cumprod`"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+from numpy.lib.array_utils import normalize_axis_index
+
+from dualmode.contract import Kernel, frontend_for
+
+_FLATTENED = -1
+
+
+def cumprod(x: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> jax.Array:
+    """As `jnp.cumprod`, with native derivatives to second order that take linear time and never divide.
+
+    Dtypes other than float32 and float64 go to `jnp.cumprod` itself.
+
+    >>> jax.grad(lambda x: cumprod(x).sum())(jnp.array([2.0, 0.0, 3.0])).tolist()
+    [1.0, 8.0, 0.0]
+    """
+    frontend = frontend_for(x)
+    array = frontend.as_array(x)
+    if axis is not None:
+        axis = normalize_axis_index(operator.index(axis), max(1, array.ndim))
+    target = array.dtype if dtype is None else dtype
+    if np.dtype(target) not in (np.float32, np.float64) and frontend is frontend_for():
+        return jnp.cumprod(array, axis, dtype)
+    array = frontend.as_float(array if dtype is None else array.astype(np.dtype(dtype).name))
+    along = _FLATTENED if axis is None or not array.ndim else axis
+    return Kernel("cumprod", (along,), reference=reference)(array)[0]
+
+
+def reference(options: Sequence[int], x: Any) -> list[jax.Array]:
+    return [jnp.cumprod(x, None if options[0] == _FLATTENED else options[0])]
