@@ -22,7 +22,7 @@ set(vectorised ${sources})
 list(FILTER vectorised INCLUDE REGEX "\\.simd\\.cpp$")
 list(REMOVE_ITEM sources ${vectorised})
 
-nanobind_add_module(_native NOMINSIZE NOSTRIP ${sources})
+nanobind_add_module(_native NOMINSIZE LTO ${sources})
 target_include_directories(_native SYSTEM PRIVATE "${jaxlib}/include")
 
 # No -march=native and no -ffast-math: one wheel holds every build, and simd/builds.cpp picks one.

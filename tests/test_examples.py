@@ -51,3 +51,16 @@ def test_the_survival_model(capsys):
     (first, sd), (second, _) = printed_estimates("survival.py", capsys)
     assert abs(first - (0.95 * 0.9 * 0.85 * 0.8 * 0.8 * 0.85)) < 3 * sd
     assert abs(first - second) < 0.4 * sd
+
+
+def test_the_symplectic_integration(capsys):
+    (first, sd), (second, _) = printed_estimates("symplectic.py", capsys)
+    assert abs(first - 1) < 3 * sd
+    assert abs(first - second) < 0.5 * sd
+
+
+def test_the_coupling_stack(capsys):
+    runpy.run_path(str(EXAMPLES / "coupling_stack.py"), run_name="__main__")
+    plain, invertible = np.array(re.findall(r"(\S+) MB, gradient norm (\S+)", capsys.readouterr().out), float)
+    assert invertible[0] < plain[0] / 3
+    assert invertible[1] == pytest.approx(plain[1], rel=1e-8)

@@ -1,23 +1,21 @@
 #include "host/registry.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <memory>
 #include <stdexcept>
-#include <unordered_map>
 
 namespace dualmode {
 namespace {
 
-struct Registry {
-  std::mutex lock;
-  std::unordered_map<std::string_view, std::unique_ptr<Registered>> kernels;
-};
+// Lists that only grow, so that a call finds its kernel without a lock. Nothing in them is ever
+// freed: XLA's threads can outlive static destructors.
+std::atomic<Registered *> buckets[256];
+std::mutex adding;
 
-// Never destroyed: XLA's threads can outlive static destructors.
-Registry &registry() {
-  static auto *instance = new Registry;
-  return *instance;
+std::atomic<Registered *> &bucket_of(std::string_view name) {
+  return buckets[std::hash<std::string_view>{}(name) % std::size(buckets)];
 }
 
 dm_kernel checked_copy(const std::string &name, const dm_kernel *given) {
@@ -47,17 +45,16 @@ Registered &add_kernel(std::string_view name, const dm_kernel *kernel) {
   auto entry = std::make_unique<Registered>();
   entry->name = name;
   entry->kernel = checked_copy(entry->name, kernel);
-  const std::string_view key = entry->name;
-  std::lock_guard hold(registry().lock);
-  return *registry().kernels.try_emplace(key, std::move(entry)).first->second;
+  std::lock_guard hold(adding);
+  if (Registered *first = find_kernel(name)) return *first;
+  entry->next = bucket_of(name);
+  return *(bucket_of(name) = entry.release());
 }
 
 Registered *find_kernel(std::string_view name) {
-  thread_local Registered *last = nullptr;  // a sampler asks for the same one millions of times
-  if (last && last->name == name) return last;
-  std::lock_guard hold(registry().lock);
-  const auto found = registry().kernels.find(name);
-  return last = found == registry().kernels.end() ? nullptr : found->second.get();
+  Registered *entry = bucket_of(name).load(std::memory_order_acquire);
+  while (entry && entry->name != name) entry = entry->next;
+  return entry;
 }
 
 }  // namespace dualmode

@@ -14,6 +14,7 @@ struct Registered {
   std::string name;
   dm_kernel kernel;
   std::recursive_mutex turn;  // held while a kernel without DM_THREAD_SAFE runs
+  Registered *next = nullptr;  // in its bucket
 };
 
 // Keeps the first kernel given for a name, for the life of the process. Throws

@@ -16,10 +16,14 @@ if TYPE_CHECKING:
     from dualmode.inference.fitting import Fit, fit
     from dualmode.products.cumulative import cumprod
     from dualmode.products.windows import reduce_window
+    from dualmode.reversal.custom import custom_ivjp
+    from dualmode.reversal.inverses import definverse
+    from dualmode.reversal.scan import reversible_scan
+    from dualmode.reversal.walking import invertible
 
 __version__ = "0.1.0"
 
-__all__ = ["Fit", "InputError", "MissingRuleError", "Reject", "RuleError", "check", "cumprod", "reduce_window", "fit", "histfactory", "include_dir", "kernel", "linear", "load_kernel", "metric", "simd"]
+__all__ = ["Fit", "InputError", "MissingRuleError", "Reject", "RuleError", "check", "custom_ivjp", "definverse", "reversible_scan", "invertible", "cumprod", "reduce_window", "fit", "histfactory", "include_dir", "kernel", "linear", "load_kernel", "metric", "simd"]
 
 # Imported on first use, so that `dualmode --help` doesn't wait for JAX.
 _HOMES = {
@@ -31,6 +35,10 @@ _HOMES = {
     "inference.fitting": ["Fit", "fit"],
     "products.cumulative": ["cumprod"],
     "products.windows": ["reduce_window"],
+    "reversal.custom": ["custom_ivjp"],
+    "reversal.inverses": ["definverse"],
+    "reversal.scan": ["reversible_scan"],
+    "reversal.walking": ["invertible"],
 }
 
 

@@ -38,6 +38,7 @@ class Op:
     density: bool = False
     thread_safe: bool = False
     is_linear: bool = False
+    inverse: Function | None = None
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Tells it from every other op, and survives pickling."""
 
@@ -74,6 +75,7 @@ def kernel(
     d2: Function | None = None,
     value_and_grad: Function | None = None,
     hessian: Function | None = None,
+    inverse: Function | None = None,
     out: Function | None = None,
     has_aux: bool = False,
     residuals: bool = False,
@@ -93,6 +95,7 @@ def kernel(
     can do without it. With `has_aux`, `value` returns `(y, aux)`. With `residuals` it returns one more
     item, which `jvp` and `vjp` get as their last argument. `nondiff` lists the arguments that have no
     derivative, besides integers. `density` makes a rejected point -inf rather than NaN.
+    `inverse(y)` returns the tuple of primals, for `invertible`.
 
     >>> import jax, numpy as np
     >>> sine = kernel(
@@ -110,7 +113,7 @@ def kernel(
     if residuals and (value is None or value_and_grad is not None):
         raise TypeError("residuals are saved by value for jvp and vjp; value_and_grad has no use for them")
     fixed = (nondiff,) if isinstance(nondiff, int) else tuple(nondiff)
-    return Op(rules, out, backend, has_aux, residuals, fixed, density, thread_safe)
+    return Op(rules, out, backend, has_aux, residuals, fixed, density, thread_safe, inverse=inverse)
 
 
 def linear(

@@ -1,7 +1,8 @@
 """An op for one layout of arguments, which is a `Kernel` of the contract."""
 
+import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from dualmode.authoring.bridge import Bridge
-from dualmode.authoring.definition import Op
+from dualmode.authoring.definition import Op, kernel
 from dualmode.authoring.layout import Layout, describe, flat_rule, mismatch
 from dualmode.authoring.naming import claim_name
 from dualmode.contract import Kernel, Rule, Spec, Term, frontend_for
@@ -38,6 +39,9 @@ class Instance(Kernel):
         self.bridge.compile(self.name, rule)
         if rule is Rule.hvp:
             self.bridge.compile(self.name, Rule.hessian)
+
+    def inverter(self, primals: Sequence[Any]) -> Callable[..., list[Any]] | None:
+        return _inverter(self, tuple(primals)) if self.bridge.op.inverse else None
 
     def trace(self, term: Term) -> list[Any]:
         op, layout, call = self.bridge.op, self.bridge.layout, term.call.runnable()
@@ -76,6 +80,17 @@ class Instance(Kernel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return instance, (self.bridge.op, self.bridge.layout)
+
+
+@functools.cache
+def _inverter(forward: Instance, primals: tuple[Any, ...]) -> Callable[..., list[Any]]:
+    op, layout = forward.bridge.op, forward.bridge.layout
+    shapes = layout.arguments.unflatten(primals)
+    inverse = kernel(op.inverse, out=lambda *_, **__: shapes, backend=op.backend, thread_safe=op.thread_safe)
+    # The backward pass is itself differentiated for second order, so the inverse needs a derivative.
+    # That is J⁻¹, which only a JAX inverse has.
+    function = op.inverse if op.backend == "jax" and op.inverse else inverse
+    return lambda *outputs: jax.tree.leaves(function(layout.outputs.unflatten(outputs), **dict(layout.options)))
 
 
 def instance(op: Op, layout: Layout) -> Instance:

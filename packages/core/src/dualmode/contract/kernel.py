@@ -106,6 +106,10 @@ class Kernel:
     def prepare(self, rule: Rule) -> None:
         """Called before a rule is compiled into a caller, for a kernel that compiles rules on demand."""
 
+    def inverter(self, primals: Sequence[Any]) -> Callable[..., list[Any]] | None:
+        """If the kernel declares an inverse: a JAX function from its outputs to primals of these shapes."""
+        return None
+
     def trace(self, term: "Term") -> list[Any]:
         """For a kernel that `calls_jax`: the wanted results at one point, traced into the caller."""
         raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Reverse mode that rebuilds intermediate values from the outputs, instead of storing them."""

@@ -1,0 +1,74 @@
+"""Catches a reconstruction that has strayed, which would otherwise give a wrong gradient in silence."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dualmode.errors import InputError
+from dualmode.reversal.traced import Arrays, ByIndex, is_smooth
+
+OnDrift = Literal["raise", "reject"]
+
+
+@dataclass(frozen=True)
+class Guard:
+    rtol: float | None
+    """None is the square root of each array's machine epsilon."""
+    on_drift: OnDrift
+    advice: str
+
+    def __post_init__(self) -> None:
+        if self.on_drift not in ("raise", "reject"):
+            raise InputError(f"on_drift must be 'raise' or 'reject', not {self.on_drift!r}")
+        if self.rtol is not None and not self.rtol > 0:
+            raise InputError(f"rtol must be positive, not {self.rtol!r}")
+
+    def measure(self, rebuilt: Arrays, true: Arrays, later: Arrays) -> jax.Array:
+        """The worst error, in tolerances.
+
+        Each array is measured by its own size. One that starts near 0, as a momentum may, is measured by
+        its `later` size instead, but not beyond the size of the whole true state.
+        """
+
+        def size(x: jax.Array) -> jax.Array:
+            return jnp.max(jnp.abs(x), initial=0).astype(float)
+
+        rebuilt, true, later = jax.lax.stop_gradient((list(rebuilt), list(true), list(later)))
+        whole = functools.reduce(jnp.maximum, [size(x) for x in true if is_smooth(x)], jnp.zeros(()))
+        worst = jnp.zeros(())
+        for ours, theirs, after in zip(rebuilt, true, later, strict=True):
+            if is_smooth(theirs):
+                scale = jnp.maximum(size(theirs), jnp.minimum(size(after), jnp.where(whole > 0, whole, jnp.inf)))
+                gap = size(jnp.where(ours == theirs, 0, ours - theirs))
+                error = jnp.where(gap == 0, 0, gap / scale / (self.rtol or jnp.finfo(theirs.dtype).eps ** 0.5))
+            else:
+                error = jnp.where((ours == theirs).all(), 0, jnp.inf)
+            worst = jnp.maximum(worst, jnp.where(jnp.isnan(error), jnp.inf, error))
+        return worst
+
+    def enforce(self, worst: jax.Array, cotangents: ByIndex) -> ByIndex:
+        """Past the tolerance, raises or makes the cotangents NaN, which a sampler takes as a divergence."""
+        if self.on_drift == "raise":
+
+            def report(worst: jax.Array) -> jax.Array:
+                return jax.pure_callback(self._complain, worst, worst, vmap_method="expand_dims")
+
+            worst = jax.lax.cond(worst > 1, report, lambda worst: worst, worst)
+        return {i: x * jnp.where(worst > 1, jnp.nan, 1).astype(x.dtype) for i, x in cotangents.items()}
+
+    def _complain(self, worst: Any) -> Any:
+        if (most := np.max(worst)) > 1:
+            raise FloatingPointError(
+                f"the backward pass drifted: a rebuilt value is off by {most:.2g} times the tolerance, so the "
+                f"gradient would be wrong. {self.advice}"
+            )
+        return worst
+
+
+def worst_of(measures: Sequence[jax.Array]) -> jax.Array:
+    return functools.reduce(jnp.maximum, measures, jnp.zeros(()))
