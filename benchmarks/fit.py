@@ -4,13 +4,13 @@ import logging
 import time
 from pathlib import Path
 
-import harness
 import jax
 import numpy as np
 import pyhf
 from pyhf.optimize.common import shim
 
 import dualmode as dm
+import harness
 
 
 def with_pyhf(path: Path) -> tuple[np.ndarray, float, float]:

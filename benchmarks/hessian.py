@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Callable
 
-import harness
 import jax
-import tuned_jax
 
+import harness
+import tuned_jax
 from dualmode import histfactory
 
 
@@ -18,14 +18,20 @@ def main() -> None:
     for path in paths:
         model, peer = histfactory.load(path), harness.load_pyhf(path)
         points, gradient = harness.typical_points(model, 16), jax.grad(model.logpdf)
-        densities = {"ours": model.logpdf, "tuned": tuned_jax.build(*peer), "pyhf": harness.pyhf_logpdf(*peer)}
+        densities = {
+            "ours": model.logpdf,
+            "tuned": tuned_jax.build(*peer),
+            "pyhf": harness.pyhf_logpdf(*peer),
+        }
         loops = {name: harness.compiled_loop(jax.hessian(f), points) for name, f in densities.items()}
         expected = loops["pyhf"](1)
         for name in ("ours", "tuned"):
             harness.require_equal(f"{path.stem}: {name}", loops[name](1), expected)
         loops["product"] = harness.compiled_loop(functools.partial(along_itself, gradient), points)
         loops["gradient"] = harness.compiled_loop(gradient, points)
-        ours, tuned, pyhf, product, slope = (1e3 * taken for taken in harness.time_per_call(loops, 3).values())
+        ours, tuned, pyhf, product, slope = (
+            1e3 * taken for taken in harness.time_per_call(loops, 3).values()
+        )
         table.add(path.stem, [ours, tuned, pyhf, tuned / ours, pyhf / ours, product / slope])
     table.add_geometric_mean()
 

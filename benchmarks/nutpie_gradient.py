@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import harness
 import numpy as np
 import nutpie
 import pymc as pm
 import pytensor
 
+import dualmode_pymc
+import harness
 from dualmode import histfactory
 
 
@@ -39,8 +40,11 @@ def main() -> None:
     harness.describe_machine()
     table = harness.Table("A gradient inside nutpie, µs", ["workspace", "dualmode", "pyhf", "× pyhf"])
     for path in paths:
-        model, wrapped = histfactory.load(path), pytensor.wrap_jax(harness.pyhf_logpdf(*harness.load_pyhf(path)))
-        ours, theirs = compile_model(model, model.logpdf), compile_model(model, wrapped)
+        model, wrapped = (
+            histfactory.load(path),
+            pytensor.wrap_jax(harness.pyhf_logpdf(*harness.load_pyhf(path))),
+        )
+        ours, theirs = compile_model(model, dualmode_pymc.as_op(model.logpdf)), compile_model(model, wrapped)
         point = np.cos(np.arange(len(model.init)))
         harness.require_equal(path.stem, ours.logp_func(point), theirs.logp_func(point))
         times = time_per_gradient(ours, 5000), time_per_gradient(theirs, 100)

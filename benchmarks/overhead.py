@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import harness
 import jax
 import jaxbind
 import numpy as np
 
 import dualmode as dm
+import harness
 
 SOURCE = """
 #include <dualmode/kernel.h>
@@ -24,7 +24,8 @@ static int32_t value(const dm_call *call) {
     ((double *)call->results->data)[i] = -((double *)call->primals->data)[i];
   return DM_OK;
 }
-DM_EXPORT const dm_kernel negate = {sizeof(dm_kernel), DM_ABI_VERSION, 0, 1, 1, .shapes = shapes, .value = value};
+DM_EXPORT const dm_kernel negate = {sizeof(dm_kernel), DM_ABI_VERSION, 0, 1, 1,
+                                    .shapes = shapes, .value = value};
 """
 
 

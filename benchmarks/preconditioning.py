@@ -1,9 +1,9 @@
-"""Counts NumPyro's gradients per effective sample of the worst parameter, with and without preconditioning."""
+"""NumPyro's gradients per effective sample of the worst parameter, with and without preconditioning."""
 
-import harness
 import numpy as np
 
 import dualmode_numpyro
+import harness
 from dualmode import histfactory
 from dualmode.inference.summary import summarise
 

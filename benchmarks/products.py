@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import harness
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import dualmode as dm
+import harness
 
 
 def gradient(f: Callable[[Any], Any], x: np.ndarray) -> tuple[Any, float, Callable[[int], Any]]:
@@ -20,7 +20,9 @@ def gradient(f: Callable[[Any], Any], x: np.ndarray) -> tuple[Any, float, Callab
     began = time.perf_counter()
     once = jax.jit(slope).lower(*arrays).compile()
     compiling = time.perf_counter() - began
-    loop = jax.jit(lambda n, x, weights: jax.lax.fori_loop(0, n, lambda _, x: x + 1e-300 * slope(x, weights), x))
+    loop = jax.jit(
+        lambda n, x, weights: jax.lax.fori_loop(0, n, lambda _, x: x + 1e-300 * slope(x, weights), x)
+    )
     return once(*arrays), compiling, lambda n: loop(n, *arrays).block_until_ready()
 
 
@@ -36,7 +38,9 @@ def main() -> None:
         ours, theirs = (gradient(functools.partial(f, axis=axis), x) for f in (dm.cumprod, jnp.cumprod))
         harness.require_equal("cumprod", ours[0], theirs[0])
         fast, slow = harness.time_per_call({"ours": ours[2], "theirs": theirs[2]}).values()
-        table.add(f"{shape}, {axis}", [1e6 * fast, 1e6 * slow, slow / fast, ours[1], theirs[1], theirs[1] / ours[1]])
+        table.add(
+            f"{shape}, {axis}", [1e6 * fast, 1e6 * slow, slow / fast, ours[1], theirs[1], theirs[1] / ours[1]]
+        )
 
     x, loops = np.exp(rng.normal(0, 1e-3, 10**5)), {}
     for width in (8, 256):
@@ -46,7 +50,9 @@ def main() -> None:
         harness.require_equal("the windowed product", native[0], plain[0])
         loops[str(width)] = native[2]
     narrow, wide = harness.time_per_call(loops).values()
-    table = harness.Table("The gradient of a windowed product, µs", ["elements", "width 8", "width 256", "ratio"])
+    table = harness.Table(
+        "The gradient of a windowed product, µs", ["elements", "width 8", "width 256", "ratio"]
+    )
     table.add(f"{x.size:,}", [1e6 * narrow, 1e6 * wide, wide / narrow])
 
 

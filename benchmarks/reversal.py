@@ -1,4 +1,4 @@
-"""The memory and time of a gradient: `reversible_scan` beside `scan`, and `invertible` on a coupling stack."""
+"""A gradient's memory and time: `reversible_scan` beside `scan`, and `invertible` on a coupling stack."""
 
 import functools
 import runpy
@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import harness
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import dualmode as dm
+import harness
 
 SIDE = 100  # of 100 × 100 steps
 
@@ -29,7 +29,9 @@ def scan(step: Callable[..., Any], init: Any, length: int) -> Any:
 def integrate(how: str, stiffness: Any) -> Any:
     step, init = functools.partial(leapfrog, stiffness, 1e-3), (np.linspace(0, 2, 1000), np.zeros(1000))
     if how == "reversible_scan":
-        return dm.reversible_scan(step, functools.partial(leapfrog, stiffness, -1e-3), init, length=SIDE**2)[0]
+        return dm.reversible_scan(step, functools.partial(leapfrog, stiffness, -1e-3), init, length=SIDE**2)[
+            0
+        ]
     if how == "scan":
         return scan(step, init, SIDE**2)[0]
     return scan(jax.checkpoint(lambda state, _: scan(step, state, SIDE)), init, SIDE)[0]
@@ -38,15 +40,27 @@ def integrate(how: str, stiffness: Any) -> Any:
 def compare(title: str, functions: dict[str, Callable[..., Any]], *args: Any) -> None:
     """Ratios are to the first."""
     args = jax.device_put(args)
-    programs = {name: jax.jit(jax.grad(lambda *xs, f=f: (f(*xs) ** 2).mean())).lower(*args).compile() for name, f in functions.items()}
+    programs = {
+        name: jax.jit(jax.grad(lambda *xs, f=f: (f(*xs) ** 2).mean())).lower(*args).compile()
+        for name, f in functions.items()
+    }
     first = next(iter(programs))
     for name, program in programs.items():
         harness.require_equal(name, program(*args), programs[first](*args), 1e-8)
-    times = harness.time_per_call({name: lambda n, p=p: [jax.block_until_ready(p(*args)) for _ in range(n)] for name, p in programs.items()}, 5)
+    times = harness.time_per_call(
+        {
+            name: lambda n, p=p: [jax.block_until_ready(p(*args)) for _ in range(n)]
+            for name, p in programs.items()
+        },
+        5,
+    )
     memory = {name: program.memory_analysis().temp_size_in_bytes for name, program in programs.items()}
     table = harness.Table(title, ["gradient by", "memory, MB", "× less", "time, ms", "× the time"])
     for name in programs:
-        table.add(name, [memory[name] / 1e6, memory[first] / memory[name], 1e3 * times[name], times[name] / times[first]])
+        table.add(
+            name,
+            [memory[name] / 1e6, memory[first] / memory[name], 1e3 * times[name], times[name] / times[first]],
+        )
 
 
 def main() -> None:

@@ -20,7 +20,13 @@ import dualmode as dm
 SIDE, PIXEL, NOISE = 32, 1e-4, 2.0  # the pixel's size is in radians
 RNG = np.random.default_rng(1)
 UVW = np.pad(RNG.normal(0, 0.11 / PIXEL, (300, 2)), ((0, 0), (0, 1)))  # in wavelengths
-GRIDDER = {"uvw": UVW, "freq": np.array([299792458.0]), "pixsize_x": PIXEL, "pixsize_y": PIXEL, "epsilon": 1e-12}
+GRIDDER = {
+    "uvw": UVW,
+    "freq": np.array([299792458.0]),
+    "pixsize_x": PIXEL,
+    "pixsize_y": PIXEL,
+    "epsilon": 1e-12,
+}
 
 
 def to_visibilities(sky: np.ndarray) -> np.ndarray:
@@ -53,7 +59,9 @@ brightness = dm.kernel(
 def smooth_field(excitations: jax.Array) -> jax.Array:
     k = np.hypot(*np.meshgrid(*[np.fft.fftfreq(SIDE, 1 / SIDE)] * 2))
     amplitude = (1 + (k / 3) ** 2) ** -1.5
-    return 2.5 * jnp.fft.ifft2(amplitude / np.sqrt((amplitude**2).mean()) * jnp.fft.fft2(excitations)).real - 2
+    return (
+        2.5 * jnp.fft.ifft2(amplitude / np.sqrt((amplitude**2).mean()) * jnp.fft.fft2(excitations)).real - 2
+    )
 
 
 def simulate() -> tuple[np.ndarray, np.ndarray]:
@@ -71,7 +79,9 @@ def reconstruct(
     def parts(z: Any) -> jax.Array:
         return jnp.stack([z.real, z.imag])
 
-    forward = jft.Model(lambda x: parts(response(brightness(smooth_field(x)))), domain=jft.ShapeWithDtype((SIDE, SIDE)))
+    forward = jft.Model(
+        lambda x: parts(response(brightness(smooth_field(x)))), domain=jft.ShapeWithDtype((SIDE, SIDE))
+    )
     likelihood = jft.Gaussian(parts(data), lambda r: r / NOISE**2, lambda r: r / NOISE).amend(forward)
     solver = {"name": None, "absdelta": 1e-6, "maxiter": 100}
     samples, _ = jft.optimize_kl(
@@ -82,7 +92,9 @@ def reconstruct(
         n_samples=4,
         sample_mode=lambda i: "linear_resample" if i < iterations // 2 else "nonlinear_resample",
         draw_linear_kwargs={"cg_name": None, "cg_kwargs": {"absdelta": 1e-6, "maxiter": 200}},
-        nonlinearly_update_kwargs={"minimize_kwargs": {"name": None, "xtol": 1e-3, "maxiter": 3, "cg_kwargs": solver}},
+        nonlinearly_update_kwargs={
+            "minimize_kwargs": {"name": None, "xtol": 1e-3, "maxiter": 3, "cg_kwargs": solver}
+        },
         kl_kwargs={"minimize_kwargs": {"name": None, "xtol": 1e-3, "maxiter": 4, "cg_kwargs": solver}},
     )
     return np.array([brightness(smooth_field(sample)) for sample in samples])

@@ -76,4 +76,6 @@ if __name__ == "__main__":
     results = dualmode_numpyro.sample(in_numpyro, **options), dualmode_pymc.sample(in_pymc(), **options)
     for posterior in (result["posterior"] for result in results):
         e, steps = posterior["e"].values, posterior["anomaly_aux"].values
-        print(f"e = {e.mean():.3f} ± {e.std():.3f}, with {steps.min()} to {steps.max()} Newton steps per draw")
+        print(
+            f"e = {e.mean():.3f} ± {e.std():.3f}, with {steps.min()} to {steps.max()} Newton steps per draw"
+        )

@@ -1,4 +1,4 @@
-"""A workspace among ordinary NumPyro variables: a second, simple experiment measures the same signal strength."""
+"""A workspace among ordinary NumPyro variables: a second experiment measures the same signal."""
 
 import jax
 import numpyro

@@ -42,6 +42,9 @@ def in_pymc() -> pm.Model:
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     options: dict[str, Any] = {"draws": 300, "warmup": 100, "chains": 2}
-    for result in (dualmode_numpyro.sample(in_numpyro, **options), dualmode_pymc.sample(in_pymc(), **options)):
+    for result in (
+        dualmode_numpyro.sample(in_numpyro, **options),
+        dualmode_pymc.sample(in_pymc(), **options),
+    ):
         outliving = result["posterior"]["survival"].values[..., -1]
         print(f"chance of outliving the study = {outliving.mean():.3f} ± {outliving.std():.3f}")

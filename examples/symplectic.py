@@ -59,6 +59,9 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     seen = np.asarray(final_angles(1.0)) + NOISE * np.random.default_rng(0).normal(size=RELEASED.shape)
     options: dict[str, Any] = {"draws": 400, "warmup": 200, "chains": 1, "precondition": False}
-    results = dualmode_numpyro.sample(in_numpyro, model_args=(seen,), **options), dualmode_pymc.sample(in_pymc(seen), **options)
+    results = (
+        dualmode_numpyro.sample(in_numpyro, model_args=(seen,), **options),
+        dualmode_pymc.sample(in_pymc(seen), **options),
+    )
     for stiffness in (result["posterior"]["stiffness"].values for result in results):
         print(f"stiffness = {stiffness.mean():.4f} ± {stiffness.std():.4f}")

@@ -17,7 +17,9 @@ def printed_estimates(script, capsys):
 
 
 def test_the_frameworks_examples_agree(capsys):
-    found = np.concatenate([printed_estimates(f"{name}_workspace.py", capsys) for name in ("numpyro", "pymc", "blackjax")])
+    found = np.concatenate(
+        [printed_estimates(f"{name}_workspace.py", capsys) for name in ("numpyro", "pymc", "blackjax")]
+    )
     assert found.shape == (3, 2)
     assert (np.ptp(found, axis=0) < 0.3 * found[0, 1]).all()
 

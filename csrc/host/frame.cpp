@@ -86,7 +86,9 @@ Frame::Frame(const dm_kernel &k, Plan plan, std::span<const Buffer> buffers)
   for (int i = 0; i < k.n_primals; ++i) read(slot++, nullptr);
   require(k.shapes(&call, outputs_.data()) == DM_OK, message_);
 
-  require(!(k.value_and_grad || k.hessian) || (outputs_[0].rank == 0 && (outputs_[0].dtype == DM_FLOAT32 || outputs_[0].dtype == DM_FLOAT64)),
+  require(!(k.value_and_grad || k.hessian) ||
+              (outputs_[0].rank == 0 &&
+               (outputs_[0].dtype == DM_FLOAT32 || outputs_[0].dtype == DM_FLOAT64)),
           "'value_and_grad' and 'hessian' need a real scalar output");
 
   const bool first_order = rule == Rule::jvp || rule == Rule::vjp;

@@ -13,7 +13,7 @@ namespace dualmode {
 struct Registered {
   std::string name;
   dm_kernel kernel;
-  std::recursive_mutex turn;  // held while a kernel without DM_THREAD_SAFE runs
+  std::recursive_mutex turn;   // held while a kernel without DM_THREAD_SAFE runs
   Registered *next = nullptr;  // in its bucket
 };
 

@@ -13,7 +13,10 @@ import dualmode as dm
 
 def build(folder: Path) -> Path:
     cmake = [sys.executable, "-m", "cmake"]  # or the system's own cmake
-    subprocess.run([*cmake, "-S", Path(__file__).parent, "-B", folder, f"-DPython_EXECUTABLE={sys.executable}"], check=True)
+    subprocess.run(
+        [*cmake, "-S", Path(__file__).parent, "-B", folder, f"-DPython_EXECUTABLE={sys.executable}"],
+        check=True,
+    )
     subprocess.run([*cmake, "--build", folder], check=True)
     return folder / "libkepler.so"
 

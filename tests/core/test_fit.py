@@ -118,3 +118,17 @@ def test_the_command(dualmode, small_file):
     assert (report["converged"], report["logpdf"]) == (True, fit.logpdf)
     assert report["parameters"]["mu"] == {"value": fit.pars[2], "error": fit.errors[2]}
     assert "POI: mu = " in dualmode("fit", small_file).out
+
+
+def test_a_factor_of_a_signal_that_is_held_at_zero_and_a_start_outside_new_bounds():
+    signal = sample("s", [5.0], MU, modifier("normfactor", "k"))
+    model = histfactory.load(
+        workspace({"SR": ([9], signal, sample("b", [2.0], modifier("normfactor", "b")))})
+    )
+    fit = dm.fit(model, fixed={"mu": 0.0}, bounds={"b": (2, 8)})
+    assert fit.converged
+    assert dict(zip(model.par_names, fit.errors.tolist(), strict=True)) == {
+        "b": pytest.approx(1.5, rel=1e-4),
+        "k": np.inf,
+        "mu": 0,
+    }

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support.agreement import assert_agree, custom_calls
 
 import dualmode as dm
 from dualmode import simd
 from dualmode.products import windows
+from support.agreement import assert_agree, custom_calls
 
 
 def derivatives(f, shape, seed):
@@ -32,14 +32,23 @@ def derivatives(f, shape, seed):
     def everything(x):
         first = finite(x), along(finite, t)(x), jax.grad(cost)(x)
         forward = along(along(cost, t), s)(x), along(jax.grad(cost), s)(x)
-        return *first, *forward, jax.grad(along(cost, t))(x), jax.grad(lambda x: (jax.grad(cost)(x) * t).sum())(x)
+        return (
+            *first,
+            *forward,
+            jax.grad(along(cost, t))(x),
+            jax.grad(lambda x: (jax.grad(cost)(x) * t).sum())(x),
+        )
 
     return jax.jit(everything)
 
 
 def compare(ours, loop, shape, seed, special):
     """With no, one and several special values, on every build."""
-    rng, found, expected = np.random.default_rng(seed), derivatives(ours, shape, seed), derivatives(loop, shape, seed)
+    rng, found, expected = (
+        np.random.default_rng(seed),
+        derivatives(ours, shape, seed),
+        derivatives(loop, shape, seed),
+    )
     for count in (0, 1, 1 + np.prod(shape) // 2):
         x = rng.uniform(0.5, 1.4, shape) * rng.choice([-1, 1], shape)
         x.flat[rng.permutation(x.size)[:count]] = special
@@ -58,7 +67,9 @@ def scanned_product(x, axis):
     ("shape", "axis"), [((1,), 0), ((3, 2), None), ((6, 7), -1), ((9, 4), 1), ((2, 5, 3), 1), ((4, 261), 0)]
 )
 def test_cumprod(shape, axis):
-    compare(functools.partial(dm.cumprod, axis=axis), functools.partial(scanned_product, axis=axis), shape, 0, 0.0)
+    compare(
+        functools.partial(dm.cumprod, axis=axis), functools.partial(scanned_product, axis=axis), shape, 0, 0.0
+    )
 
 
 @pytest.mark.parametrize(
@@ -83,7 +94,12 @@ def random_settings(rng):
     shape, widths = rng.integers(2, 12 // rank + 1, rank), rng.integers(1, 2 + 5 // rank, rank)
     strides, base, dilation = rng.choice([1, 1, 2, 3], (3, rank))
     pads = [tuple(pair) for pair in rng.integers(-1, 5, (rank, 2)).tolist()]
-    settings = widths.tolist(), strides.tolist(), [pads, "SAME", "SAME_LOWER", "VALID"][rng.integers(4)], base.tolist()
+    settings = (
+        widths.tolist(),
+        strides.tolist(),
+        [pads, "SAME", "SAME_LOWER", "VALID"][rng.integers(4)],
+        base.tolist(),
+    )
     return tuple(shape), (*settings, dilation.tolist())
 
 
@@ -95,7 +111,9 @@ def looped(x, init, reduce, widths, strides, padding, base, dilation):
     starts = [np.arange(0, n - r + 1, s) for n, r, s in zip(padded.shape, reach, strides, strict=True)]
     offsets = np.array(list(itertools.product(*map(range, widths)))) * dilation
     index = np.arange(padded.size).reshape(padded.shape)
-    return reduce(padded.ravel()[np.array([index[np.ix_(*map(np.add, starts, offset))] for offset in offsets])])
+    return reduce(
+        padded.ravel()[np.array([index[np.ix_(*map(np.add, starts, offset))] for offset in offsets])]
+    )
 
 
 def log_sum_exp(stack):
@@ -104,7 +122,12 @@ def log_sum_exp(stack):
 
 
 MONOIDS = {
-    "product": (1.0, lax.mul, lambda stack: lax.scan(lambda y, row: (y * row, None), stack[0], stack[1:])[0], 0.0),
+    "product": (
+        1.0,
+        lax.mul,
+        lambda stack: lax.scan(lambda y, row: (y * row, None), stack[0], stack[1:])[0],
+        0.0,
+    ),
     "logsumexp": (-np.inf, jnp.logaddexp, log_sum_exp, -np.inf),
     "max": (-np.inf, lax.max, lambda stack: stack.max(0), -np.inf),
     "own": (0.0, lambda a, b: a + b + a * b, lambda stack: (1 + stack).prod(0) - 1, -1.0),
@@ -131,7 +154,10 @@ def test_window_values_are_jaxs_own(seed):
     rng = np.random.default_rng(seed)
     (shape, settings), (init, computation, _, _) = random_settings(rng), list(MONOIDS.values())[seed % 4]
     x = rng.normal(size=shape)
-    found, expected = (jax.jit(lambda x, f=f: f(x, init, computation, *settings))(x) for f in (dm.reduce_window, lax.reduce_window))
+    found, expected = (
+        jax.jit(lambda x, f=f: f(x, init, computation, *settings))(x)
+        for f in (dm.reduce_window, lax.reduce_window)
+    )
     np.testing.assert_allclose(found, expected, rtol=1e-10, strict=True)
 
 
@@ -152,8 +178,13 @@ def test_order_pytrees_ties_and_float32():
 
     slopes, shifts = np.random.default_rng(0).normal(size=(2, 2, 3))
     found = dm.reduce_window((slopes, shifts), (1.0, 0.0), compose, (2, 3))
-    assert_agree([y[0, 0] for y in found], functools.reduce(compose, zip(slopes.flat, shifts.flat, strict=True)))
-    assert jax.grad(lambda x: dm.reduce_window(x, -np.inf, lax.max, (2,)).sum())(np.ones(2)).tolist() == [0.5, 0.5]
+    assert_agree(
+        [y[0, 0] for y in found], functools.reduce(compose, zip(slopes.flat, shifts.flat, strict=True))
+    )
+    assert jax.grad(lambda x: dm.reduce_window(x, -np.inf, lax.max, (2,)).sum())(np.ones(2)).tolist() == [
+        0.5,
+        0.5,
+    ]
     gradient = jax.grad(lambda x: dm.reduce_window(x, 1, lax.mul, (2,)).sum())
     np.testing.assert_array_equal(gradient(np.float32([2, 0, 3])), np.float32([0, 5, 0]), strict=True)
     assert custom_calls(gradient, np.ones(3)) == 1
@@ -177,3 +208,15 @@ def test_bad_windows(options, message):
 def test_a_bad_axis():
     with pytest.raises(ValueError, match="axis 2 is out of bounds for array of dimension 2"):
         dm.cumprod(np.ones((2, 2)), 2)
+
+
+def test_a_traced_minus_infinity_gives_no_nan():
+    def last(x):
+        return dm.reduce_window(x, jnp.array(-jnp.inf), jnp.logaddexp, (3,), (1,), [(2, 0)])[-1]
+
+    assert_agree(jax.jit(jax.grad(last))(np.array([-np.inf, -np.inf, 3, 3])), [0, 0, 0.5, 0.5])
+
+
+def test_float32_products_that_would_overflow_behind_a_zero():
+    x = np.float32([3] * 5 + [0] + [3] * 194)
+    assert not jax.grad(lambda x: dm.cumprod(x).sum())(x)[6:].any()

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.agreement import assert_agree
 
 import dualmode as dm
+from support.agreement import assert_agree
 
 X, W = np.array([0.3, -1.2, 2.0, 0.7]), np.array([[0.5, -0.2], [0.1, 0.4]])
 
@@ -20,7 +20,13 @@ def assert_same_derivatives(ours, plain, x):
         return f(x), jax.jacfwd(f)(x), jax.grad(f)(x), batched, *(g(x) for g in second)
 
     value, gradient, hessian = jax.jit(lambda x: (plain(x), jax.grad(plain)(x), jax.hessian(plain)(x)))(x)
-    expected = value, gradient, gradient, jnp.stack([gradient, jax.jit(jax.grad(plain))(0.9 * x)]), *[hessian] * 4
+    expected = (
+        value,
+        gradient,
+        gradient,
+        jnp.stack([gradient, jax.jit(jax.grad(plain))(0.9 * x)]),
+        *[hessian] * 4,
+    )
     assert_agree(jax.jit(everything, static_argnums=0)(ours), expected, 1e-8)
 
 
@@ -65,18 +71,24 @@ def temporary_bytes(f, x):
     ids=["grad", "hessian", "grad-of-vmap"],
 )
 def test_memory_does_not_grow_with_the_steps(transform):
-    short, long = (functools.partial(pendulum, dm.reversible_scan, steps=n, driven=False) for n in (100, 100_000))
+    short, long = (
+        functools.partial(pendulum, dm.reversible_scan, steps=n, driven=False) for n in (100, 100_000)
+    )
     assert temporary_bytes(transform(short), X) == temporary_bytes(transform(long), X)
 
 
 def test_damping_is_caught_rejected_or_cured():
     def gradient(scan):
-        return jax.block_until_ready(jax.jit(jax.grad(functools.partial(pendulum, scan, steps=400, damping=0.9)))(X))
+        return jax.block_until_ready(
+            jax.jit(jax.grad(functools.partial(pendulum, scan, steps=400, damping=0.9)))(X)
+        )
 
     with pytest.raises(Exception, match=r"drifted.*checkpoint_every"):
         gradient(dm.reversible_scan)
     assert np.isnan(gradient(functools.partial(dm.reversible_scan, on_drift="reject"))).all()
-    assert_agree(gradient(functools.partial(dm.reversible_scan, checkpoint_every=50)), gradient(plain_scan), 1e-8)
+    assert_agree(
+        gradient(functools.partial(dm.reversible_scan, checkpoint_every=50)), gradient(plain_scan), 1e-8
+    )
 
 
 def test_a_wrong_inverse_and_bad_arguments():
@@ -106,7 +118,7 @@ def test_invertible_with_closed_over_values():
     def cost(wrap, x):
         return jnp.sin(wrap(lambda y: every_rule(y, W * x[0]))(x)).sum()
 
-    assert dm.invertible(every_rule).explain(X, W) == []
+    assert {cost.operation for cost in dm.invertible(every_rule).explain(X, W)} <= {"tanh", "sin"}
     assert_same_derivatives(functools.partial(cost, dm.invertible), functools.partial(cost, lambda f: f), X)
 
 

@@ -145,7 +145,12 @@ _expected = {}
 
 def agree(case, name, transform):
     """The twin's result is shared by the ways of writing one kernel."""
-    key = name, jax.tree.structure(case.args), *(x.tobytes() for x in case.args), str(jax.eval_shape(case.plain, *case.args))
+    key = (
+        name,
+        jax.tree.structure(case.args),
+        *(x.tobytes() for x in case.args),
+        str(jax.eval_shape(case.plain, *case.args)),
+    )
     if key not in _expected:
         _expected[key] = transform(case.plain)
     assert_agree(transform(case.op), _expected[key])

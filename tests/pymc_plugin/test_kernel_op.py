@@ -13,12 +13,19 @@ from support.agreement import assert_agree
 from support.kernels import REAL_CASES, SMALL_POINT, small_model, small_yields
 from support.pytensor_graphs import BACK_ENDS, kernel_calls, pushforward
 
-
 # Numba takes many seconds per graph, and its code differs by a kernel's shapes, not by its language.
 IN_NUMBA = ["logpdf", "wave-numba", "normal-jax"]
 
 
-@pytest.mark.parametrize(("name", "back_end"), [pytest.param(n, b, marks=[pytest.mark.quick] * (n == "yields")) for n in REAL_CASES for b in BACK_ENDS if b != "numba" or n in IN_NUMBA])
+@pytest.mark.parametrize(
+    ("name", "back_end"),
+    [
+        pytest.param(n, b, marks=[pytest.mark.quick] * (n == "yields"))
+        for n in REAL_CASES
+        for b in BACK_ENDS
+        if b != "numba" or n in IN_NUMBA
+    ],
+)
 def test_both_modes_to_second_order(name, back_end):
     mode = BACK_ENDS[back_end]
     op, plain, args = REAL_CASES[name]()

@@ -174,3 +174,11 @@ def test_a_precision_mismatch_gets_a_message():
         converted.logdensity(converted.init)
     with pytensor.config.change_flags(floatX="float32"), pytest.warns(UserWarning, match="floatX is float32"):
         dp.to_jax(posterior())
+
+
+def test_two_workspaces_and_observations_of_the_wrong_length():
+    with pm.Model() as model:
+        _, pars = (dp.priors(small_model(), {"mu": pm.HalfNormal.dist()}, name=name) for name in "ab")
+        with pytest.raises(dm.InputError, match="needs 3 bins"):
+            dp.HistFactory("counts", small_model(), pars, observed=[55.0])
+    assert [rv.name for rv in model.free_RVs] == ["a_free", "a_mu", "b_free", "b_mu"]

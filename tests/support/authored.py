@@ -18,7 +18,9 @@ _folder = tempfile.TemporaryDirectory()
 @functools.cache
 def library():
     source, built = Path(__file__).with_suffix(".c"), Path(_folder.name, "libauthored.so")
-    subprocess.run(["cc", "-O1", "-shared", "-fPIC", f"-I{dm.include_dir()}", source, "-o", built, "-lm"], check=True)
+    subprocess.run(
+        ["cc", "-O1", "-shared", "-fPIC", f"-I{dm.include_dir()}", source, "-o", built, "-lm"], check=True
+    )
     return built
 
 
@@ -35,7 +37,10 @@ def wave_rules(xp):
 
     def vjp(primals, cotangent, gain):
         ((x, a), k), (u, v) = primals, cotangent
-        return (a * (gain * u * k * xp.cos(k * x) + 2 * v * x), (gain * u * xp.sin(k * x) + v * x * x).sum()), None
+        return (
+            a * (gain * u * k * xp.cos(k * x) + 2 * v * x),
+            (gain * u * xp.sin(k * x) + v * x * x).sum(),
+        ), None
 
     def hvp(primals, cotangent, tangents, gain):
         ((x, a), k), (u, v), (t, s) = primals, cotangent, tangents[0]
@@ -64,7 +69,13 @@ def normal_rules(xp):
         z, w = (x - mean) / sd, 1 / sd**2
         return (-w, w, 2 * z * w), (w, -w, -2 * z * w), (2 * z * w, -2 * z * w, (1 - 3 * z * z) * w)
 
-    return {"value_and_grad": value_and_grad, "hessian": hessian, "out": lambda x, *_: (x, x), "has_aux": True, "density": True}
+    return {
+        "value_and_grad": value_and_grad,
+        "hessian": hessian,
+        "out": lambda x, *_: (x, x),
+        "has_aux": True,
+        "density": True,
+    }
 
 
 def swirl_rules(xp):

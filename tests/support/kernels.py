@@ -51,7 +51,9 @@ def wave(way):
     def op(x, a):
         return authored.kernel("wave", way)((x, a), np.int32(3), gain=0.7)[0]
 
-    return Case(op, lambda x, a: (0.7 * a * jnp.sin(3 * x), a * x @ x), (np.array([0.3, -1.2, 2.0]), np.array(1.5)))
+    return Case(
+        op, lambda x, a: (0.7 * a * jnp.sin(3 * x), a * x @ x), (np.array([0.3, -1.2, 2.0]), np.array(1.5))
+    )
 
 
 def normal(way):
@@ -60,7 +62,9 @@ def normal(way):
 
 
 def swirl(way):
-    return Case(authored.kernel("swirl", way), lambda z: z * z * z.conj(), (np.array([0.3 + 1j, -1.2 + 0.4j]),))
+    return Case(
+        authored.kernel("swirl", way), lambda z: z * z * z.conj(), (np.array([0.3 + 1j, -1.2 + 0.4j]),)
+    )
 
 
 @functools.cache
@@ -77,8 +81,14 @@ REAL_CASES = {
     "logpdf": lambda: Case(small_model().logpdf, small_logpdf, (SMALL_POINT, small_model().data)),
     "yields": lambda: Case(small_model().expected_yields, small_yields, (SMALL_POINT,)),
     "linear": running_sums,
-    "cumprod": lambda: Case(functools.partial(dm.cumprod, axis=1), functools.partial(jnp.cumprod, axis=1), (GRID,)),
-    "window": lambda: Case(lambda x: dm.reduce_window(x, -np.inf, jnp.logaddexp, (1, 2)), lambda x: jnp.logaddexp(x[:, 1:], x[:, :-1]), (GRID,)),
+    "cumprod": lambda: Case(
+        functools.partial(dm.cumprod, axis=1), functools.partial(jnp.cumprod, axis=1), (GRID,)
+    ),
+    "window": lambda: Case(
+        lambda x: dm.reduce_window(x, -np.inf, jnp.logaddexp, (1, 2)),
+        lambda x: jnp.logaddexp(x[:, 1:], x[:, :-1]),
+        (GRID,),
+    ),
     **each_way(wave),
     **each_way(normal),
 }

@@ -32,7 +32,8 @@ int32_t check_model(const dm_call *call, int64_t n_options, Table &table) {
   table.visit([&](auto, size_t length) { bytes += length * sizeof(double); },
               [&](auto, size_t length, auto...) { bytes += length * sizeof(uint32_t); });
   const dm_array &given = call->primals[kTable];
-  if (given.dtype != DM_UINT8 || given.rank != 1 || given.size != (bytes + 7) / 8 * 8 || table.bins > table.data)
+  if (given.dtype != DM_UINT8 || given.rank != 1 || given.size != (bytes + 7) / 8 * 8 ||
+      table.bins > table.data)
     return dm_fail(call, "the table is cut short or belongs to another model");
   return check_vector(call, kPars, "pars", table.pars, "one per parameter");
 }

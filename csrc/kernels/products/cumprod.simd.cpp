@@ -48,7 +48,8 @@ int32_t push(const dm_call *call) {
 // The two recurrences are independent, so they run from both ends at once. Until they meet, each
 // leaves its factor of g[i]; after that, each multiplies the one that it finds.
 template <class T, class X, class Real, class Left>
-DM_INLINE void pull_lines(auto lines, X x, const Real *__restrict c, Real *g, Left *left, auto slot) {
+DM_INLINE void pull_lines(auto lines, X x, const Real *__restrict c, Real *g, Left *left,
+                          auto slot) {
   T prefix[lines.kRoom], suffix[lines.kRoom];  // y[i - 1], and x[k + 1] s[k + 1]
   for (int64_t j = 0; j < lines.count(); ++j) set(prefix[j], 1.0), set(suffix[j], 0.0);
   auto advance = [&](int64_t i, auto use) __attribute__((always_inline)) {
@@ -80,10 +81,11 @@ template <class T>
 int32_t pull(const dm_call *call) {
   return with_arrays<T>(call, [&](auto x, auto *c, auto *g) {
     for_each_lines(call, [=](auto lines) {
-      if constexpr (IsDual<T>) {
+      if constexpr (sizeof(T) != sizeof(*g)) {
         T *left = static_cast<T *>(simd::scratch(lines.length * lines.count() * sizeof(T)));
-        pull_lines<T>(lines, x, c, g, left, [=](int64_t i, int64_t j) { return i * lines.count() + j; });
-      } else {  // a plain number fits in the result itself
+        pull_lines<T>(lines, x, c, g, left,
+                      [=](int64_t i, int64_t j) { return i * lines.count() + j; });
+      } else {  // the result itself has room
         pull_lines<T>(lines, x, c, g, g, [=](int64_t i, int64_t j) { return lines.at(i, j); });
       }
     });

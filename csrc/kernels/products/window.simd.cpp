@@ -1,6 +1,6 @@
-// Sliding windows by van Herk's method. Cut a line into blocks as wide as the window: each window is
-// then a suffix of one block and a prefix of the next, which is three operations per element at any
-// width. A dilated window does the same within each residue class.
+// Sliding windows by van Herk's method. Cut a line into blocks as wide as the window: each window
+// is then a suffix of one block and a prefix of the next, which is three operations per element at
+// any width. A dilated window does the same within each residue class.
 #include <math.h>
 
 #include "kernels/products/input.h"
@@ -153,14 +153,16 @@ int32_t pull(const dm_call *call) {
       line.pull(c + to);
       for (int64_t i = 0; i < line.axis.length; ++i) {
         const int64_t at = line.padded_index(i);
-        g[from + i * line.axis.inner] = at < 0 ? 0 : highest(line.by_prefix[at] + line.by_suffix[at]);
+        g[from + i * line.axis.inner] =
+            at < 0 ? 0 : highest(line.by_prefix[at] + line.by_suffix[at]);
       }
     });
   });
 }
 
 template <class M>
-constexpr Rules kRules = {push<M, double>, push<M, First>, pull<M, double>, pull<M, First>, push<M, Second>};
+constexpr Rules kRules = {push<M, double>, push<M, First>, pull<M, double>, pull<M, First>,
+                          push<M, Second>};
 
 }  // namespace
 

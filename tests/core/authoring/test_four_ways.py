@@ -13,14 +13,14 @@ import pymc as pm
 import pytest
 from numpyro.infer.util import potential_energy
 from scipy import stats
-from support import authored
-from support.agreement import assert_agree, custom_calls
-from support.kernels import CASES
-from support.pytensor_graphs import BACK_ENDS
 
 import dualmode as dm
 import dualmode_numpyro as dn
 import dualmode_pymc as dp
+from support import authored
+from support.agreement import assert_agree, custom_calls
+from support.kernels import CASES
+from support.pytensor_graphs import BACK_ENDS
 
 all_ways = pytest.mark.parametrize("way", authored.WAYS)
 native_ways = pytest.mark.parametrize("way", authored.WAYS[1:])
@@ -92,19 +92,23 @@ def test_errors_keep_their_message_and_rejections_stay_in_their_row(way):
         jax.block_until_ready(jax.jit(normal)(1.0, 0.0, -1.0))
     with pytest.raises(Exception, match="sd is negative"):
         dp.as_op(normal)(1.0, 0.0, -1.0)[0].eval(mode=BACK_ENDS["perform"])
-    (values, _), slopes = jax.vmap(jax.value_and_grad(normal, has_aux=True), (0, None, None))(np.array([1, 1e4]), 0.0, 2.0)
+    (values, _), slopes = jax.vmap(jax.value_and_grad(normal, has_aux=True), (0, None, None))(
+        np.array([1, 1e4]), 0.0, 2.0
+    )
     assert (values[1], slopes.tolist()) == (-np.inf, [-0.25, 0])
 
 
 def test_pickles_and_cached_programs_in_new_processes(tmp_path):
     def scaled(factor):  # different kernels with one name and one source
-        return dm.kernel(lambda x, *_: (factor * x, x), out=lambda x, *_: (x, x), has_aux=True, backend="numpy")
+        return dm.kernel(
+            lambda x, *_: (factor * x, x), out=lambda x, *_: (x, x), has_aux=True, backend="numpy"
+        )
 
     ops = [*(authored.kernel("normal", way) for way in authored.WAYS), scaled(2), scaled(3)]
     expected = [stats.norm.logpdf(1, 0, 2)] * 4 + [2, 3]
     code = (
         "import pickle, sys, jax; hits = [];"
-        "jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith('/cache_hits')));"
+        "jax.monitoring.register_event_listener(lambda e, **_: hits.append(e.endswith('/cache_hits')));"
         "ops = pickle.load(sys.stdin.buffer); results = [float(jax.jit(op)(1.0, 0.0, 2.0)[0]) for op in ops];"
         "pickle.dump((results, sum(hits)), sys.stdout.buffer)"
     )
@@ -116,7 +120,9 @@ def test_pickles_and_cached_programs_in_new_processes(tmp_path):
     }
     for order, least_hits in ((1, 0), (-1, 6)):
         sent = pickle.dumps(ops[::order])
-        done = subprocess.run([sys.executable, "-c", code], input=sent, env=environment, stdout=subprocess.PIPE, check=True)
+        done = subprocess.run(
+            [sys.executable, "-c", code], input=sent, env=environment, stdout=subprocess.PIPE, check=True
+        )
         results, hits = pickle.loads(done.stdout)
         assert_agree(results, expected[::order])
         assert hits >= least_hits

@@ -12,11 +12,12 @@ import numpy as np
 import numpyro
 import pytest
 from scipy import stats
-from support import authored
-from support.agreement import assert_agree
 
 import dualmode as dm
 import dualmode_numpyro as dn
+from dualmode.authoring.bridge import Bridge
+from support import authored
+from support.agreement import assert_agree
 
 X = np.array([0.3, -1.2, 2.0])
 SINES = {
@@ -39,7 +40,11 @@ def sines(*names, **replaced):
 def test_check_names_a_rule_that_is_off_by_a_ten_thousandth(rule):
     def wrong(*args):
         result = SINES[rule](*args)
-        return (result[0], (result[1][0] * 1.0001,)) if rule == "value_and_grad" else jax.tree.map(lambda y: y * 1.0001, result)
+        return (
+            (result[0], (result[1][0] * 1.0001,))
+            if rule == "value_and_grad"
+            else jax.tree.map(lambda y: y * 1.0001, result)
+        )
 
     with pytest.raises(dm.RuleError, match=f"the {rule} rule"):
         dm.check(sines(**{rule: wrong}), X)
@@ -50,7 +55,9 @@ def test_check_finds_a_missing_conjugate_a_stateful_value_and_a_wrong_float32_ru
     with pytest.raises(dm.RuleError, match="the vjp rule"):
         dm.check(sines(vjp=lambda x, c: (c * np.sin(x[0]),)), X.astype(np.float32))
     with pytest.raises(dm.RuleError, match="the vjp rule"):
-        dm.check(dm.linear(np.fft.fft, lambda y: np.fft.ifft(y) * len(y), out=lambda x: x, backend="numpy"), X + 1j)
+        dm.check(
+            dm.linear(np.fft.fft, lambda y: np.fft.ifft(y) * len(y), out=lambda x: x, backend="numpy"), X + 1j
+        )
     with pytest.raises(dm.RuleError, match="the value rule"):
         dm.check(sines(value=lambda x: np.random.default_rng().random()), X)
 
@@ -86,7 +93,9 @@ def test_a_wrong_result_is_an_error(value, message, backend):
 
 @pytest.mark.parametrize("backend", ["jax", "numpy", "numba"])
 def test_float32_and_a_declared_constant(backend):
-    op = dm.kernel(lambda x, w: x * w, vjp=lambda p, c: (c * p[1], None), out=lambda x, w: x, nondiff=1, backend=backend)
+    op = dm.kernel(
+        lambda x, w: x * w, vjp=lambda p, c: (c * p[1], None), out=lambda x, w: x, nondiff=1, backend=backend
+    )
     with jax.enable_x64(False):
         by_x, by_w = jax.grad(lambda x, w: op(x, w).sum(), (0, 1))(X, 2 * X)
     assert by_x.dtype == np.float32
@@ -117,7 +126,9 @@ def test_nuts_goes_on_past_rejected_points():
     def model():
         dn.factor("term", op, numpyro.sample("x", numpyro.distributions.Normal(0, 100)))
 
-    draws = dn.sample(model, draws=3000, warmup=200, chains=2, precondition=False, progress=False)["posterior"]["x"]
+    draws = dn.sample(model, draws=3000, warmup=200, chains=2, precondition=False, progress=False)[
+        "posterior"
+    ]["x"]
     assert draws.min() >= 0
     assert draws.mean() == pytest.approx(stats.halfnorm.mean(), abs=0.1)
 
@@ -140,7 +151,10 @@ def test_calls_are_serialised_unless_thread_safe():
 
     batched = jax.jit(jax.vmap(dm.kernel(exclusive, out=lambda x: x, backend="numpy")))
     with ThreadPoolExecutor(3) as pool:
-        assert_agree(list(pool.map(lambda x: batched(x).block_until_ready(), [np.arange(8.0)] * 6)), [np.arange(8.0)] * 6)
+        assert_agree(
+            list(pool.map(lambda x: batched(x).block_until_ready(), [np.arange(8.0)] * 6)),
+            [np.arange(8.0)] * 6,
+        )
 
 
 def test_kernels_that_no_hash_tells_apart_and_cleared_caches():
@@ -178,7 +192,10 @@ def test_the_metric_reuses_residuals_in_conjugate_gradients():
     apply = dm.metric(lambda x: matrix @ op(x)["y"], X, lambda y: weights * y)
     assert_agree(jax.scipy.sparse.linalg.cg(apply, X, tol=1e-14)[0], np.linalg.solve(dense, X))
     assert len(calls) == 1
-    assert_agree(dm.metric(lambda z: matrix @ z, X + 1j, weights)(X + 2j), matrix.conj().T * weights @ matrix @ (X + 2j))
+    assert_agree(
+        dm.metric(lambda z: matrix @ z, X + 1j, weights)(X + 2j),
+        matrix.conj().T * weights @ matrix @ (X + 2j),
+    )
 
 
 @pytest.mark.parametrize("real", [False, True])
@@ -186,7 +203,9 @@ def test_the_metric_reuses_residuals_in_conjugate_gradients():
 def test_linear_has_jaxs_complex_convention_and_every_order(real):
     x = X if real else X + 1j * X[::-1]
     transpose = (lambda y: np.fft.fft(y).real) if real else np.fft.fft
-    ours = dm.linear(np.fft.fft, transpose, out=lambda x: jax.ShapeDtypeStruct(x.shape, complex), backend="numpy")
+    ours = dm.linear(
+        np.fft.fft, transpose, out=lambda x: jax.ShapeDtypeStruct(x.shape, complex), backend="numpy"
+    )
 
     def everything(fft):
         def cost(s):
@@ -210,3 +229,34 @@ def test_a_c_function_through_ctypes_gets_both_modes():
 def test_libraries_that_cannot_be_loaded(name, message):
     with pytest.raises(dm.InputError, match=message):
         dm.load_kernel(authored.library(), name)
+
+
+def test_a_numba_rule_that_writes_to_its_argument_leaves_the_callers_array_alone():
+    def in_place(y):
+        y += 0.5 * y
+        return y
+
+    def by_element(y):
+        y[0] = 7.0
+        return y
+
+    for rule, expected in ((in_place, [1.5, 1.5]), (by_element, [7.0, 1.0])):
+        ones = jnp.ones(2)
+        assert dm.kernel(rule, out=lambda x: x, backend="numba")(ones).tolist() == expected
+        assert ones.tolist() == [1, 1]
+
+
+def test_a_numba_rule_that_widens_float32_stays_compiled(monkeypatch):
+    monkeypatch.delattr(Bridge, "conform")  # which the way through Python would need
+    with jax.enable_x64(False):
+        assert (
+            dm.kernel(lambda x: 0.5 * x * x, out=lambda x: x, backend="numba")(jnp.ones(2)).tolist()
+            == [0.5] * 2
+        )
+
+
+def test_check_never_passes_for_want_of_digits():
+    with pytest.raises(ValueError, match="can't be checked"):
+        dm.check(dm.kernel(value_and_grad=lambda x: (1e15 + jnp.sum(x**2), (-2 * x,))), np.ones(3))
+    with pytest.raises(dm.RuleError, match="the jvp rule"):
+        dm.check(dm.kernel(lambda x: jnp.where(x > 0.99, x**2, -jnp.inf), jvp=lambda p, t: -77 * t[0]), 1.0)

@@ -76,12 +76,26 @@ def test_every_rule_takes_a_table_that_is_only_aligned_for_doubles(example, offs
     x = workspaces.random_point(example, np.random.default_rng(0))
 
     def everything(table):
-        density, yields = (example.density_kernel(), (x, table, example.data)), (example.yields_kernel, (x, table))
+        density, yields = (
+            (example.density_kernel(), (x, table, example.data)),
+            (example.yields_kernel, (x, table)),
+        )
         for (kernel, primals), cotangent in ((density, np.array(1.0)), (yields, example.counts)):
             for rule in sorted(kernel.description.rules):
                 cotangents = {0: cotangent} if rule in (Rule.vjp, Rule.hvp) else {}
                 tangents = {0: x} if rule in (Rule.jvp, Rule.hvp, Rule.d2) else {}
                 wanted = (0, 1) if rule is Rule.value_and_grad else (0,)
-                yield evaluate(Term(kernel, rule, wanted, primals, (), cotangents, tangents, tangents if rule is Rule.d2 else {}))
+                yield evaluate(
+                    Term(
+                        kernel,
+                        rule,
+                        wanted,
+                        primals,
+                        (),
+                        cotangents,
+                        tangents,
+                        tangents if rule is Rule.d2 else {},
+                    )
+                )
 
     assert_agree(list(everything(table)), list(everything(example.table)), 0)

@@ -23,7 +23,28 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-__all__ = ["Fit", "InputError", "MissingRuleError", "Reject", "RuleError", "check", "custom_ivjp", "definverse", "reversible_scan", "invertible", "cumprod", "reduce_window", "fit", "histfactory", "include_dir", "kernel", "linear", "load_kernel", "metric", "simd"]
+__all__ = [
+    "Fit",
+    "InputError",
+    "MissingRuleError",
+    "Reject",
+    "RuleError",
+    "check",
+    "cumprod",
+    "custom_ivjp",
+    "definverse",
+    "fit",
+    "histfactory",
+    "include_dir",
+    "invertible",
+    "kernel",
+    "linear",
+    "load_kernel",
+    "metric",
+    "reduce_window",
+    "reversible_scan",
+    "simd",
+]
 
 # Imported on first use, so that `dualmode --help` doesn't wait for JAX.
 _HOMES = {

@@ -35,13 +35,16 @@ def priors(
     """
     overrides = overrides or {}
     parts, pieces = histfactory.partition(model, overrides), []
-    dim = "parameter" if name == "pars" else f"{name}_parameter"
+    prefix = "" if name == "pars" else f"{name}_"
+    dim = f"{prefix}parameter"
     if len(parts.default):
         with _Label({f"free_{dim}": [model.spec.parameters.names[i] for i in parts.default]}):
             pieces.append(
                 numpyro.sample(f"{name}_free", DefaultPrior(histfactory.default_prior(model, parts.default)))
             )
-    pieces += [_override(site, overrides[site], indices) for site, indices in parts.overridden.items()]
+    pieces += [
+        _override(prefix + site, overrides[site], indices) for site, indices in parts.overridden.items()
+    ]
     pieces.append(jnp.asarray(model.init[parts.fixed]))
     batch = jnp.broadcast_shapes(*(piece.shape[:-1] for piece in pieces))
     joined = jnp.concatenate([jnp.broadcast_to(piece, batch + piece.shape[-1:]) for piece in pieces], axis=-1)

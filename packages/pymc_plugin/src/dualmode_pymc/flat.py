@@ -13,7 +13,6 @@ from pytensor.graph import graph_replace, vectorize_graph
 from pytensor.tensor import TensorVariable
 
 
-
 @dataclass(frozen=True)
 class FlatModel:
     """The vector holds the variables in `shapes`, one after another."""

@@ -42,13 +42,16 @@ def priors(
     """
     overrides = overrides or {}
     parts, pieces, names = histfactory.partition(model, overrides), [], np.array(model.par_names)
-    dim = "parameter" if name == "pars" else f"{name}_parameter"
+    prefix = "" if name == "pars" else f"{name}_"
+    dim = f"{prefix}parameter"
     if len(parts.default):
         family = _prior_family(histfactory.default_prior(model, parts.default))
         pieces.append(
             FamilyDistribution(f"{name}_free", family, dims=_dim(f"free_{dim}", names[parts.default]))
         )
-    pieces += [_override(site, overrides[site], indices) for site, indices in parts.overridden.items()]
+    pieces += [
+        _override(prefix + site, overrides[site], indices) for site, indices in parts.overridden.items()
+    ]
     pieces.append(pt.as_tensor_variable(model.init[parts.fixed]))
     pars = pt.concatenate([piece.astype(pytensor.config.floatX) for piece in pieces])[parts.order]
     return pm.Deterministic(name, pt.specify_shape(pars, len(names)), dims=_dim(dim, names))
@@ -120,22 +123,33 @@ class HistFactory(FamilyDistribution):
     rv_op = staticmethod(FamilyDistribution.rv_op)  # PyMC's metaclass doesn't let it be inherited
 
     def __new__(cls, name: str, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:
+        observed: Any = options.get("observed")
+        shape = observed.type.shape if isinstance(observed, TensorVariable) else np.shape(observed)
+        if observed is not None and shape[-1:] not in ((model.n_bins,), (None,)):
+            raise InputError(f"observed has shape {shape}; it needs {model.n_bins} bins, as model.counts has")
         unshaped = not {"dims", "shape", "size"} & options.keys()
-        if unshaped and np.ndim(pars) == 1 and np.ndim(options.get("observed")) <= 1:
+        if unshaped and np.ndim(pars) == 1 and len(shape) <= 1:
             options["dims"] = _dim("bin", model.bin_names)
         return super().__new__(cls, name, model, pars, **options)
 
     @classmethod
-    def dist(cls, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:
+    def dist(cls, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:  # type: ignore[override]
         pars = frontend_for(pt.scalar()).as_float(pars)
         model.expected_yields(pars)  # refuses a wrong shape here, rather than at compile time
-        family = Family("HistFactory", Events((str(model.n_bins),), (("p",),)), functools.partial(_counts_logp, model), functools.partial(_draw_counts, model), functools.partial(_counts_start, model))
+        family = Family(
+            "HistFactory",
+            Events((str(model.n_bins),), (("p",),)),
+            functools.partial(_counts_logp, model),
+            functools.partial(_draw_counts, model),
+            functools.partial(_counts_start, model),
+        )
         return super().dist(family, pars, **options)
 
 
 def _counts_logp(model: histfactory.Model, counts: TensorVariable, pars: TensorVariable) -> TensorVariable:
     frontend = frontend_for(pars)
-    return BinTerms(model)(pars, frontend.as_array(model.table), frontend.as_float(counts))
+    counts = pt.specify_shape(frontend.as_float(counts), [None] * (counts.ndim - 1) + [model.n_bins])
+    return BinTerms(model)(pars, frontend.as_array(model.table), counts)
 
 
 def _draw_counts(

@@ -86,7 +86,9 @@ class KernelOp(VersionedOp):
             for index, y in zip(call.wanted, node.outputs, strict=True)
         ]
         reads_primals = call.rule is Rule.value or not call.kernel.is_linear
-        moves = [reads_primals and call.kernel.is_differentiable(i, x.dtype) for i, x in enumerate(term.primals)]
+        moves = [
+            reads_primals and call.kernel.is_differentiable(i, x.dtype) for i, x in enumerate(term.primals)
+        ]
         moves += [False] * len(term.residuals)
         moves += [True] * (len(node.inputs) - len(moves))
         return [[moving and result for result in smooth] for moving in moves]

@@ -118,7 +118,8 @@ def _plain_sample(model: pm.Model, settings: Settings, sampler: str) -> Any:
     nuts = {depth: settings.max_tree_depth, "target_accept": settings.first_target_accept}
     older = sampler != "pymc" and int(pm.__version__.split(".")[0]) < 6
     own = {"nuts_sampler_kwargs": {depth: nuts[depth]}, "target_accept": settings.first_target_accept}
-    return pm.sample(
+    began = time.perf_counter()
+    result = pm.sample(
         settings.draws,
         tune=settings.warmup,
         chains=settings.chains,
@@ -130,3 +131,7 @@ def _plain_sample(model: pm.Model, settings: Settings, sampler: str) -> Any:
         mp_ctx=start_method(model),
         **(own if older else {"nuts": nuts}),
     )
+    result["posterior"].attrs |= run_attributes(
+        sampler, settings, time.perf_counter() - began, ["pymc"], False
+    )
+    return result

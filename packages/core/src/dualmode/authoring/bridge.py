@@ -27,7 +27,9 @@ class Bridge:
 
     def register(self, name: str) -> None:
         op, layout = self.op, self.layout
-        fixed = [i for i, dtype in enumerate(layout.dtypes) if dtype.kind in "fc" and not self.differentiable[i]]
+        fixed = [
+            i for i, dtype in enumerate(layout.dtypes) if dtype.kind in "fc" and not self.differentiable[i]
+        ]
         if max(fixed, default=0) >= 64:
             raise TypeError(f"kernel '{op.__name__}': nondiff arguments must be among the first 64 arrays")
         fields = {
@@ -74,7 +76,9 @@ class Bridge:
 
         return in_jax
 
-    def conform(self, rule: int, index: int, value: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def conform(
+        self, rule: int, index: int, value: Any, shape: tuple[int, ...], dtype: np.dtype
+    ) -> np.ndarray:
         """A result as a contiguous array of exactly this shape and dtype, or an error."""
         array = np.asarray(value, order="C")
         is_number = isinstance(value, int | float | complex) and np.can_cast(array.dtype, dtype, "same_kind")
@@ -88,6 +92,10 @@ class Bridge:
         """The message for an exception from a rule; None if it rejects the point."""
         if isinstance(error, Reject):
             return None
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "dualmode/authoring" not in frame.filename]
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if "dualmode/authoring" not in frame.filename
+        ]
         where = "".join(traceback.format_list(frames[-3:])).rstrip()
         return f"{type(error).__name__}: {error}\n{where}".encode(errors="backslashreplace").decode().rstrip()

@@ -51,7 +51,10 @@ class Instance(Kernel):
         outputs = self.signature(specs).outputs
 
         def filled(given: Mapping[int, Any], like: Sequence[Spec], smooth: Sequence[bool]) -> list[Any]:
-            return [given[i] if i in given else jnp.zeros(*spec) if smooth[i] else None for i, spec in enumerate(like)]
+            return [
+                given[i] if i in given else jnp.zeros(*spec) if smooth[i] else None
+                for i, spec in enumerate(like)
+            ]
 
         moving = [self.is_differentiable(i, spec.dtype) for i, spec in enumerate(specs)]
         operands = [
@@ -75,8 +78,14 @@ class Instance(Kernel):
         n = len(term.primals)
         wanted = tuple(i * n + j for i in sorted(term.tangents) for j in term.wanted)
         blocks = dict(zip(wanted, self.trace(Term(self, Rule.hessian, wanted, term.primals)), strict=True))
-        rows = ([jnp.tensordot(t, blocks[i * n + j], t.ndim) for i, t in term.tangents.items()] for j in term.wanted)
-        return [(term.cotangents[0] * sum(row)).astype(term.primals[j].dtype) for j, row in zip(term.wanted, rows, strict=True)]
+        rows = (
+            [jnp.tensordot(t, blocks[i * n + j], t.ndim) for i, t in term.tangents.items()]
+            for j in term.wanted
+        )
+        return [
+            (term.cotangents[0] * sum(row)).astype(term.primals[j].dtype)
+            for j, row in zip(term.wanted, rows, strict=True)
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return instance, (self.bridge.op, self.bridge.layout)
@@ -90,7 +99,9 @@ def _inverter(forward: Instance, primals: tuple[Any, ...]) -> Callable[..., list
     # The backward pass is itself differentiated for second order, so the inverse needs a derivative.
     # That is J⁻¹, which only a JAX inverse has.
     function = op.inverse if op.backend == "jax" and op.inverse else inverse
-    return lambda *outputs: jax.tree.leaves(function(layout.outputs.unflatten(outputs), **dict(layout.options)))
+    return lambda *outputs: jax.tree.leaves(
+        function(layout.outputs.unflatten(outputs), **dict(layout.options))
+    )
 
 
 def instance(op: Op, layout: Layout) -> Instance:
@@ -109,10 +120,14 @@ def apply(op: Op, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
         raise TypeError(f"kernel '{op.__name__}' needs at least one array as a positional argument")
     for name, value in options.items():
         if isinstance(value, jax.Array) or type(value).__hash__ is None:
-            raise TypeError(f"keywords are static options, and {name}= is not hashable; pass arrays by position")
+            raise TypeError(
+                f"keywords are static options, and {name}= is not hashable; pass arrays by position"
+            )
     frontend, static = frontend_for(*leaves), tuple(sorted(options.items()))
     primals = list(map(frontend.as_float if op.is_linear else frontend.as_array, leaves))
-    layout, _ = frontend.with_specs(lambda specs: describe(op, arguments, static, frontend.is_wide(), specs), primals)
+    layout, _ = frontend.with_specs(
+        lambda specs: describe(op, arguments, static, frontend.is_wide(), specs), primals
+    )
     results, n = instance(op, layout)(*primals), layout.outputs.num_leaves
     value = layout.outputs.unflatten(results[:n])
     return (value, layout.aux.unflatten(results[n:])) if op.has_aux else value

@@ -39,7 +39,9 @@ class Layout:
         return self.outputs, self.aux, self.residuals
 
 
-def describe(op: Op, arguments: Tree, options: Options, wide: bool, specs: Sequence[Spec]) -> tuple[Layout, list[Spec]]:
+def describe(
+    op: Op, arguments: Tree, options: Options, wide: bool, specs: Sequence[Spec]
+) -> tuple[Layout, list[Spec]]:
     """The layout for these primals, and the specs of the outputs, aux and residuals."""
     with jax.enable_x64(wide):
         args = arguments.unflatten([jax.ShapeDtypeStruct(*spec) for spec in specs])
@@ -48,12 +50,18 @@ def describe(op: Op, arguments: Tree, options: Options, wide: bool, specs: Seque
         elif Rule.value in op.rules:
             returned = jax.eval_shape(lambda *xs: op.rules[Rule.value](*xs, **dict(options)), *args)
         else:
-            returned = jax.eval_shape(lambda *xs: op.rules[Rule.value_and_grad](*xs, **dict(options))[0], *args)
-        leaves, trees = zip(*map(jax.tree.flatten, _parts(op, "out" if op.out else "value", returned)), strict=True)
+            returned = jax.eval_shape(
+                lambda *xs: op.rules[Rule.value_and_grad](*xs, **dict(options))[0], *args
+            )
+        leaves, trees = zip(
+            *map(jax.tree.flatten, _parts(op, "out" if op.out else "value", returned)), strict=True
+        )
         found = [_spec(op, leaf) for leaf in itertools.chain(*leaves)]
     is_scalar = len(leaves[0]) == 1 and found[0].shape == () and found[0].dtype.kind == "f"
     if not is_scalar and (op.density or op.rules.keys() & {Rule.value_and_grad, Rule.hessian}):
-        raise RuleError(f"kernel '{op.__name__}': value_and_grad, hessian and density need one real scalar output")
+        raise RuleError(
+            f"kernel '{op.__name__}': value_and_grad, hessian and density need one real scalar output"
+        )
     ranks = tuple((len(spec.shape), spec.dtype) for spec in (*specs, *found))
     return Layout(arguments, options, wide, ranks, *trees), found
 
@@ -109,7 +117,11 @@ def flattener(op: Op, layout: Layout, rule: Rule) -> Callable[[Any], list[Any]]:
         if not isinstance(entries, tuple | list) or len(entries) != len(children):
             raise ValueError(f"expected a tuple with one entry for each of the {len(children)} primals")
         pairs = zip(children, entries, strict=True)
-        return [x for tree, entry in pairs for x in ([None] * tree.num_leaves if entry is None else tree.flatten_up_to(entry))]
+        return [
+            x
+            for tree, entry in pairs
+            for x in ([None] * tree.num_leaves if entry is None else tree.flatten_up_to(entry))
+        ]
 
     def both(returned: Any) -> list[Any]:
         if not isinstance(returned, tuple | list) or len(returned) != 2:
@@ -134,13 +146,19 @@ def flat_rule(op: Op, layout: Layout, rule: Rule, function: Function) -> Callabl
         try:
             return flatten(returned)
         except (ValueError, TypeError) as error:
-            raise RuleError(f"the {rule.name} rule of '{op.__name__}' returned the wrong structure: {error}") from None
+            raise RuleError(
+                f"the {rule.name} rule of '{op.__name__}' returned the wrong structure: {error}"
+            ) from None
 
     return run
 
 
 def mismatch(op: Op, rule: Rule, index: int, value: Any, spec: Spec) -> RuleError:
-    found = "None" if value is None else f"{np.result_type(getattr(value, 'dtype', type(value)))}{list(np.shape(value))}"
+    found = (
+        "None"
+        if value is None
+        else f"{np.result_type(getattr(value, 'dtype', type(value)))}{list(np.shape(value))}"
+    )
     return RuleError(
         f"the {rule.name} rule of '{op.__name__}' gave {found} as result {index}, "
         f"where {spec.dtype}{list(spec.shape)} is needed"
@@ -151,7 +169,9 @@ def differentiable(op: Op, layout: Layout) -> Iterator[bool]:
     """For each leaf of the arguments."""
     children, dtypes = layout.arguments.children(), iter(layout.dtypes)
     if outside := [position for position in op.nondiff if not -len(children) <= position < len(children)]:
-        raise TypeError(f"kernel '{op.__name__}': nondiff has {outside[0]}, but there are {len(children)} arguments")
+        raise TypeError(
+            f"kernel '{op.__name__}': nondiff has {outside[0]}, but there are {len(children)} arguments"
+        )
     fixed = {position % len(children) for position in op.nondiff}
     for position, tree in enumerate(children):
         for dtype in itertools.islice(dtypes, tree.num_leaves):

@@ -66,7 +66,9 @@ class LibraryOp:
         if options.keys() != kinds.keys():
             raise TypeError(f"kernel '{self.symbol}' takes the options {list(kinds)}, not {list(options)}")
         return tuple(
-            operator.index(options[name]) if kind == "integer" else struct.unpack("q", struct.pack("d", options[name]))[0]
+            operator.index(options[name])
+            if kind == "integer"
+            else struct.unpack("q", struct.pack("d", options[name]))[0]
             for name, kind in kinds.items()
         )
 
@@ -90,7 +92,9 @@ def load_kernel(library: str | os.PathLike[str], name: str) -> LibraryOp:
     try:
         address = ctypes.addressof(ctypes.c_char.in_dll(_libraries[digest], name))
     except ValueError:
-        raise InputError(f"{library} exports no {name!r}; define it as `DM_EXPORT const dm_kernel {name}`") from None
+        raise InputError(
+            f"{library} exports no {name!r}; define it as `DM_EXPORT const dm_kernel {name}`"
+        ) from None
     try:
         _native.add_kernel(op.name, address)
     except ValueError as error:
@@ -109,7 +113,9 @@ def _open(path: Path) -> ctypes.CDLL:
 
 def _reload(path: Path, symbol: str, digest: str) -> LibraryOp:
     if digest in _libraries:
-        _native.add_kernel(f"{symbol}-{digest}", ctypes.addressof(ctypes.c_char.in_dll(_libraries[digest], symbol)))
+        _native.add_kernel(
+            f"{symbol}-{digest}", ctypes.addressof(ctypes.c_char.in_dll(_libraries[digest], symbol))
+        )
     elif load_kernel(path, symbol).digest != digest:
         raise InputError(f"{path} has changed since the kernel {symbol!r} was pickled; load it again")
     return LibraryOp(path, symbol, digest)

@@ -24,7 +24,9 @@ _taken: set[str] = set()
 
 def claim_name(op: Op, layout: Layout) -> str:
     digest = hashlib.sha256()
-    for part in _content((op, str(layout.arguments), str(layout.returned), layout.options, layout.ranks, layout.wide), {}):
+    for part in _content(
+        (op, str(layout.arguments), str(layout.returned), layout.options, layout.ranks, layout.wide), {}
+    ):
         digest.update(part if isinstance(part, bytes) else repr(part).encode())
     name = f"{op.__name__}-{digest.hexdigest()[:16]}"
     if name in _taken:

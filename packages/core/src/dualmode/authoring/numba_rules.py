@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numba
 import numpy as np
 from numba.core import cgutils, types
+from numba.core.errors import TypingError
+from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic, overload
 
 from dualmode.authoring.definition import Function
@@ -23,7 +25,7 @@ _ARRAY_WORDS, _DATA, _SHAPE = 5, 0, 1
 
 @functools.cache
 def jitted(function: Function) -> Any:
-    """Division by zero gives inf, as in NumPy and JAX. A function that is already jitted keeps its settings."""
+    """Division by zero gives inf, as in NumPy. A function that is already jitted keeps its settings."""
     return function if numba.extending.is_jitted(function) else numba.njit(function, error_model="numpy")
 
 
@@ -39,7 +41,10 @@ def compile_rule(bridge: "Bridge", rule: Rule) -> Any:
     op, layout = bridge.op, bridge.layout
     alike = [Spec((1,) * rank, dtype) for rank, dtype in layout.ranks]  # lengths are read at each call
     primals, values = alike[: layout.arguments.num_leaves], alike[layout.arguments.num_leaves :]
-    outputs, residuals = values[: layout.outputs.num_leaves], values[layout.outputs.num_leaves + layout.aux.num_leaves :]
+    outputs, residuals = (
+        values[: layout.outputs.num_leaves],
+        values[layout.outputs.num_leaves + layout.aux.num_leaves :],
+    )
     moving = [spec if smooth else None for spec, smooth in zip(primals, bridge.differentiable, strict=True)]
     weighted = [spec if spec.dtype.kind in "fc" else None for spec in outputs]
     slots = [*primals, *residuals, *weighted, *moving, *moving]
@@ -51,8 +56,11 @@ def compile_rule(bridge: "Bridge", rule: Rule) -> Any:
     keywords = "".join(f", {name}=option_{name}" for name, _ in layout.options)
     names = {"numba": numba, "np": np, "word": _word, "pointer": _pointer, "store": _store, **options}
     names |= {"function": bridge.functions[rule], **{cls.__name__: cls for cls in _named_tuples(arguments)}}
-    compute = _define(f"def f(operands):\n    return function({listed}{keywords})", names)
-    compute.compile((types.int64,))  # the user's own typing errors surface here
+    body = f"def f(operands):\n    return function({listed}{keywords})"
+    try:
+        compute = _compile(body, names | {"protect": _read_only})
+    except TypingError:  # the rule may write to an argument; its own typing errors surface here
+        compute = _compile(body, names | {"protect": _copy})
     returned = _expressions(compute.nopython_signatures[0].return_type, "y")
 
     by_rule: dict[Rule, Sequence[Spec | None]] = {
@@ -67,11 +75,11 @@ def compile_rule(bridge: "Bridge", rule: Rule) -> Any:
         results = flattener(op, layout, rule)(returned)
     except (ValueError, TypeError):
         results = [None] * len(specs)  # so every call fails, and Python says what is wrong
-    stores = [
-        f"store({result!r}, results + {8 * _ARRAY_WORDS * i}, np.{spec.dtype.type.__name__}, {len(spec.shape)})"
-        for i, (result, spec) in enumerate(zip(results, specs, strict=True))
-        if spec
-    ]
+    stores = []
+    for i, (result, spec) in enumerate(zip(results, specs, strict=True)):
+        if spec:
+            kind = f"np.{spec.dtype.type.__name__}, {len(spec.shape)}, {int(layout.wide)}"
+            stores.append(f"store({result!r}, results + {8 * _ARRAY_WORDS * i}, {kind})")
     source = f"""def f(call):
     results = word(call, {_RESULTS})
     try:
@@ -84,10 +92,10 @@ def compile_rule(bridge: "Bridge", rule: Rule) -> Any:
     return numba.cfunc(types.int32(types.int64))(scope["f"])
 
 
-def _define(source: str, names: dict[str, Any]) -> Any:
+def _compile(source: str, names: dict[str, Any]) -> Any:
     scope = dict(names)
     exec(source, scope)
-    return numba.njit(scope["f"], no_cpython_wrapper=True)
+    return numba.njit([(types.int64,)])(scope["f"])
 
 
 def _operand(slot: int, spec: Spec) -> _Source:
@@ -95,7 +103,7 @@ def _operand(slot: int, spec: Spec) -> _Source:
     start, dtype = _ARRAY_WORDS * slot, f"np.{spec.dtype.type.__name__}"
     shape = "".join(f"word(word(operands, {start + _SHAPE}), {axis}), " for axis in range(len(spec.shape)))
     view = f"numba.carray(pointer(word(operands, {start + _DATA})), ({shape or '1, '}), {dtype})"
-    return _Source(view if shape else f"{view}[0]")
+    return _Source(f"protect({view})" if shape else f"{view}[0]")
 
 
 def _named_tuples(tree: Any) -> list[type]:
@@ -113,8 +121,26 @@ def _expressions(kind: Any, source: str) -> Any:
 
 
 @intrinsic
+def _read_only(_: Any, array: Any) -> Any:
+    """The caller's buffers must not change."""
+    frozen = array.copy(readonly=True)
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return impl_ret_borrowed(context, builder, frozen, args[0])
+
+    return frozen(array), generate
+
+
+@numba.njit
+def _copy(array: np.ndarray) -> np.ndarray:
+    return array.copy()
+
+
+@intrinsic
 def _pointer(_: Any, address: Any) -> Any:
-    return types.voidptr(types.int64), lambda _, builder, __, args: builder.inttoptr(args[0], cgutils.voidptr_t)
+    return types.voidptr(types.int64), lambda _, builder, __, args: builder.inttoptr(
+        args[0], cgutils.voidptr_t
+    )
 
 
 @intrinsic
@@ -125,19 +151,22 @@ def _word(_: Any, address: Any, index: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
-def _store(value: Any, result: int, dtype: Any, rank: int) -> bool:
+def _store(value: Any, result: int, dtype: Any, rank: int, wide: int) -> bool:
     """Copies a value into a `dm_array`, if its shape and dtype are right."""
     raise NotImplementedError("only for compiled code")
 
 
 @overload(_store, prefer_literal=True)
-def _compile_store(value, result, dtype, rank):  # type: ignore[no-untyped-def]  # Numba compares annotations
-    if not isinstance(rank, types.IntegerLiteral):
+def _compile_store(value, result, dtype, rank, wide):  # type: ignore[no-untyped-def]  # Numba compares annotations
+    if not isinstance(rank, types.IntegerLiteral) or not isinstance(wide, types.IntegerLiteral):
         return None
     wanted = numba.np.numpy_support.as_dtype(dtype.instance_type)
-    if isinstance(value, types.Array) and (value.ndim, value.dtype) == (rank.literal_value, dtype.instance_type):
+    if isinstance(value, types.Array) and value.ndim == rank.literal_value:
+        found = numba.np.numpy_support.as_dtype(value.dtype)
+        if found != wanted and (wide.literal_value or found.kind != wanted.kind):  # as in Bridge.conform
+            return lambda value, result, dtype, rank, wide: False
 
-        def store_array(value, result, dtype, rank):  # type: ignore[no-untyped-def]
+        def store_array(value, result, dtype, rank, wide):  # type: ignore[no-untyped-def]
             for axis, length in enumerate(value.shape + (0,)):  # noqa: RUF005  (never empty)
                 if axis < rank and length != _word(_word(result, _SHAPE), axis):
                     return False
@@ -150,9 +179,9 @@ def _compile_store(value, result, dtype, rank):  # type: ignore[no-untyped-def] 
     is_number = isinstance(value, types.Number | types.Boolean) and not rank.literal_value
     if is_number and np.can_cast(numba.np.numpy_support.as_dtype(value), wanted, "same_kind"):
 
-        def store_number(value, result, dtype, rank):  # type: ignore[no-untyped-def]
+        def store_number(value, result, dtype, rank, wide):  # type: ignore[no-untyped-def]
             numba.carray(_pointer(_word(result, _DATA)), (1,), dtype)[0] = value
             return True
 
         return store_number
-    return lambda value, result, dtype, rank: False
+    return lambda value, result, dtype, rank, wide: False

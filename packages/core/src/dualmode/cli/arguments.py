@@ -50,7 +50,11 @@ def _add_sampling(command: argparse.ArgumentParser) -> None:
         ("warmup", int, "adaptation steps per chain"),
         ("chains", int, "number of chains"),
         ("seed", int, "the same seed gives the same draws"),
-        ("target-accept", float, "a higher one takes smaller steps (default: 0.8, or 0.9 if warm-up diverges)"),
+        (
+            "target-accept",
+            float,
+            "a higher one takes smaller steps (default: 0.8, or 0.9 if warm-up diverges)",
+        ),
         ("max-tree-depth", int, "at most 2^N gradients per draw"),
     ):
         command.add_argument(

@@ -38,7 +38,10 @@ class Algorithm(NamedTuple):
 
 
 def jax_runner(
-    nuts: Callable[[Settings, bool, jax.Array], Algorithm], logdensity: LogDensity, chart: Chart, settings: Settings
+    nuts: Callable[[Settings, bool, jax.Array], Algorithm],
+    logdensity: LogDensity,
+    chart: Chart,
+    settings: Settings,
 ) -> Runner:
     """`nuts` takes the settings, whether to adapt a metric, and the target acceptance rate.
 

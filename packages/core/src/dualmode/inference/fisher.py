@@ -25,7 +25,9 @@ def metric(f: Callable[[Any], Any], x: Any, weight: Any = 1.0) -> Callable[[Any]
         if callable(weight):
             weighted = weight(pushed)
         else:
-            weighted = jax.tree.map(lambda w, part: jax.tree.map(lambda y: (w * y).astype(y.dtype), part), weight, pushed)
+            weighted = jax.tree.map(
+                lambda w, part: jax.tree.map(lambda y: (w * y).astype(y.dtype), part), weight, pushed
+            )
         return jax.tree.map(jnp.conj, pull(jax.tree.map(jnp.conj, weighted))[0])
 
     return apply

@@ -58,6 +58,8 @@ def fit(
         _with_changes(model, "bounds", model.bounds, bounds),
     )
     held = model.fixed
+    if init is None and bounds is not None and isinstance(limits, np.ndarray):
+        start = np.where(held, start, np.clip(start, *limits.T))
     for name, value in (fixed or {}).items():
         held[model.spec.parameters.find(name)] = value is not None
     start = _with_changes(model, "fixed", start, {k: v for k, v in (fixed or {}).items() if v is not None})

@@ -50,12 +50,14 @@ def minimise(
     def evaluate(x: jax.Array) -> Point:
         return Point(x, *jax.value_and_grad(cost)(x), jax.hessian(cost)(x))
 
+    def stopped(p: Point) -> jax.Array:
+        return (lower >= upper) | ((p.x <= lower) & (p.gradient > 0)) | ((p.x >= upper) & (p.gradient < 0))
+
     def flat(p: Point) -> jax.Array:
-        return (lower < upper) & (p.gradient == 0) & (p.hessian == 0).all(0)
+        return (lower < upper) & (p.gradient == 0) & ((p.hessian == 0) | stopped(p)[:, None]).all(0)
 
     def held(p: Point) -> jax.Array:
-        pressed = ((p.x <= lower) & (p.gradient > 0)) | ((p.x >= upper) & (p.gradient < 0))
-        return pressed | (lower >= upper) | flat(p)
+        return stopped(p) | flat(p)
 
     def factor(p: Point, pinned: jax.Array, damping: jax.Array | float) -> tuple[jax.Array, jax.Array]:
         """The Cholesky factor, NaN if there is none, in units that make the diagonal 1; and those units."""
@@ -63,7 +65,7 @@ def minimise(
         scaled = unit[:, None] * p.hessian * unit + jnp.diag(jnp.where(pinned, 1, damping))
         return jax.lax.linalg.cholesky(scaled, symmetrize_input=False), unit
 
-    def propose(state: _State) -> tuple[jax.Array, jax.Array]:
+    def propose(state: _State) -> tuple[jax.Array, ...]:
         """The next point, and the gain that the damped model expects if no bound is in the way."""
         p = state.point
 

@@ -58,7 +58,9 @@ def run_stages(
             accept = 0.9
         better = refine(target, chart, points.reshape(-1, chart.size))
         chart, starts, done = better, better.from_other(chart, points[:, -1]), done + warmup + draws
-    record = run(Stage(chart, starts, settings.warmup - done, settings.draws, int(rng.integers(2**31)), accept, done))
+    record = run(
+        Stage(chart, starts, settings.warmup - done, settings.draws, int(rng.integers(2**31)), accept, done)
+    )
     return chart.constrain(np.asarray(record.pop("position"), float)), record
 
 

@@ -49,7 +49,7 @@ def point_specs(call: Call, operands: Sequence[Any], batch: Batch) -> list[Spec]
 
 def _available(dtype: np.dtype, call: Call) -> np.dtype:
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-        raise TypeError(f'''kernel '{call.kernel.label}' gives {dtype}, which needs jax.config.update("jax_enable_x64", True)''')
+        raise TypeError(f"kernel '{call.kernel.label}' gives {dtype}, which needs jax_enable_x64 turned on")
     return dtype
 
 

@@ -22,7 +22,9 @@ def _nonzero(tangents: Iterable[tuple[int, Any]]) -> dict[int, jax.Array]:
 def _moves(term: Term, dots: Term) -> dict[int, jax.Array]:
     """The tangents of the primals that have a derivative."""
     moving = _nonzero(enumerate(dots.primals))
-    return {i: t for i, t in moving.items() if term.kernel.is_differentiable(i, jax.typeof(term.primals[i]).dtype)}
+    return {
+        i: t for i, t in moving.items() if term.kernel.is_differentiable(i, jax.typeof(term.primals[i]).dtype)
+    }
 
 
 def _select(wanted: Sequence[int], results: Arrays, dots: Arrays) -> Jvp:
@@ -77,7 +79,9 @@ def _product_jvp(operands: Sequence[Any], dots: Sequence[Any], *, call: Call, ba
     return _select(call.wanted, bind(term, batch), total)
 
 
-def _transpose_linear_value(cotangents: Sequence[Any], operands: Sequence[Any], call: Call, batch: Batch) -> list[Any]:
+def _transpose_linear_value(
+    cotangents: Sequence[Any], operands: Sequence[Any], call: Call, batch: Batch
+) -> list[Any]:
     """A linear kernel is its own jvp, at any point."""
     zeros = [ad.zeros_like_aval(x.aval) if ad.is_undefined_primal(x) else x for x in operands]
     as_jvp = replace(call, rule=Rule.jvp, tangents=tuple(range(len(operands))))

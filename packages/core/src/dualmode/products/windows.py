@@ -54,6 +54,7 @@ def reduce_window(
     >>> jax.grad(lambda x: reduce_window(x, 1.0, lax.mul, (2,)).sum())(x).tolist()
     [0.0, 5.0, 5.0, 3.0]
     """
+    tree: Any
     leaves, tree = jax.tree.flatten(operand)
     frontend = frontend_for(*leaves)
     leaves = [frontend.as_array(leaf) for leaf in leaves]
@@ -66,16 +67,25 @@ def reduce_window(
             [x] = Kernel(name, tuple(window), reference=reference)(x)
         return x
     if frontend is not frontend_for():
-        raise TypeError("outside JAX, reduce_window takes floats with lax.mul from 1 or jnp.logaddexp from -inf")
+        raise TypeError(
+            "outside JAX, reduce_window takes floats with lax.mul from 1 or jnp.logaddexp from -inf"
+        )
 
-    if jax.tree.structure(init_value) != tree:
+    if tree != jax.tree.structure(init_value):
         raise ValueError(f"Operands must have the same tree structure as init_values: {tree}")
     inits = [jnp.asarray(init, x.dtype) for init, x in zip(jax.tree.leaves(init_value), leaves, strict=True)]
     if any(init.ndim for init in inits) or len({x.shape for x in leaves}) > 1:
         raise TypeError("reduce_window needs scalar init values, and operands of one shape")
 
+    if computation is jnp.logaddexp:
+        computation = _logaddexp
+
     def scalars(*both: Any) -> tuple[Any, ...]:
-        return tuple(jax.tree.leaves(computation(tree.unflatten(both[: len(inits)]), tree.unflatten(both[len(inits) :]))))
+        return tuple(
+            jax.tree.leaves(
+                computation(tree.unflatten(both[: len(inits)]), tree.unflatten(both[len(inits) :]))
+            )
+        )
 
     def combine(left: Sequence[Any], right: Sequence[Any]) -> list[jax.Array]:
         arrays = jnp.broadcast_arrays(*left, *right)
@@ -89,11 +99,20 @@ def reduce_window(
 
 def _windows(rank: int, widths: Any, strides: Any, padding: Any, base: Any, dilation: Any) -> list[Window]:
     """For the axes that have any effect, last first, which keeps the elements in row-major order."""
-    given = {"window_dimensions": widths, "window_strides": strides, "base_dilation": base, "window_dilation": dilation}
-    columns = [(1,) * rank if values is None else tuple(map(operator.index, values)) for values in given.values()]
+    given = {
+        "window_dimensions": widths,
+        "window_strides": strides,
+        "base_dilation": base,
+        "window_dilation": dilation,
+    }
+    columns = [
+        (1,) * rank if values is None else tuple(map(operator.index, values)) for values in given.values()
+    ]
     for name, values in zip(given, columns, strict=True):
         if len(values) != rank or min(values, default=1) < 1:
-            raise TypeError(f"reduce_window needs {name} to be {rank} positive integers, one per axis, got {values}")
+            raise TypeError(
+                f"reduce_window needs {name} to be {rank} positive integers, one per axis, got {values}"
+            )
     if isinstance(padding, str):
         if padding.upper() not in _PADDINGS:
             raise ValueError(f"Unrecognized padding type: expected one of {_PADDINGS}, got {padding!r}")
@@ -101,10 +120,14 @@ def _windows(rank: int, widths: Any, strides: Any, padding: Any, base: Any, dila
     elif np.shape(padding) == (rank, 2) or not (rank or len(padding)):
         pads = [(0, operator.index(before), operator.index(after)) for before, after in padding]
     else:
-        raise TypeError(f"reduce_window needs padding to be {rank} pairs (low, high), one per axis, got {padding}")
+        raise TypeError(
+            f"reduce_window needs padding to be {rank} pairs (low, high), one per axis, got {padding}"
+        )
     rows = zip(zip(*columns, strict=True), pads, strict=True)
-    windows = [Window(axis, *sizes, *pad) for axis, (sizes, pad) in enumerate(rows)]
-    return [w for w in windows[::-1] if (w.width, w.stride, w.base_dilation, w.before, w.after) != (1, 1, 1, 0, 0)]
+    windows = [Window._make((axis, *sizes, *pad)) for axis, (sizes, pad) in enumerate(rows)]
+    return [
+        w for w in windows[::-1] if (w.width, w.stride, w.base_dilation, w.before, w.after) != (1, 1, 1, 0, 0)
+    ]
 
 
 def _native_name(init_value: Any, computation: Combine) -> str | None:

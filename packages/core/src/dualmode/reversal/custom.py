@@ -13,10 +13,11 @@ from dualmode.reversal.traced import Arrays, ByIndex, Passes, Program, as_arrays
 
 
 class custom_ivjp:
-    """Decorates a function. `defivjp` gives it `(inputs, outputs, output cotangents) -> (inputs, input cotangents)`.
+    """Decorates a function, to which `defivjp` gives its inverse and VJP in one rule.
 
+    The rule is `(inputs, outputs, output cotangents) -> (inputs, input cotangents)`.
     `inputs` is the tuple of arguments. Inside `invertible`, those that are still to be rebuilt are NaN, and
-    the others, such as weights, have their values. What the function closes over gets its derivative from JAX.
+    the others, such as weights, have their values. JAX differentiates what the function closes over.
 
     >>> @custom_ivjp
     ... def double(x):
@@ -39,13 +40,21 @@ class custom_ivjp:
         name, ivjp, args = getattr(self.function, "__name__", "function"), self.ivjp, as_arrays(args)
         if ivjp is None:
             raise MissingRuleError(f"{name} has no ivjp rule; give it one with {name}.defivjp")
+        tree: Any
         leaves, tree = jax.tree.flatten(args)
 
         def flat_ivjp(*operands: Any) -> tuple[Arrays, Arrays]:
             inputs, pulled = (tree.flatten_up_to(tuple(part)) for part in ivjp(*operands))
-            pulled = [jnp.zeros_like(x) if c is None or not is_smooth(x) else c for x, c in zip(leaves, pulled, strict=True)]
-            if [(jnp.shape(x), jnp.result_type(x)) for x in (*inputs, *pulled)] != [(x.shape, x.dtype) for x in leaves] * 2:
-                raise TypeError(f"the ivjp rule of {name} must return inputs and cotangents shaped like its arguments")
+            pulled = [
+                jnp.zeros_like(x) if c is None or not is_smooth(x) else c
+                for x, c in zip(leaves, pulled, strict=True)
+            ]
+            if [(jnp.shape(x), jnp.result_type(x)) for x in (*inputs, *pulled)] != [
+                (x.shape, x.dtype) for x in leaves
+            ] * 2:
+                raise TypeError(
+                    f"the ivjp rule of {name} must return inputs and cotangents shaped like its arguments"
+                )
             return inputs, pulled
 
         function, consts, shapes = hoist(self.function, *args)
@@ -69,16 +78,26 @@ class Custom(Passes):
         outputs = self.function(primals[: self.function.n_consts], *primals[self.first :])
         return outputs, outputs
 
-    def backward(self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]) -> ByIndex:
+    def backward(
+        self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]
+    ) -> ByIndex:
         return self.undo(primals, residuals, cotangents, wanted)[1]
 
-    def undo(self, primals: Sequence[Any], outputs: Arrays, cotangents: ByIndex, wanted: Sequence[int]) -> tuple[Arrays, ByIndex]:
+    def undo(
+        self, primals: Sequence[Any], outputs: Arrays, cotangents: ByIndex, wanted: Sequence[int]
+    ) -> tuple[Arrays, ByIndex]:
         """All primals, and the wanted cotangents. An unknown primal is a `ShapeDtypeStruct`."""
         known = [not isinstance(x, jax.ShapeDtypeStruct) for x in primals]
-        given = [x if has else jnp.full(x.shape, jnp.nan, x.dtype) for x, has in zip(primals, known, strict=True)]
+        given = [
+            x if has else jnp.full(x.shape, jnp.nan, x.dtype) for x, has in zip(primals, known, strict=True)
+        ]
         weights = [cotangents.get(i, jnp.zeros_like(y)) for i, y in enumerate(outputs)]
-        results = self.ivjp(given[self.function.n_consts : self.first], *given[self.first :], *outputs, *weights)
+        results = self.ivjp(
+            given[self.function.n_consts : self.first], *given[self.first :], *outputs, *weights
+        )
         n = len(results) // 2
         rebuilt = [x if known[i] else results[i - self.first] for i, x in enumerate(given)]
-        closed = pull_back(lambda *xs: self.forward(*xs)[0], rebuilt, [i for i in wanted if i < self.first], cotangents)
+        closed = pull_back(
+            lambda *xs: self.forward(*xs)[0], rebuilt, [i for i in wanted if i < self.first], cotangents
+        )
         return rebuilt, closed | {i: results[n + i - self.first] for i in wanted if i >= self.first}

@@ -43,9 +43,13 @@ class Guard:
         worst = jnp.zeros(())
         for ours, theirs, after in zip(rebuilt, true, later, strict=True):
             if is_smooth(theirs):
-                scale = jnp.maximum(size(theirs), jnp.minimum(size(after), jnp.where(whole > 0, whole, jnp.inf)))
+                scale = jnp.maximum(
+                    size(theirs), jnp.minimum(size(after), jnp.where(whole > 0, whole, jnp.inf))
+                )
                 gap = size(jnp.where(ours == theirs, 0, ours - theirs))
-                error = jnp.where(gap == 0, 0, gap / scale / (self.rtol or jnp.finfo(theirs.dtype).eps ** 0.5))
+                error = jnp.where(
+                    gap == 0, 0, gap / scale / (self.rtol or jnp.finfo(theirs.dtype).eps ** 0.5)
+                )
             else:
                 error = jnp.where((ours == theirs).all(), 0, jnp.inf)
             worst = jnp.maximum(worst, jnp.where(jnp.isnan(error), jnp.inf, error))
@@ -64,8 +68,8 @@ class Guard:
     def _complain(self, worst: Any) -> Any:
         if (most := np.max(worst)) > 1:
             raise FloatingPointError(
-                f"the backward pass drifted: a rebuilt value is off by {most:.2g} times the tolerance, so the "
-                f"gradient would be wrong. {self.advice}"
+                f"the backward pass drifted: a rebuilt value is off by {most:.2g} times the tolerance, so "
+                f"the gradient would be wrong. {self.advice}"
             )
         return worst
 

@@ -36,13 +36,17 @@ def _unary(undo: Callable[[jax.Array], jax.Array]) -> InverseRule:
     return lambda inputs, outputs, **_: [undo(outputs[0])]
 
 
-def _binary(left: Callable[..., Any], right: Callable[..., Any], *, needs_nonzero: bool = False) -> InverseRule:
+def _binary(
+    left: Callable[..., Any], right: Callable[..., Any], *, needs_nonzero: bool = False
+) -> InverseRule:
     """`left(result, b)` is a, and `right(result, a)` is b."""
 
     def rule(inputs: Sequence[Any], outputs: Sequence[Any], **_: Any) -> Sequence[Any] | None:
         (a, b), [result] = inputs, outputs
         known = b if is_unknown(a) else a
-        if is_unknown(known) or (needs_nonzero and not isinstance(known, jax.core.Tracer) and not np.all(known)):
+        if is_unknown(known) or (
+            needs_nonzero and not isinstance(known, jax.core.Tracer) and not np.all(known)
+        ):
             return None
         return [left(result, b), b] if is_unknown(a) else [a, right(result, a)]
 
@@ -83,7 +87,12 @@ definverse(lax.reshape_p, _reshape)
 definverse(lax.broadcast_in_dim_p, _reshape)
 definverse(lax.squeeze_p, lambda inputs, outputs, **_: [outputs[0].reshape(inputs[0].shape)])
 definverse(lax.rev_p, lambda inputs, outputs, dimensions: [lax.rev(outputs[0], dimensions)])
-definverse(lax.transpose_p, lambda inputs, outputs, permutation: [outputs[0].transpose(np.argsort(permutation))])
+definverse(
+    lax.transpose_p, lambda inputs, outputs, permutation: [outputs[0].transpose(np.argsort(permutation))]
+)
 definverse(lax.split_p, lambda inputs, outputs, axis, **_: [jnp.concatenate(outputs, axis)])
-definverse(lax.concatenate_p, lambda inputs, outputs, dimension: lax.split(outputs[0], [x.shape[dimension] for x in inputs], dimension))
+definverse(
+    lax.concatenate_p,
+    lambda inputs, outputs, dimension: lax.split(outputs[0], [x.shape[dimension] for x in inputs], dimension),
+)
 definverse(PRIMITIVES[Rule.value], _kernel)

@@ -31,7 +31,11 @@ class Operation(NamedTuple):
     def custom(self) -> Custom | None:
         passes = getattr(getattr(self.eqn.params.get("call"), "kernel", None), "passes", None)
         whole = isinstance(passes, Custom) and len(self.outputs) == len(passes.function.jaxpr.outvars)
-        return passes if whole and self.eqn.primitive.name == "dualmode_value" and not self.eqn.params["batch"] else None
+        return (
+            passes
+            if whole and self.eqn.primitive.name == "dualmode_value" and not self.eqn.params["batch"]
+            else None
+        )
 
 
 @dataclass
@@ -91,7 +95,9 @@ class Step(NamedTuple):
 
 def plan(graph: Graph) -> list[Step]:
     """In the order of the backward pass. Inverting is best, then recomputing, then storing."""
-    producer = {value: index for index, operation in enumerate(graph.operations) for value in operation.outputs}
+    producer = {
+        value: index for index, operation in enumerate(graph.operations) for value in operation.outputs
+    }
     known, rebuilt, steps = {*graph.inputs, *graph.constants, *graph.outputs}, set[int](), []
     live = set(graph.outputs)
 
@@ -102,7 +108,9 @@ def plan(graph: Graph) -> list[Step]:
             if (value := waiting.pop()) not in known and producer[value] not in found:
                 found.add(producer[value])
                 waiting += graph.operations[producer[value]].inputs
-        return [graph.operations[index] for index in sorted(found)] if len(found) <= _MOST_RECOMPUTED else None
+        return (
+            [graph.operations[index] for index in sorted(found)] if len(found) <= _MOST_RECOMPUTED else None
+        )
 
     for operation in reversed(graph.operations):
         if live.isdisjoint(operation.outputs):
@@ -114,7 +122,11 @@ def plan(graph: Graph) -> list[Step]:
             for unknown in (missing, *([v] for v in missing if len(missing) > 1)):
                 rerun = ancestry([v for v in missing if v not in unknown])
                 gained = {v for other in rerun or () for v in other.outputs}
-                if rerun is not None and gained.isdisjoint(unknown) and _can_invert(graph, operation, unknown):
+                if (
+                    rerun is not None
+                    and gained.isdisjoint(unknown)
+                    and _can_invert(graph, operation, unknown)
+                ):
                     options.append(Step(operation, rerun, unknown, [], []))
         if options:
             step = min(options, key=lambda option: len(option.recomputed))
@@ -136,7 +148,9 @@ def _can_invert(graph: Graph, operation: Operation, unknown: Sequence[int]) -> b
         return False
 
     def attempt(values: dict[int, Any]) -> Any:
-        inputs = [graph.types[v] if v in unknown else graph.constants.get(v, values[v]) for v in operation.inputs]
+        inputs = [
+            graph.types[v] if v in unknown else graph.constants.get(v, values[v]) for v in operation.inputs
+        ]
         results = rule(inputs, [values[v] for v in operation.outputs], **operation.eqn.params)
         return results and [results[operation.inputs.index(v)] for v in unknown]
 

@@ -57,11 +57,14 @@ def reversible_scan(
     for name, function in (("step", step), ("inverse", inverse)):
         program, closed_over, shapes = hoist(function, init, one_x)
         if types(shapes) != types(init):
-            raise TypeError(f"{name} must return a carry like init, {types(init)}, but returns {types(shapes)}")
+            raise TypeError(
+                f"{name} must return a carry like init, {types(init)}, but returns {types(shapes)}"
+            )
         programs.append(program)
         consts += closed_over
     if not steps:
         return init
+    tree: Any
     carry, tree = jax.tree.flatten(init)
     passes = _Scan(programs[0], programs[1], len(carry), steps, min(checkpoint_every or steps, steps), guard)
     return tree.unflatten(passes("reversible_scan", *consts, *carry, *jax.tree.leaves(xs)))
@@ -84,15 +87,26 @@ class _Scan(Passes):
         return slice(first, first + self.n_carry)
 
     def at_step(self, primals: Arrays, carry: Arrays, i: jax.Array) -> list[jax.Array]:
-        xs = (jax.lax.dynamic_index_in_dim(x, i, keepdims=False, allow_negative_indices=False) for x in primals[self.carry.stop :])
+        xs = (
+            jax.lax.dynamic_index_in_dim(x, i, keepdims=False, allow_negative_indices=False)
+            for x in primals[self.carry.stop :]
+        )
         return [*primals[: self.carry.start], *carry, *xs]
 
     def advance(self, *args: jax.Array) -> Arrays:
         return self.step(args[: self.step.n_consts], *args[self.carry.start :])
 
-    def over_stretch(self, start: jax.Array, body: Callable[[Any, Any], Any], state: Any, *, reverse: bool) -> Any:
-        count = self.stretch if self.length % self.stretch == 0 else jnp.minimum(self.stretch, self.length - start)
-        return jax.lax.fori_loop(0, count, lambda k, s: body(start + (count - 1 - k if reverse else k), s), state)
+    def over_stretch(
+        self, start: jax.Array, body: Callable[[Any, Any], Any], state: Any, *, reverse: bool
+    ) -> Any:
+        count = (
+            self.stretch
+            if self.length % self.stretch == 0
+            else jnp.minimum(self.stretch, self.length - start)
+        )
+        return jax.lax.fori_loop(
+            0, count, lambda k, s: body(start + (count - 1 - k if reverse else k), s), state
+        )
 
     def starts(self) -> jax.Array:
         return jnp.arange(0, self.length, self.stretch)
@@ -100,14 +114,18 @@ class _Scan(Passes):
     def forward(self, *primals: jax.Array) -> tuple[Arrays, Arrays]:
         """The residuals are the carry at both ends of each stretch."""
 
-        def stretch(carry: Arrays, start: jax.Array) -> tuple[Arrays, Arrays]:
-            after = self.over_stretch(start, lambda i, c: self.advance(*self.at_step(primals, c, i)), carry, reverse=False)
+        def stretch(carry: Any, start: jax.Array) -> tuple[Any, Any]:
+            after = self.over_stretch(
+                start, lambda i, c: self.advance(*self.at_step(primals, c, i)), carry, reverse=False
+            )
             return after, carry
 
         last, firsts = jax.lax.scan(stretch, list(primals[self.carry]), self.starts())
         return last, [*last, *firsts]
 
-    def backward(self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]) -> ByIndex:
+    def backward(
+        self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]
+    ) -> ByIndex:
         first, stop = self.carry.start, self.carry.stop
         flowing = [i for i in range(first, stop) if is_smooth(primals[i])]
         collected = [i for i in wanted if i < self.step.n_consts or i >= stop]
@@ -116,17 +134,29 @@ class _Scan(Passes):
             after, totals = state
             args = self.at_step(primals, after, i)
             args[self.carry] = before = self.inverse(args[self.step.n_consts : first], *args[first:])
-            pulled = pull_back(self.advance, args, [*flowing, *collected], {j - first: totals[j] for j in flowing})
+            pulled = pull_back(
+                self.advance, args, [*flowing, *collected], {j - first: totals[j] for j in flowing}
+            )
             for j in collected:
-                pulled[j] = totals[j] + pulled[j] if j < first else jax.lax.dynamic_update_index_in_dim(totals[j], pulled[j], i, 0)
+                pulled[j] = (
+                    totals[j] + pulled[j]
+                    if j < first
+                    else jax.lax.dynamic_update_index_in_dim(totals[j], pulled[j], i, 0)
+                )
             return before, pulled
 
-        def stretch(state: tuple[Arrays, ByIndex, jax.Array], row: tuple[jax.Array, Arrays]) -> tuple[Any, None]:
+        def stretch(
+            state: tuple[Arrays, ByIndex, jax.Array], row: tuple[jax.Array, Arrays]
+        ) -> tuple[Any, None]:
             (after, totals, worst), (start, true) = state, row
             rebuilt, totals = self.over_stretch(start, undo, (after, totals), reverse=True)
             return (true, totals, jnp.maximum(worst, self.guard.measure(rebuilt, true, after))), None
 
-        totals = {j: jnp.zeros_like(primals[j]) for j in (*flowing, *collected)} | {first + j: c for j, c in cotangents.items()}
+        totals = {j: jnp.zeros_like(primals[j]) for j in (*flowing, *collected)} | {
+            first + j: c for j, c in cotangents.items()
+        }
         state = list(residuals[: self.n_carry]), totals, jnp.zeros(())
-        _, totals, worst = jax.lax.scan(stretch, state, (self.starts(), list(residuals[self.n_carry :])), reverse=True)[0]
+        _, totals, worst = jax.lax.scan(
+            stretch, state, (self.starts(), list(residuals[self.n_carry :])), reverse=True
+        )[0]
         return self.guard.enforce(worst, {j: totals.get(j, jnp.zeros_like(primals[j])) for j in wanted})

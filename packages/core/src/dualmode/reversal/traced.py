@@ -45,7 +45,9 @@ def is_smooth(x: Any) -> bool:
     return jnp.issubdtype(x.dtype, jnp.inexact)
 
 
-def pull_back(f: Callable[..., Arrays], args: Arrays, wanted: Sequence[int], cotangents: ByIndex) -> dict[int, jax.Array]:
+def pull_back(
+    f: Callable[..., Arrays], args: Arrays, wanted: Sequence[int], cotangents: ByIndex
+) -> dict[int, jax.Array]:
     """The cotangents of some arguments, from those of some results."""
 
     def weighted(moving: ByIndex) -> ByIndex:
@@ -62,7 +64,9 @@ class Passes:
         """The outputs and the residuals."""
         raise NotImplementedError
 
-    def backward(self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]) -> ByIndex:
+    def backward(
+        self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]
+    ) -> ByIndex:
         raise NotImplementedError
 
     def __call__(self, name: str, *primals: Any) -> list[jax.Array]:

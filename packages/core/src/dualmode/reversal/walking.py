@@ -31,7 +31,7 @@ class Cost(NamedTuple):
 
 
 class invertible:
-    """Wraps a function of arrays, so that its backward pass rebuilds intermediate values instead of storing them.
+    """Wraps a function, so that its backward pass rebuilds intermediate values instead of storing them.
 
     What can't be inverted is recomputed or stored, and `explain` lists that. `rtol` and `on_drift` are as
     in `reversible_scan`.
@@ -41,7 +41,9 @@ class invertible:
     [('sin', 'recomputed')]
     """
 
-    def __init__(self, function: Callable[..., Any], *, rtol: float | None = None, on_drift: OnDrift = "raise") -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, rtol: float | None = None, on_drift: OnDrift = "raise"
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function, self.guard = function, Guard(rtol, on_drift, _ADVICE)
 
@@ -56,19 +58,32 @@ class invertible:
             values = step.stored or [v for other in step.recomputed for v in other.outputs]
             if values and not step.inverted:
                 eqn, how = step.operation.eqn, "stored" if step.stored else "recomputed"
-                costs.append(Cost(eqn.primitive.name, source_info_util.summarize(eqn.source_info), how, walk.graph.bytes_of(values)))
+                costs.append(
+                    Cost(
+                        eqn.primitive.name,
+                        source_info_util.summarize(eqn.source_info),
+                        how,
+                        walk.graph.bytes_of(values),
+                    )
+                )
         return sorted(costs, key=lambda cost: -cost.bytes)
 
     def _trace(self, args: Any, static: dict[str, Any]) -> tuple["_Walk", list[Any], Any]:
         args = as_arrays(args)
         program, consts, shapes = hoist(functools.partial(self.function, **static), *args)
         graph = Graph.of(program.jaxpr)
-        return _Walk(graph, plan(graph), self.guard), [*consts, *jax.tree.leaves(args)], jax.tree.structure(shapes)
+        return (
+            _Walk(graph, plan(graph), self.guard),
+            [*consts, *jax.tree.leaves(args)],
+            jax.tree.structure(shapes),
+        )
 
 
 def _run(operations: Sequence[Operation], values: dict[int, Any]) -> None:
     for operation in operations:
-        for value, result in zip(operation.outputs, operation.run(*(values[v] for v in operation.inputs)), strict=True):
+        for value, result in zip(
+            operation.outputs, operation.run(*(values[v] for v in operation.inputs)), strict=True
+        ):
             values.setdefault(value, result)
 
 
@@ -88,9 +103,13 @@ class _Walk(Passes):
         saved = [jnp.asarray(values[v], self.graph.types[v].dtype) for v in self.saved]
         return saved[: len(self.graph.outputs)], saved
 
-    def backward(self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]) -> ByIndex:
+    def backward(
+        self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]
+    ) -> ByIndex:
         graph = self.graph
-        values = dict(zip([*self.saved, *graph.inputs], [*residuals, *primals], strict=True)) | graph.constants
+        values = (
+            dict(zip([*self.saved, *graph.inputs], [*residuals, *primals], strict=True)) | graph.constants
+        )
         moving = {graph.inputs[i] for i in wanted}
         for operation in graph.operations:
             if not moving.isdisjoint(operation.inputs):
@@ -113,7 +132,9 @@ class _Walk(Passes):
             for i, cotangent in self._undo(step, values, weights, pulled).items():
                 add(operation.inputs[i], cotangent)
             if step.verified:
-                again = dict(zip(operation.outputs, operation.run(*(values[v] for v in operation.inputs)), strict=True))
+                again = dict(
+                    zip(operation.outputs, operation.run(*(values[v] for v in operation.inputs)), strict=True)
+                )
                 true, rebuilt = [again[v] for v in step.verified], [values[v] for v in step.verified]
                 drifts.append(self.guard.measure(rebuilt, true, [largest] * len(true)))
         found = {i: totals.get(graph.inputs[i], jnp.zeros_like(primals[i])) for i in wanted}
@@ -133,4 +154,6 @@ class _Walk(Passes):
             values.update((v, rebuilt[operation.inputs.index(v)]) for v in step.inverted)
             if cotangents is not None:
                 return cotangents
-        return pull_back(operation.run, [values[v] for v in operation.inputs], pulled, weights) if pulled else {}
+        return (
+            pull_back(operation.run, [values[v] for v in operation.inputs], pulled, weights) if pulled else {}
+        )
