@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numba
 import numpy as np
 from numba.core import cgutils, types
-from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic, overload
 
@@ -59,7 +58,7 @@ def compile_rule(bridge: "Bridge", rule: Rule) -> Any:
     body = f"def f(operands):\n    return function({listed}{keywords})"
     try:
         compute = _compile(body, names | {"protect": _read_only})
-    except TypingError:  # the rule may write to an argument; its own typing errors surface here
+    except Exception:  # a write to an argument fails in many ways; the rule's own errors surface here
         compute = _compile(body, names | {"protect": _copy})
     returned = _expressions(compute.nopython_signatures[0].return_type, "y")
 
