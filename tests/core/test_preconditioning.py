@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dualmode.blackjax
+from dualmode.inference.chains import off_resonance
 from dualmode.inference.chart import Chart, apply_chart, reference
 from dualmode.inference.laplace import Target, try_laplace
 from dualmode.inference.settings import Settings
@@ -90,3 +91,11 @@ def test_without_a_second_order_rule_the_sampler_adapts_by_itself():
         )
     assert result["posterior"].attrs["preconditioned"] == 0
     assert result["posterior"]["x"].std() == pytest.approx(30, rel=0.25)
+
+
+def test_step_sizes_are_kept_where_some_tree_spans_between_half_a_period_and_a_whole_one():
+    sizes = np.geomspace(0.01, 2, 500)
+    safe = np.asarray(off_resonance(sizes))
+    spans = safe[:, None] * (2.0 ** np.arange(1, 12) - 1) / np.pi
+    assert ((spans > 1.04) & (spans < 1.77)).any(1).all()
+    assert ((0.7 * sizes < safe) & (safe <= sizes)).all()

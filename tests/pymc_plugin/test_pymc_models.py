@@ -72,7 +72,7 @@ def test_overrides():
 @pytest.mark.quick
 def test_predictive_draws_and_log_likelihood_per_bin():
     workspace, model = small_model(), posterior()
-    prior = pm.sample_prior_predictive(2000, model=model, random_seed=0, compile_kwargs=QUICK)
+    prior = pm.sample_prior_predictive(2000, model=model, random_seed=0, compile_kwargs=dict(QUICK))
     assert (
         stats.kstest(
             prior["prior"]["pars"].sel(parameter="shape[0]")[0], stats.gamma(65, 0, 1 / 64).cdf

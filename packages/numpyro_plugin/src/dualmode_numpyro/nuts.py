@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from numpyro.infer.hmc import HMCState, hmc
 
-from dualmode.inference.chains import Algorithm, LogDensity, jax_runner
+from dualmode.inference.chains import Algorithm, LogDensity, jax_runner, off_resonance
 from dualmode.inference.settings import Settings
 from dualmode.inference.stages import Record
 
@@ -40,6 +40,10 @@ def nuts(settings: Settings, adapt_metric: bool, target_accept: Any) -> Algorith
         return state._replace(i=state.i + scheduled - warmup)
 
     def step(logdensity: LogDensity, state: HMCState) -> tuple[HMCState, Record]:
+        if not adapt_metric:
+            size = state.adapt_state.step_size
+            size = jax.numpy.where(state.i < scheduled, size, off_resonance(size))
+            state = state._replace(adapt_state=state.adapt_state._replace(step_size=size))
         # NumPyro's sample kernel is set up by a call to its init kernel, whose result is dead code here.
         after = start(logdensity, state.rng_key, state.z)[1](state)
         return after, {

@@ -10,7 +10,7 @@ from blackjax.adaptation.mass_matrix import mass_matrix_adaptation
 from blackjax.adaptation.step_size import dual_averaging_adaptation
 from blackjax.adaptation.window_adaptation import build_schedule
 
-from dualmode.inference.chains import Algorithm, LogDensity, jax_runner
+from dualmode.inference.chains import Algorithm, LogDensity, jax_runner, off_resonance
 from dualmode.inference.settings import Settings
 from dualmode.inference.stages import Record
 
@@ -48,6 +48,8 @@ def nuts(settings: Settings, adapt_metric: bool, target_accept: Any) -> Algorith
     def step(logdensity: LogDensity, state: State) -> tuple[State, Record]:
         key, subkey = jax.random.split(jax.random.wrap_key_data(state.key, impl="threefry2x32"))
         size, metric = jnp.exp(state.step_size.log_step_size), state.metric.inverse_mass_matrix
+        if not adapt_metric:
+            size = jnp.where(state.warmup_left > 0, size, off_resonance(size))
         chain, info = transition(subkey, state.chain, logdensity, size, metric, settings.max_tree_depth)
         state = state._replace(key=jax.random.key_data(key), chain=chain)
         return jax.lax.cond(

@@ -114,6 +114,16 @@ def _run_chains(
     return jax.tree.map(lambda *parts: np.stack(parts), *chains)
 
 
+def off_resonance(step_size: jax.Array) -> jax.Array:
+    """For a whitened density: the step size, or a slightly smaller one at which NUTS sees its U-turn.
+
+    There every direction has the period 2π, and a tree of 2ᵏ - 1 steps turns only if it spans between π
+    and 2π. If one doubling jumps from just under π to just over 2π, trees grow on for several periods.
+    """
+    depth = jnp.maximum(2, jnp.ceil(jnp.log2(1.05 * np.pi / step_size + 1)))  # the first that is past π
+    return jnp.minimum(step_size, 0.88 * 2 * np.pi / (2**depth - 1))
+
+
 def chain_keys(seed: int, chains: int) -> np.ndarray:
     """As plain uint32 pairs, which unlike typed keys take no compilation to make or to index."""
     return np.random.SeedSequence(seed).generate_state(2 * chains).reshape(-1, 2)
