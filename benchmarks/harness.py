@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 import platform
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,9 +28,22 @@ BENCHMARK_SET = (
 )
 
 
-def workspace_parser(description: str | None) -> argparse.ArgumentParser:
-    folder = Path(__file__).resolve().parents[2] / "shared" / "workspaces"
+_PUBLISHED = Path(__file__).resolve().parents[2] / "shared" / "workspaces"
 
+
+def published(name: str) -> Path:
+    if not (path := _PUBLISHED / f"{name}.json").exists():
+        raise SystemExit(f"this benchmark needs {name}.json in ../shared/workspaces")
+    return path
+
+
+def cold(scratch: str) -> dict[str, str]:
+    """The environment for a command that finds no compiled code from earlier runs."""
+    caches = {"XDG_CACHE_HOME": f"{scratch}/cache", "PYTENSOR_FLAGS": f"base_compiledir={scratch}/pytensor"}
+    return {**os.environ, **caches}
+
+
+def workspace_parser(description: str | None) -> argparse.ArgumentParser:
     def existing(text: str) -> Path:
         if not Path(text).exists():
             raise argparse.ArgumentTypeError(f"{text} doesn't exist")
@@ -37,8 +51,8 @@ def workspace_parser(description: str | None) -> argparse.ArgumentParser:
 
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("workspaces", nargs="*", type=existing, help="default: the benchmark set")
-    if folder.exists():
-        parser.set_defaults(workspaces=[folder / f"{name}.json" for name in BENCHMARK_SET])
+    if _PUBLISHED.exists():
+        parser.set_defaults(workspaces=[published(name) for name in BENCHMARK_SET])
     return parser
 
 

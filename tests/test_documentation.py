@@ -1,9 +1,12 @@
 """Runs the Python blocks of the manual and the docstrings' examples."""
 
+import csv
 import doctest
 import importlib
 import re
 import runpy
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,3 +43,22 @@ def test_docstrings(path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_tutorial(dualmode, monkeypatch):
+    first, *commands = map(
+        shlex.split, re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    )
+    monkeypatch.setattr(sys, "argv", first[1:])
+    runpy.run_path(str(ROOT / first[1]), run_name="__main__")
+    brief = ["--draws", 100, "--warmup", 50, "--chains", 2]
+    outcomes = [dualmode(*command[1:], *brief * (command[1] in ("sample", "scan"))) for command in commands]
+    assert [outcome.status for outcome in outcomes] == [0] * 4
+    assert "Problem" not in outcomes[0].out
+    assert "95% CLs limit" in outcomes[1].out
+    assert len(list(Path("plots").iterdir())) == 6
+    limits = [
+        float(row["cls_observed"])
+        for row in csv.DictReader(Path("results/limits.csv").read_text().splitlines())
+    ]
+    assert min(limits) < 1 < max(limits)

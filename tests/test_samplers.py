@@ -14,7 +14,7 @@ from dualmode.inference.samplers import find_sampler, installed
 from support import published
 from support.kernels import small_model
 from support.posteriors import assert_is_small_posterior
-from support.workspaces import MU, modifier, sample, workspace
+from support.workspaces import MU, modifier, sample, saved, workspace
 
 pytestmark = pytest.mark.parametrize("sampler", sorted(installed()))
 
@@ -95,3 +95,14 @@ def test_a_users_own_narrow_ridge_is_preconditioned(sampler):
         assert result["posterior"]["y"]["one"] == ["only"]
     assert result["sample_stats"]["n_steps"].mean() < 8
     assert result["posterior"]["y"].std() == pytest.approx(1, rel=0.15)
+
+
+def test_a_prior_from_the_command_line(sampler, dualmode, tmp_path):
+    """Gamma(2, 1) and 5 counts at the rate 2 mu k, with k fixed at 1.5, give Gamma(7, 4)."""
+    signal = sample("s", [2.0], MU, modifier("normfactor", "k"))
+    [file] = saved(
+        tmp_path, counting=workspace({"SR": ([5], signal)}, settings=[{"name": "mu", "bounds": [[0, 1]]}])
+    )
+    options = "--prior", "mu=Gamma(2, 1)", "--fix", "k=1.5", "--chains", 2, "--warmup", 140, "--draws", 2000
+    [found] = dualmode("sample", file, "--sampler", sampler, *options, "--json").json["parameters"].values()
+    assert (found["mean"], found["sd"]) == pytest.approx((7 / 4, 7**0.5 / 4), abs=0.08)

@@ -1,6 +1,5 @@
 import iminuit
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize
@@ -9,6 +8,8 @@ import dualmode as dm
 from dualmode import histfactory
 from dualmode.contract import Rule, Term, evaluate
 from dualmode.histfactory import reference
+from dualmode.inference.compiled_fits import JAX
+from dualmode.inference.fitting import NUMPY
 from dualmode.inference.newton import minimise
 from support import published
 from support.agreement import assert_agree
@@ -63,10 +64,15 @@ def test_steps_into_minus_infinity():
     assert np.isnan(failed.errors).all()
 
 
-def test_a_saddle_is_left():
-    found = minimise(
-        lambda x: x[0] ** 2 + (x[1] ** 2 - 1) ** 2, jnp.zeros(2), jnp.full(2, -5.0), jnp.full(2, 5.0)
-    )
+@pytest.mark.parametrize("arithmetic", [NUMPY, JAX], ids=["numpy", "jax"])
+def test_a_saddle_is_left(arithmetic):
+    def cost(x):
+        return x[0] ** 2 + (x[1] ** 2 - 1) ** 2
+
+    def derivatives(x):
+        return cost(x), jax.grad(cost)(x), jax.hessian(cost)(x)
+
+    found = minimise(cost, jax.jit(derivatives), np.zeros(2), np.full(2, -5.0), np.full(2, 5.0), arithmetic)
     assert found.converged
     assert_agree(abs(found.x), [0.0, 1.0], 1e-5)
 

@@ -1,5 +1,8 @@
 """Small workspaces, written out or drawn at random."""
 
+import hashlib
+import json
+
 import numpy as np
 
 
@@ -78,3 +81,41 @@ def random_point(model, rng):
     """With alphas on both sides of ±1."""
     alpha = model.bounds[:, 0] < 0
     return np.where(alpha, rng.normal(0, 1.1, alpha.shape), rng.uniform(0.8, 1.2, alpha.shape))
+
+
+def signal_grid(names=("light", "middle", "heavy")):
+    """A background-only workspace and its patchset. The signals differ in how many parameters they bring."""
+    background = small()
+    del background["channels"][0]["samples"][0]
+    extras = [
+        modifier("normsys", "acceptance", {"hi": 1.1, "lo": 0.9}),
+        modifier("shapesys", "signal_stat", [1.0, 0.0]),
+        modifier("histosys", "isr", {"hi_data": [7.0, 12.0], "lo_data": [5.5, 10.0]}),
+    ]
+    patches = [
+        {
+            "metadata": {"name": name, "values": [100 * (i + 1), 50 * (i % 2)]},
+            "patch": [
+                {
+                    "op": "add",
+                    "path": "/channels/0/samples/0",
+                    "value": sample("signal", [6.0, 11.0 + i], MU, *extras[: i % 4]),
+                }
+            ],
+        }
+        for i, name in enumerate(names)
+    ]
+    digest = hashlib.sha256(json.dumps(background, sort_keys=True).encode()).hexdigest()
+    metadata = {
+        "digests": {"sha256": digest},
+        "labels": ["m1", "m2"],
+        "description": "",
+        "references": {"hepdata": "ins0000000"},
+    }
+    return background, {"metadata": metadata, "patches": patches, "version": "1.0.0"}
+
+
+def saved(folder, **documents):
+    for name, document in documents.items():
+        (folder / f"{name}.json").write_text(json.dumps(document))
+    return [folder / f"{name}.json" for name in documents]

@@ -1,10 +1,10 @@
 """Numerical kernels with their own forward and reverse derivatives, under every JAX transformation."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dualmode import simd
 from dualmode.errors import InputError
+from dualmode.lazy import importer
 
 if TYPE_CHECKING:
     from dualmode import histfactory
@@ -12,8 +12,12 @@ if TYPE_CHECKING:
     from dualmode.authoring.definition import Reject, kernel, linear
     from dualmode.authoring.library import include_dir, load_kernel
     from dualmode.contract import MissingRuleError, RuleError
+    from dualmode.inference.asymptotics import CLs, cls, cls_limit
+    from dualmode.inference.credible import CredibleLimit, credible_limit
     from dualmode.inference.fisher import metric
     from dualmode.inference.fitting import Fit, fit
+    from dualmode.inference.pyhf_optimizer import PyhfOptimizer
+    from dualmode.plots import save_plots
     from dualmode.products.cumulative import cumprod
     from dualmode.products.windows import reduce_window
     from dualmode.reversal.custom import custom_ivjp
@@ -24,12 +28,18 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "CLs",
+    "CredibleLimit",
     "Fit",
     "InputError",
     "MissingRuleError",
+    "PyhfOptimizer",
     "Reject",
     "RuleError",
     "check",
+    "cls",
+    "cls_limit",
+    "credible_limit",
     "cumprod",
     "custom_ivjp",
     "definverse",
@@ -43,17 +53,22 @@ __all__ = [
     "metric",
     "reduce_window",
     "reversible_scan",
+    "save_plots",
     "simd",
 ]
 
-# Imported on first use, so that `dualmode --help` doesn't wait for JAX.
 _HOMES = {
+    "": ["histfactory"],
     "authoring.checking": ["check"],
     "authoring.definition": ["Reject", "kernel", "linear"],
     "authoring.library": ["include_dir", "load_kernel"],
     "contract": ["MissingRuleError", "RuleError"],
+    "inference.asymptotics": ["CLs", "cls", "cls_limit"],
+    "inference.credible": ["CredibleLimit", "credible_limit"],
     "inference.fisher": ["metric"],
     "inference.fitting": ["Fit", "fit"],
+    "inference.pyhf_optimizer": ["PyhfOptimizer"],
+    "plots": ["save_plots"],
     "products.cumulative": ["cumprod"],
     "products.windows": ["reduce_window"],
     "reversal.custom": ["custom_ivjp"],
@@ -63,13 +78,8 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name == "histfactory":
-        return importlib.import_module("dualmode.histfactory")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"dualmode.{home}"), name)
-    raise AttributeError(f"module 'dualmode' has no attribute {name!r}")
+if not TYPE_CHECKING:
+    __getattr__ = importer(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

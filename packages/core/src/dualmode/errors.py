@@ -19,3 +19,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(
         f"no {kind} is named {name!r}; " + (f"there are {listed}" if known else "there is none")
     )
+
+
+class NoLimitError(InputError):
+    """A valid model has no CLs limit that the fits can find."""

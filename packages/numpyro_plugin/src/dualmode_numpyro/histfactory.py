@@ -126,7 +126,8 @@ class HistFactory(Distribution):
             raise ValueError(
                 f"pars has shape {self.pars.shape}; its last axis must be {len(model.par_names)} long"
             )
-        super().__init__(self.pars.shape[:-1], (model.n_bins,), validate_args=validate_args)
+        batch = jnp.broadcast_shapes(*(x.shape[:-1] for x in (self.pars, *model.yields)))
+        super().__init__(batch, (model.n_bins,), validate_args=validate_args)
 
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:

@@ -127,6 +127,7 @@ class HistFactory(FamilyDistribution):
         shape = observed.type.shape if isinstance(observed, TensorVariable) else np.shape(observed)
         if observed is not None and shape[-1:] not in ((model.n_bins,), (None,)):
             raise InputError(f"observed has shape {shape}; it needs {model.n_bins} bins, as model.counts has")
+        model, pars = model.flattened(frontend_for(pt.scalar()).as_float(pars))
         unshaped = not {"dims", "shape", "size"} & options.keys()
         if unshaped and np.ndim(pars) == 1 and len(shape) <= 1:
             options["dims"] = _dim("bin", model.bin_names)
@@ -134,7 +135,7 @@ class HistFactory(FamilyDistribution):
 
     @classmethod
     def dist(cls, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:  # type: ignore[override]
-        pars = frontend_for(pt.scalar()).as_float(pars)
+        model, pars = model.flattened(frontend_for(pt.scalar()).as_float(pars))
         model.expected_yields(pars)  # refuses a wrong shape here, rather than at compile time
         family = Family(
             "HistFactory",

@@ -1,6 +1,8 @@
 """PyMC's NUTS and nutpie, each running the stages of `dualmode.inference.stages` from one compilation."""
 
+import functools
 import logging
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,21 +19,61 @@ from pytensor.tensor import TensorVariable
 
 from dualmode.inference.chart import Chart, apply_chart
 from dualmode.inference.settings import Settings
-from dualmode.inference.stages import Record, Runner, Stage
+from dualmode.inference.stages import BoundDensity, Record, Runner, Stage
 from dualmode_pymc.op import KernelOp
 
 LogDensity = Callable[[TensorVariable], TensorVariable]
 
 
-def _charted_model(logdensity: LogDensity, chart: Chart) -> tuple[pm.Model, list[Any]]:
-    """A model of one flat vector. Neither sampler takes a dense metric, but whitening the model works."""
-    arrays = chart.operands()
-    shared = [pytensor.shared(x, f"chart_{i}", shape=x.shape) for i, x in enumerate(arrays)]
+Layout = tuple[tuple[tuple[int, ...], np.dtype], ...]
+
+
+def _charted_model(function: Callable[..., Any], layout: Layout) -> tuple[pm.Model, list[Any]]:
+    """A model of one flat vector. Neither sampler takes a dense metric, but whitening the model works.
+
+    `layout` describes its shared variables: the chart's operands, and then the function's.
+    """
+    shared = [
+        pytensor.shared(np.zeros(*each), f"operand_{i}", shape=each[0]) for i, each in enumerate(layout)
+    ]
+    size = layout[0][0][1]
     with pm.Model(model=None, check_bounds=True) as model:
-        u = pm.Flat("u", shape=chart.size)
-        x, log_jacobian = apply_chart(pt.specify_shape(u, chart.size).astype("float64"), shared)
-        pm.Potential("density", logdensity(x) + log_jacobian)
+        u = pm.Flat("u", shape=size)
+        x, log_jacobian = apply_chart(pt.specify_shape(u, size).astype("float64"), shared[:4])
+        pm.Potential("density", function(x, *shared[4:]) + log_jacobian)
     return model, shared
+
+
+def _prepare(
+    compiler: Callable[[pm.Model], Any], logdensity: LogDensity, chart: Chart
+) -> tuple[pm.Model, Any, Callable[[Stage], dict[Any, np.ndarray]]]:
+    """The model, its compiled form, and a function that gives its shared variables' values in a stage."""
+    bound = logdensity if isinstance(logdensity, BoundDensity) else BoundDensity(logdensity, ())
+    layout = tuple((x.shape, x.dtype) for x in (*chart.operands(), *bound.operands))
+    build = _shared_compilation if bound is logdensity else _compile
+    model, shared, compiled = build(compiler, bound.function, layout, threading.get_ident())
+    return (
+        model,
+        compiled,
+        lambda stage: dict(zip(shared, (*stage.chart.operands(), *bound.operands), strict=True)),
+    )
+
+
+def _compile(
+    compiler: Callable[[pm.Model], Any], function: Callable[..., Any], layout: Layout, _thread: int
+) -> tuple[pm.Model, list[Any], Any]:
+    """Each thread gets its own, because a run writes to the shared variables."""
+    model, shared = _charted_model(function, layout)
+    return model, shared, compiler(model)
+
+
+_shared_compilation = functools.lru_cache(maxsize=4)(_compile)
+
+
+def _logp_dlogp(model: pm.Model) -> Any:
+    compiled = model.logp_dlogp_function(ravel_inputs=True, mode="NUMBA")
+    compiled.trust_input = True
+    return compiled
 
 
 def start_method(model: pm.Model) -> str | None:
@@ -67,12 +109,10 @@ _SAME = {name: name for name in ("diverging", "energy", "n_steps", "step_size")}
 
 
 def pymc_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> Runner:
-    model, shared = _charted_model(logdensity, chart)
-    compiled = model.logp_dlogp_function(ravel_inputs=True, mode="NUMBA")
-    compiled.trust_input = True
+    model, compiled, values = _prepare(_logp_dlogp, logdensity, chart)
 
     def run(stage: Stage) -> Record:
-        for variable, array in zip(shared, stage.chart.operands(), strict=True):
+        for variable, array in values(stage).items():
             variable.set_value(array)
         unit = (
             {}
@@ -103,11 +143,10 @@ def pymc_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> Run
 def nutpie_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> Runner:
     import nutpie
 
-    model, shared = _charted_model(logdensity, chart)
-    compiled = nutpie.compile_pymc_model(model)
+    _, compiled, values = _prepare(nutpie.compile_pymc_model, logdensity, chart)
 
     def run(stage: Stage) -> Record:
-        arrays = {x.name: array for x, array in zip(shared, stage.chart.operands(), strict=True)}
+        arrays = {variable.name: array for variable, array in values(stage).items()}
         # nutpie gives a seed, not the chain's number, so chains draw their starts from the stage's.
         charted = replace(
             compiled.with_data(**arrays),

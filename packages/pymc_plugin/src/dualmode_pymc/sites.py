@@ -116,4 +116,4 @@ def _apply(kernel: Kernel, operands: Sequence[Any]) -> list[TensorVariable]:
     return list(bind(term, max(ranks)).values())[: term.call.n_values]
 
 
-register_frontend(Variable, Frontend(_as_array, _as_float, _apply, with_specs))
+register_frontend(Variable, Frontend(_as_array, _as_float, _apply, with_specs, xp=pt))

@@ -33,7 +33,7 @@ def unconstrained(model: histfactory.Model) -> Unconstrained:
     chart = default_chart(model)
 
     def constrain(u: Any) -> jax.Array:
-        base = jnp.broadcast_to(chart.base, (*u.shape[:-1], len(chart.base)))
+        base = jnp.broadcast_to(model.init, (*u.shape[:-1], len(model.init)))
         return base.at[..., chart.index].set(chart.bounds.constrain(u, jnp)[0], unique_indices=True)
 
     return Unconstrained(

@@ -33,9 +33,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    import jax
-
-    jax.config.update("jax_enable_x64", True)
     status: int = importlib.import_module(f"dualmode.cli.{arguments.command}").run(arguments)
     sys.stdout.flush()
     return status

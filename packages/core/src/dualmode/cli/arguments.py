@@ -1,13 +1,9 @@
 """The command line's grammar."""
 
 import argparse
-from typing import TYPE_CHECKING
 
 import dualmode
 from dualmode.inference.settings import Settings
-
-if TYPE_CHECKING:
-    from dualmode.histfactory import Model
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -24,8 +20,28 @@ def make_parser() -> argparse.ArgumentParser:
         return command
 
     add_command("inspect", "describe a workspace: channels, parameters, and what will run it")
-    add_command("fit", "find the maximum of the likelihood, with errors and correlations")
-    _add_sampling(add_command("sample", "sample the posterior with NUTS"))
+
+    fit = add_command("fit", "find the maximum of the likelihood, with errors and correlations")
+    fit.add_argument("--limit", action="store_true", help="add the POI's 95%% CLs upper limit")
+
+    sample = add_command("sample", "sample the posterior with NUTS")
+    _add_sampling(sample)
+    sample.add_argument(
+        "--limit", action="store_true", help="add the POI's 95%% credible and CLs upper limits"
+    )
+    sample.add_argument("--plots", metavar="DIR", help="write plots of the posterior into this folder")
+    sample.add_argument("--out", metavar="FILE", help="write the posterior to this netCDF file")
+
+    scan = add_command("scan", "fit every patch of a patchset and find its limits, on Dask")
+    _add_sampling(scan)
+    scan.add_argument(
+        "--out", metavar="DIR", required=True, help="the folder for the results; a rerun resumes"
+    )
+    cluster = scan.add_mutually_exclusive_group()
+    cluster.add_argument("--scheduler", metavar="ADDRESS", help="an existing Dask scheduler")
+    cluster.add_argument(
+        "--workers", type=int, metavar="N", help="of the local cluster (default: one per core)"
+    )
     return parser
 
 
@@ -39,11 +55,28 @@ def _add_workspace(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--poi", metavar="NAME", help="the parameter of interest (default: the measurement's)"
     )
+    command.add_argument("--patchset", metavar="FILE", help="a pyhf patchset for the workspace")
+    for flag, metavar, meaning in (
+        (
+            "patch",
+            "PATCH",
+            "a patch of the patchset, by name or by values (200,100); or else a JSON Patch file",
+        ),
+        ("fix", "NAME=VALUE", "hold a parameter at a value"),
+    ):
+        command.add_argument(f"--{flag}", action="append", default=[], metavar=metavar, help=meaning)
 
 
 def _add_sampling(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--sampler", default="numpyro", metavar="NAME", help="numpyro (the default), pymc, nutpie or blackjax"
+    )
+    command.add_argument(
+        "--prior",
+        action="append",
+        default=[],
+        metavar="NAME=PRIOR",
+        help="replace a parameter's bounds and constraint, as in 'mu=HalfNormal(2)'",
     )
     for flag, kind, meaning in (
         ("draws", int, "draws kept per chain"),
@@ -73,11 +106,3 @@ def _add_sampling(command: argparse.ArgumentParser) -> None:
         action="store_false",
         help="leave the metric to the sampler's own adaptation",
     )
-    command.add_argument("--out", metavar="FILE", help="write the posterior to this netCDF file")
-
-
-def load_model(arguments: argparse.Namespace) -> "Model":
-    from dualmode import histfactory
-
-    source = histfactory.example() if arguments.example else arguments.workspace
-    return histfactory.load(source, measurement=arguments.measurement, poi=arguments.poi)

@@ -5,25 +5,36 @@ import sys
 
 import numpy as np
 
-from dualmode.cli.arguments import load_model
+from dualmode.cli.inputs import load_model
+from dualmode.cli.limits import describe_cls, find_cls
 from dualmode.cli.output import print_json, print_table, to_precision
-from dualmode.histfactory import Model
-from dualmode.inference.fitting import Fit, fit
+from dualmode.histfactory.likelihood import Likelihood
+from dualmode.inference.fitting import Fit, numpy_fit
 
 
 def run(arguments: argparse.Namespace) -> int:
-    model = load_model(arguments)
-    result = fit(model)
+    model = load_model(arguments, Likelihood)
+    if arguments.limit:
+        model.free_poi()
+    result = numpy_fit(model)
+    limits = {"limits": find_cls(model)} if arguments.limit else {}
     rows = zip(model.par_names, result.pars.tolist(), result.errors.tolist(), strict=True)
     parameters = {name: {"value": value, "error": error} for name, value, error in rows}
     if arguments.json:
         print_json(
-            {"logpdf": float(result.logpdf), "converged": bool(result.converged), "parameters": parameters}
+            {
+                "logpdf": float(result.logpdf),
+                "converged": bool(result.converged),
+                "parameters": parameters,
+                **limits,
+            }
         )
     else:
         _print(model, result)
+        if limits:
+            print(describe_cls(model, limits["limits"]))
     if result.converged:
-        return 0
+        return int(bool(limits) and limits["limits"]["cls"] is None)
     print(
         "dualmode: the fit did not converge, so it has no errors. The maximum may lie where a rate is 0, "
         "or some free parameters may not be told apart; tighten a bound or fix a parameter.",
@@ -32,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 1
 
 
-def _print(model: Model, result: Fit) -> None:
+def _print(model: Likelihood, result: Fit) -> None:
     rows, errors = [], np.asarray(result.errors)
     for name, value, error, fixed in zip(
         model.par_names, result.pars.tolist(), errors, model.fixed, strict=True

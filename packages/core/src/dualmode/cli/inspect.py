@@ -5,19 +5,19 @@ from collections import Counter
 from typing import Any
 
 from dualmode import simd
-from dualmode.cli.arguments import load_model
+from dualmode.cli.inputs import load_model
 from dualmode.cli.output import print_json, print_table
 from dualmode.errors import InputError
-from dualmode.histfactory import Model
+from dualmode.histfactory.likelihood import Likelihood
 
 
 def run(arguments: argparse.Namespace) -> int:
-    report = _describe(load_model(arguments))
+    report = _describe(load_model(arguments, Likelihood))
     (print_json if arguments.json else _print)(report)
     return 0
 
 
-def _describe(model: Model) -> dict[str, Any]:
+def _describe(model: Likelihood) -> dict[str, Any]:
     spec, parameters = model.spec, model.spec.parameters
     kinds = [
         parameters.kinds[name] for name, part in parameters.slices.items() for _ in parameters.names[part]

@@ -2,34 +2,41 @@
 
 import argparse
 import contextlib
-import dataclasses
 import os
 import sys
 from typing import Any
 
 from dualmode import histfactory, simd
-from dualmode.cli.arguments import load_model
-from dualmode.cli.output import print_json, print_table, replacing, to_precision
+from dualmode.cli.inputs import load_model, priors_of, settings_of
+from dualmode.cli.limits import describe_cls, describe_credible, find_cls
+from dualmode.cli.output import print_json, print_table, to_precision
 from dualmode.errors import InputError
+from dualmode.inference.credible import credible_limit
+from dualmode.inference.precision import use_float64
 from dualmode.inference.samplers import find_sampler
 from dualmode.inference.settings import Settings
 from dualmode.inference.summary import Summary, concerns, summarise
+from dualmode.storage import replacing, writable_folder
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = Settings(
-        **{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Settings)}
-    )
-    model, out = load_model(arguments), arguments.out
-    if out and arguments.workspace and os.path.exists(out) and os.path.samefile(out, arguments.workspace):
-        raise InputError(f"--out {out} is the workspace itself; give another name")
+    settings, likelihood = settings_of(arguments), load_model(arguments, histfactory.Model)
+    model, out = likelihood.with_priors(priors_of(arguments)), arguments.out
+    if arguments.limit:
+        model.free_poi()
+    for given in (arguments.workspace, arguments.patchset, *arguments.patch):
+        if out and given and os.path.exists(out) and os.path.exists(given) and os.path.samefile(out, given):
+            raise InputError(f"--out {out} is one of the inputs; give another name")
     names = [model.par_names[index] for index in histfactory.partition(model).default]
 
+    use_float64()
+    if arguments.plots:
+        writable_folder(arguments.plots)
     # Whatever a sampler prints must stay out of the results.
     with replacing(out) if out else contextlib.nullcontext() as file, contextlib.redirect_stdout(sys.stderr):
         sampler = find_sampler(arguments.sampler)
         print(f"Sampling {len(names)} parameters with {arguments.sampler}, on the {simd.current()} build")
-        posterior = sampler(model, **dataclasses.asdict(settings))
+        posterior = sampler(model, **settings.keywords())
         if file:
             posterior.to_netcdf(str(file), engine="h5netcdf")
 
@@ -40,17 +47,26 @@ def run(arguments: argparse.Namespace) -> int:
         "divergences": int(posterior["sample_stats"]["diverging"].sum()),
         "seconds": float(posterior["posterior"].attrs["seconds"]),
     }
+    credible = credible_limit(model, posterior) if arguments.limit else None
+    limits = {"limits": {"credible": credible._asdict(), **find_cls(likelihood)}} if credible else {}
     if arguments.json:
         keys = "mean", "sd", "ess_bulk", "r_hat"
         rows = {name: {key: getattr(summary, key) for key in keys} for name, summary in summaries.items()}
-        print_json({**report, "parameters": rows})
+        print_json({**report, "parameters": rows, **limits})
     else:
         _print(model, settings, summaries, report)
+        if credible:
+            print(describe_credible(model, credible), describe_cls(model, limits["limits"]), sep="\n")
     sys.stdout.flush()
     for concern in concerns(summaries, report["divergences"], settings.chains):
         print(f"Warning: {concern}", file=sys.stderr)
     if out:
         print(f"Wrote {out}", file=sys.stderr)
+    if arguments.plots:
+        from dualmode.plots import save_plots
+
+        paths = save_plots(model, posterior, arguments.plots, limit=credible.value if credible else None)
+        print(f"Wrote {', '.join(path.name for path in paths)} in {arguments.plots}", file=sys.stderr)
     return 0
 
 

@@ -20,6 +20,8 @@ class Frontend:
     """(f, arrays) -> f(their Specs), for a framework whose arrays may not know their lengths."""
     is_wide: Callable[[], bool] = lambda: True
     """Whether it has 64-bit types just now."""
+    xp: Any = None
+    """Its NumPy-like module."""
 
 
 _frontends: dict[type, Frontend] = {}

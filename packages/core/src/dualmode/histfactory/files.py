@@ -5,8 +5,12 @@ import json
 import os
 import re
 import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from dualmode.errors import InputError
 
@@ -17,6 +21,32 @@ _NOT_JSON = {
     b"BZh": "compressed with bzip2; unpack it, or compress it with gzip",
     b"\xfd7zXZ": "compressed with xz; unpack it, or compress it with gzip",
 }
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+@contextmanager
+def naming(source: Any) -> Iterator[None]:
+    """Starts the block's errors with a file's name, or any other text. A dict has none."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{os.fspath(source)}: {error}" if is_path(source) else str(error)) from None
+
+
+def read_document(source: Any) -> Any:
+    """A file's content; or a dict or list, with NumPy's and JAX's arrays and scalars as Python's own."""
+
+    def convert(value: Any) -> Any:
+        if not hasattr(value, "tolist"):
+            raise InputError(f"it holds a {type(value).__name__}, which JSON has no place for")
+        return value.tolist()
+
+    if is_path(source):
+        return read_json(source)
+    return msgspec.to_builtins(dict(source) if isinstance(source, Mapping) else source, enc_hook=convert)
 
 
 def read_json(path: str | os.PathLike[str]) -> Any:

@@ -1,12 +1,14 @@
 """Packs a spec into the table that the kernels read. Modifiers that change nothing are dropped."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualmode.histfactory.parameters import PER_BIN
+from dualmode.histfactory.checks import LARGEST
+from dualmode.histfactory.parameters import PER_BIN, Constraint
 from dualmode.histfactory.poisson import peak
 from dualmode.histfactory.schema import Histosys, Normsys
 from dualmode.histfactory.spec import HISTOSYS_CODES, NORMSYS_CODES, Spec
@@ -31,17 +33,23 @@ class _Row:
     lanes: np.ndarray  # where its bins lie among all cells' lanes; set by _place_cells
 
 
-def pack(spec: Spec) -> tuple[Sizes, np.ndarray]:
-    n_pars, rows = len(spec.parameters.names), _rows(spec)
-    sections = _place_cells(rows, groups(spec.n_bins))
+def pack(spec: Spec, *, room: Sizes | None = None, by_sample: bool = False) -> tuple[Sizes, np.ndarray]:
+    """`room` pads the table to larger sizes. `by_sample` gives each sample bins of its own, and no terms."""
+    rows, n_pars = _with_replaced(spec, _rows(spec))
+    n_bins = spec.n_bins * (len(spec.sample_names) if by_sample else 1)
+    if by_sample:
+        for row in rows:
+            row.bins = row.bins + spec.sample_names.index(row.name) * spec.n_bins
+    sections = _place_cells(rows, groups(n_bins))
     sections |= _shifts(rows)
     sections |= _norms(rows, n_pars + 1, spec.normsys)
     sections |= _factors(rows, n_pars)
-    sections |= _terms(spec)
-    poissons = groups(sum(constraint.kind == "poisson" for constraint in spec.parameters.constraints))
+    constraints = () if by_sample else spec.parameters.constraints
+    sections |= _terms(n_bins, constraints, None if by_sample else spec.data, n_pars, room)
+    poissons = groups(sum(constraint.kind == "poisson" for constraint in constraints))
     sizes = Sizes(
         pars=n_pars,
-        bins=spec.n_bins,
+        bins=n_bins,
         data=len(sections["observed"]),
         normsys_code=NORMSYS_CODES.index(spec.normsys),
         histosys_code=HISTOSYS_CODES.index(spec.histosys),
@@ -57,7 +65,24 @@ def pack(spec: Spec) -> tuple[Sizes, np.ndarray]:
         poissons=poissons,
         normals=len(sections["scale"]) // LANES - poissons,
     )
+    if room:
+        sizes, sections = room, sections | _spare_entries(sections, room)
     return sizes, write_table(sizes, sections)
+
+
+def _spare_entries(sections: Sections, room: Sizes) -> Sections:
+    """Fills the sections up with empty cells and columns, and with factors of 1."""
+    fills = {
+        "shift_start": sections["shift_start"][-1],
+        "norm_start": sections["norm_start"][-1],
+        "quad_source": room.pars,
+        "factor_quad": room.quads - 1,
+        "factor_layer": room.factor_layers,
+    }
+    return {
+        name: np.append(sections[name], np.full(math.prod(shape) - sections[name].size, fills.get(name, 0)))
+        for name, (_, shape) in room.sections().items()
+    }
 
 
 def _rows(spec: Spec) -> list[_Row]:
@@ -83,9 +108,35 @@ def _rows(spec: Spec) -> list[_Row]:
             # Staterrors have the highest indices. Putting them first lets samples share their quads.
             row.factors = [start + within if per_bin else start for start, per_bin in sorted(factors)[::-1]]
             row.norms = tuple(sorted(norms))
-            if row.shift_pars or any(sample.data):
-                rows.append(row)
+            rows.append(row)
     return rows
+
+
+def _with_replaced(spec: Spec, rows: Sequence[_Row]) -> tuple[list[_Row], int]:
+    """The rows that aren't empty, and how many inputs they have: the parameters, then the replaced yields."""
+    n_inputs, inputs = len(spec.parameters.names), {}
+    for sample, channels in spec.replaced:
+        for name in channels:
+            bins = spec.channel_slices[name]
+            inputs[sample, name] = np.arange(n_inputs, n_inputs := n_inputs + bins.stop - bins.start)
+    split = []
+    for row in rows:
+        sources = inputs.get((row.name, spec.channels[row.channel].name))
+        split += [row] if sources is None else _relative(row, sources)
+    return [row for row in split if row.shift_pars or any(row.nominal)], n_inputs
+
+
+def _relative(row: _Row, sources: np.ndarray) -> list[_Row]:
+    """The row per unit of yield, times `sources`. Shifts in a bin with no yield can't scale, and stay."""
+    nominal, templates = np.array(row.nominal), np.reshape(row.templates, (-1, 2, len(row.nominal)))
+    empty = np.abs(nominal) < 1 / LARGEST
+    ratios = np.where(empty, 1, templates / np.where(empty, 1, nominal))
+    scaled = replace(
+        row, nominal=[1.0] * len(nominal), templates=ratios.tolist(), factors=[sources, *row.factors]
+    )
+    if not templates[..., empty].any():
+        return [scaled]
+    return [scaled, replace(row, nominal=[0.0] * len(nominal), templates=(templates * empty).tolist())]
 
 
 def _join(parts: Sequence[np.ndarray], dtype: type = np.int64) -> np.ndarray:
@@ -94,18 +145,21 @@ def _join(parts: Sequence[np.ndarray], dtype: type = np.int64) -> np.ndarray:
 
 def _place_cells(rows: Sequence[_Row], n_rates: int) -> Sections:
     """Samples of one name share a layer of cells, because they tend to share their modifiers."""
-    channels_of: dict[str, set[int]] = {}
+    seen: Counter[tuple[str, int]] = Counter()
+    keys, channels_of = [], dict[tuple[str, int], set[int]]()
     for row in rows:
-        channels_of.setdefault(row.name, set()).add(row.channel)
+        keys.append((row.name, seen[row.name, row.channel]))  # a replaced sample can have two rows
+        seen[row.name, row.channel] += 1
+        channels_of.setdefault(keys[-1], set()).add(row.channel)
     layers: list[set[int]] = []
     layer_of = {}
-    for name, channels in sorted(channels_of.items(), key=lambda item: -len(item[1])):
-        layer_of[name] = next((i for i, used in enumerate(layers) if used.isdisjoint(channels)), len(layers))
-        if layer_of[name] == len(layers):
+    for key, channels in sorted(channels_of.items(), key=lambda item: -len(item[1])):
+        layer_of[key] = next((i for i, used in enumerate(layers) if used.isdisjoint(channels)), len(layers))
+        if layer_of[key] == len(layers):
             layers.append(set())
-        layers[layer_of[name]] |= channels
+        layers[layer_of[key]] |= channels
 
-    spots = [layer_of[row.name] * n_rates + row.bins // LANES for row in rows]
+    spots = [layer_of[key] * n_rates + row.bins // LANES for key, row in zip(keys, rows, strict=True)]
     cells = np.unique(_join(spots))
     nominal = np.zeros((len(cells), LANES))
     for row, spot in zip(rows, spots, strict=True):
@@ -201,19 +255,22 @@ def _factors(rows: Sequence[_Row], one: int) -> Sections:
     return {"quad_source": quads, "factor_cell": cell, "factor_quad": quad, "factor_layer": layer}
 
 
-def _terms(spec: Spec) -> Sections:
-    constraints, one = spec.parameters.constraints, len(spec.parameters.names)
-    n_data = spec.n_bins + len(constraints)
+def _terms(
+    n_bins: int, constraints: Sequence[Constraint], data: np.ndarray | None, one: int, room: Sizes | None
+) -> Sections:
+    n_data = n_bins + len(constraints)
     # NaN equals no data, so the kernel never takes a model without observations to have them.
-    observed = np.full(n_data, np.nan) if spec.data is None else spec.data
-    poisson = [(i, c) for i, c in enumerate(constraints, spec.n_bins) if c.kind == "poisson"]
-    normal = [(i, c) for i, c in enumerate(constraints, spec.n_bins) if c.kind == "normal"]
+    observed = np.full(n_data, np.nan) if data is None else data
+    poisson = [(i, c) for i, c in enumerate(constraints, n_bins) if c.kind == "poisson"]
+    normal = [(i, c) for i, c in enumerate(constraints, n_bins) if c.kind == "normal"]
+    lengths = (room.poissons, room.normals) if room else (groups(len(poisson)), groups(len(normal)))
 
     def padded(fill: float, *parts: Sequence[float]) -> np.ndarray:
-        return np.array([x for part in parts for x in (*part, *[fill] * (-len(part) % LANES))])
+        pairs = zip(parts, (groups(n_bins), *lengths)[-len(parts) :], strict=True)
+        return np.array([x for part, n in pairs for x in (*part, *[fill] * (LANES * n - len(part)))])
 
-    datum = padded(n_data, range(spec.n_bins), [i for i, _ in poisson], [i for i, _ in normal])
-    counts = peak(observed[: spec.n_bins]).sum()
+    datum = padded(n_data, range(n_bins), [i for i, _ in poisson], [i for i, _ in normal])
+    counts = peak(observed[:n_bins]).sum()
     auxiliary = peak(observed[[i for i, _ in poisson]]).sum()
     auxiliary -= sum(math.log(c.width * math.sqrt(2 * math.pi)) for _, c in normal)
     return {

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy import special
 
 from dualmode.bounds import FAR, SoftBounds
 from dualmode.errors import InputError
-from dualmode.histfactory.model import Model
+from dualmode.histfactory.likelihood import Likelihood, is_traced
+from dualmode.histfactory.overrides import find_each
 from dualmode.histfactory.poisson import peak
 
 
@@ -81,33 +81,31 @@ class Partition(NamedTuple):
         )
 
 
-def partition(model: Model, overrides: Iterable[str] = ()) -> Partition:
+def partition(model: Likelihood, overrides: Iterable[str] = ()) -> Partition:
     """An override frees a parameter that the workspace fixes."""
-    parameters, owner = model.spec.parameters, dict[int, str]()
-    overridden = {}
-    for name in overrides:
-        indices = parameters.find(name)
-        for index in indices:
-            if owner.setdefault(index, name) != name:
-                raise InputError(
-                    f"{owner[index]!r} and {name!r} both set the prior of one parameter; drop one"
-                )
-        overridden[name] = np.array(indices[0] if name in parameters.names else indices)
-    rest = np.array([index not in owner for index in range(len(parameters.names))])
-    held = model.fixed | (model.bounds[:, 0] == model.bounds[:, 1])
+    parameters, overridden, rest = model.spec.parameters, {}, np.ones(len(model.fixed), bool)
+    for name, indices in find_each(parameters, overrides).items():
+        overridden[name], rest[indices] = np.array(indices[0] if name in parameters.names else indices), False
+    held = model.held
     return Partition(np.flatnonzero(rest & ~held), overridden, np.flatnonzero(rest & held))
 
 
-def default_bounds(model: Model, indices: Sequence[int] | np.ndarray) -> SoftBounds:
+def default_bounds(model: Likelihood, indices: Sequence[int] | np.ndarray) -> SoftBounds:
     """The transform of the given parameters: 0 at the starting point, in units of the constraint's width."""
     width = np.maximum(1, np.abs(model.init)) / 4
     for constraint in model.constraints:
         width[constraint.index] = constraint.width
+    for own, prior in model.spec.priors:
+        width[list(own)] = np.minimum(width[list(own)], prior.width)
     return SoftBounds.around(model.init[indices], model.bounds[indices], width[indices])
 
 
-def default_prior(model: Model, indices: np.ndarray) -> Prior:
+def default_prior(model: Likelihood, indices: np.ndarray) -> Prior:
     """It follows the auxiliary data in `model.data`, so prior × counts is proportional to `logpdf`."""
+    if model.spec.priors:
+        raise InputError(
+            "this model has priors from with_priors; in a framework, give them as overrides instead"
+        )
     terms = {constraint.index: (datum, constraint) for datum, constraint in enumerate(model.constraints)}
     rows = [terms.get(index, (0, None)) for index in indices]
     datum = np.array([datum for datum, _ in rows], int)
@@ -122,7 +120,7 @@ def default_prior(model: Model, indices: np.ndarray) -> Prior:
         )
 
     nominal = np.array([constraint.auxdata for constraint in model.constraints])
-    if isinstance(model.data, jax.core.Tracer):  # then off by a constant, which no sampler sees
+    if is_traced(model.data):  # then off by a constant, which no sampler sees
         return given(model.data[model.n_bins :])._replace(constant=given(nominal).normalised().constant)
     return given(
         nominal if model.data is None else np.asarray(model.data, float)[model.n_bins :]

@@ -113,7 +113,7 @@ class Workspace(msgspec.Struct, frozen=True):
 
 
 def parse(document: Any) -> Workspace:
-    _refuse_other_formats(document)
+    refuse_other_formats(document)
     try:
         workspace = msgspec.convert(document, Workspace)
     except msgspec.ValidationError as error:
@@ -128,7 +128,7 @@ def place(channel: Channel, sample: Sample, modifier: Modifier | None = None) ->
     return f"{where}, {modifier.kind} {modifier.name!r}" if modifier else where
 
 
-def _refuse_other_formats(document: Any) -> None:
+def refuse_other_formats(document: Any) -> None:
     if isinstance(document, list) and document and isinstance(document[0], Mapping) and "op" in document[0]:
         raise InputError("this is a JSON Patch, not a workspace; give the workspace that it applies to")
     if not isinstance(document, Mapping):

@@ -12,7 +12,11 @@ import numpy as np
 from dualmode.errors import InputError, unknown_name
 from dualmode.histfactory import schema
 from dualmode.histfactory.checks import checked_channels, checked_counts, refuse_repeats
+from dualmode.histfactory.distributions import Distribution
 from dualmode.histfactory.parameters import Parameters, find_parameters
+
+Replaced = tuple[str, tuple[str, ...]]
+"""A sample, and the channels in which one array gives its yields."""
 
 NORMSYS_CODES = ("code1", "code4")
 HISTOSYS_CODES = ("code0", "code2", "code4p")
@@ -29,6 +33,14 @@ class Spec:
     poi_index: int | None
     normsys: str
     histosys: str
+    overrides: tuple[tuple[str, str | float], ...] = ()
+    """Priors and fixed values as they were given. `parameters` and `priors` hold their effect."""
+    priors: tuple[tuple[tuple[int, ...], Distribution], ...] = ()
+    replaced: tuple[Replaced, ...] = ()
+
+    @functools.cached_property
+    def sample_names(self) -> list[str]:
+        return sorted({sample.name for channel in self.channels for sample in channel.samples})
 
     @functools.cached_property
     def channel_slices(self) -> dict[str, slice]:
@@ -52,7 +64,8 @@ class Spec:
         """SHA-256 of all that the likelihood depends on, however the file was formatted."""
         counts = None if self.counts is None else self.counts.tolist()
         content = self.channels, counts, self.measurement, self.poi_index, self.normsys, self.histosys
-        return hashlib.sha256(msgspec.msgpack.encode(content)).hexdigest()
+        changes = (self.overrides, self.replaced) if self.overrides or self.replaced else ()
+        return hashlib.sha256(msgspec.msgpack.encode(content + changes)).hexdigest()
 
     # A model's spec is the static part of its pytree, so equal workspaces share compiled code.
     def __eq__(self, other: object) -> bool:

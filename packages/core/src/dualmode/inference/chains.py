@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ from rich.console import Console
 from dualmode.inference.chart import Chart, apply_chart
 from dualmode.inference.laplace import Target, try_laplace
 from dualmode.inference.settings import Settings
-from dualmode.inference.stages import MakeRunner, Record, Runner, Stage, run_stages
+from dualmode.inference.stages import BoundDensity, MakeRunner, Record, Runner, Stage, run_stages
 
 LogDensity = Callable[[jax.Array], jax.Array]
 
@@ -48,30 +49,46 @@ def jax_runner(
     What changes from stage to stage is an argument, so all stages share one compilation.
     """
 
-    def build(arguments: Any) -> tuple[Algorithm, LogDensity]:
-        operands, target_accept = arguments
-
-        def charted(u: jax.Array) -> jax.Array:
-            x, log_jacobian = apply_chart(u, operands)
-            return logdensity(x) + log_jacobian
-
-        return nuts(settings, chart.factor is None, target_accept), charted
-
-    @jax.jit
-    def init(arguments: Any, *rest: jax.Array) -> Any:
-        algorithm, charted = build(arguments)
-        return algorithm.init(charted, *rest)
-
-    advance = jax.jit(lambda arguments, state, steps: _advance(*build(arguments), state, steps))
+    adapt_metric, numbers = chart.factor is None, tuple[np.ndarray, ...]()
+    if isinstance(logdensity, BoundDensity):
+        compiled_for = replace(settings, seed=0, progress=False)
+        init, advance = _shared_programs(nuts, logdensity.function, adapt_metric, compiled_for)
+        numbers = logdensity.operands
+    else:
+        init, advance = _programs(nuts, logdensity, adapt_metric, settings)
 
     def run(stage: Stage) -> Record:
-        operands = jax.device_put((stage.chart.operands(), np.float64(stage.target_accept)))
+        operands = jax.device_put((numbers, stage.chart.operands(), np.float64(stage.target_accept)))
         pairs = zip(chain_keys(stage.seed, settings.chains), stage.starts, strict=True)
         states = [init(operands, key, start, np.int32(stage.warmup)) for key, start in pairs]
         compiled = advance.lower(operands, states[0], np.int32(0)).compile()  # here, not once per thread
         return _run_chains(functools.partial(compiled, operands), states, stage, settings)
 
     return run
+
+
+def _programs(
+    nuts: Callable[..., Algorithm], function: Callable[..., jax.Array], adapt_metric: bool, settings: Settings
+) -> tuple[Any, Any]:
+    """The jitted functions that start a chain and that advance it."""
+
+    def build(arguments: Any) -> tuple[Algorithm, LogDensity]:
+        numbers, chart, target_accept = arguments
+
+        def charted(u: jax.Array) -> jax.Array:
+            x, log_jacobian = apply_chart(u, chart)
+            return function(x, *numbers) + log_jacobian
+
+        return nuts(settings, adapt_metric, target_accept), charted
+
+    def init(arguments: Any, *rest: jax.Array) -> Any:
+        algorithm, charted = build(arguments)
+        return algorithm.init(charted, *rest)
+
+    return jax.jit(init), jax.jit(lambda arguments, state, steps: _advance(*build(arguments), state, steps))
+
+
+_shared_programs = functools.lru_cache(maxsize=4)(_programs)
 
 
 def sample_jax_density(

@@ -1,40 +1,48 @@
 """Maximum-likelihood fits of a workspace."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from scipy.linalg import lapack
 
-from dualmode import histfactory
-from dualmode.contract import Kernel
+from dualmode.contract import frontend_for
 from dualmode.errors import InputError
-from dualmode.inference.newton import minimise
-from dualmode.inference.precision import warn_unless_float64
+from dualmode.histfactory.likelihood import Likelihood, is_traced
+from dualmode.inference.newton import Arithmetic, Minimum, minimise
+from dualmode.inference.threads import one_blas_thread
+
+ArrayLike = Any
 
 
 class Fit(NamedTuple):
     """A fit's result. A parameter that is fixed, or ends on a bound, has zero error and covariance."""
 
-    pars: jax.Array
-    errors: jax.Array
+    pars: Any
+    errors: Any
     """Infinite for a parameter that the likelihood doesn't depend on, and NaN if the fit failed."""
-    covariance: jax.Array
+    covariance: Any
     """The inverse of minus the Hessian."""
-    logpdf: jax.Array
-    converged: jax.Array
+    logpdf: Any
+    converged: Any
 
     @property
-    def correlations(self) -> jax.Array:
+    def correlations(self) -> Any:
         """With a row and column of zeros for each parameter that has no finite error."""
-        inverse = jnp.where(self.errors == 0, 0, 1 / self.errors)
+        xp = self.errors.__array_namespace__()
+        inverse = 1 / xp.where(self.errors == 0, xp.inf, self.errors)
         return inverse[..., :, None] * self.covariance * inverse[..., None, :]
 
 
+def as_fit(found: Minimum, n_pars: int, xp: Any) -> Fit:
+    """Of the first `n_pars` inputs: replaced yields follow them."""
+    covariance = xp.where(found.converged, found.covariance[:n_pars, :n_pars], xp.nan)
+    errors = xp.where(found.flat[:n_pars] & found.converged, xp.inf, xp.sqrt(xp.diag(covariance)))
+    return Fit(found.x[:n_pars], errors, covariance, -found.cost, found.converged)
+
+
 def fit(
-    model: histfactory.Model,
+    model: Likelihood,
     *,
     data: ArrayLike | None = None,
     init: ArrayLike | Mapping[str, Any] | None = None,
@@ -46,13 +54,75 @@ def fit(
     `init` and `bounds` are whole arrays, or dicts that change some parameters by name. `fixed` holds
     parameters at the given values, besides those that the workspace fixes; a value of None frees one.
     It works under `jit` and `vmap`, and leading axes of `data` and `init` are a batch of fits.
+    A single fit outside those compiles nothing.
 
+    >>> import jax
+    >>> from dualmode import histfactory
     >>> model = histfactory.load(histfactory.example())
-    >>> scan = jax.vmap(lambda mu: fit(model, fixed={"mu": mu}))(jnp.linspace(0, 2, 5))
+    >>> scan = jax.vmap(lambda mu: fit(model, fixed={"mu": mu}))(np.linspace(0, 2, 5))
     >>> bool(scan.converged.all()), int(scan.logpdf.argmax())
     (True, 2)
     """
-    warn_unless_float64("the fit")
+    import jax
+
+    from dualmode.inference.compiled_fits import compiled_fits
+    from dualmode.inference.precision import warn_unless_float64
+
+    wide = warn_unless_float64("the fit")
+    data, start, limits, held = _problem(model, data, init, bounds, fixed)
+    traced = is_traced((model.table, model.yields, data, start, limits))
+    if not traced and max(x.ndim for x in (data, start, *model.yields)) == 1:
+        _check_start(model, data, start, limits, held)
+        if wide:
+            return jax.device_put(maximise(model, data, start, limits, held))
+    table, data, *indices = model.operands(data)
+    return compiled_fits(model.density, table, data, indices, model.inputs(start), limits, held)
+
+
+def numpy_fit(model: Likelihood) -> Fit:
+    """`fit`, with its defaults and without JAX."""
+    problem = _problem(model, None, None, None, None)
+    _check_start(model, *problem)
+    return maximise(model, *problem)
+
+
+def maximise(model: Likelihood, data: Any, start: np.ndarray, bounds: np.ndarray, held: np.ndarray) -> Fit:
+    """One fit in NumPy, with no checks. It fails to converge from an impossible start."""
+    density, operands, inputs = model.density, model.numpy_operands(data), model.numpy_inputs(start)
+    lower, upper = (np.append(np.where(held, start, bound), inputs[len(held) :]) for bound in bounds.T)
+
+    def derivatives(x: np.ndarray) -> tuple[Any, Any, Any]:
+        value, gradient = density.value_and_grad(x, *operands)
+        return -value, -gradient, -density.hessian(x, *operands)
+
+    with np.errstate(all="ignore"), one_blas_thread():
+        found = minimise(
+            lambda x: -density.value_and_grad(x, *operands)[0], derivatives, inputs, lower, upper, NUMPY
+        )
+        return as_fit(found, len(held), np)
+
+
+def _while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+    while condition(state):
+        state = body(state)
+    return state
+
+
+def _cholesky(matrix: np.ndarray) -> np.ndarray:
+    root, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    return np.full_like(root, np.nan) if failed else root
+
+
+NUMPY = Arithmetic(np, _while_loop, _cholesky, lambda root, b: lapack.dpotrs(root, b, lower=True)[0])
+
+
+def _check_start(model: Likelihood, data: Any, start: Any, bounds: Any, held: Any) -> None:
+    model.check_bounds(start, bounds, held)
+    model.with_data(data).check_rates(start)
+
+
+def _problem(model: Likelihood, data: Any, init: Any, bounds: Any, fixed: Any) -> tuple[Any, Any, Any, Any]:
+    """The data, the start, the bounds, and which parameters are held."""
     start, limits = (
         _with_changes(model, "init", model.init, init),
         _with_changes(model, "bounds", model.bounds, bounds),
@@ -68,21 +138,14 @@ def fit(
         raise InputError(
             f"data has shape {data.shape}; it needs {model.sizes.data} entries, counts then auxiliary data"
         )
-    if (
-        all(isinstance(x, np.ndarray) for x in (start, limits, data, model.table))
-        and start.ndim == data.ndim == 1
-    ):
-        model.check_bounds(start, limits, held)
-        model.with_data(data).check_rates(start)
-    return _fit(model.density_kernel(), model.table, data, start, limits, held)
+    return data, start, limits, held
 
 
 def _as_floats(x: Any) -> Any:
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x))
-    return (jnp if traced else np).asarray(x, float)
+    return frontend_for().xp.asarray(x, float) if is_traced(x) else np.asarray(x, float)
 
 
-def _with_changes(model: histfactory.Model, what: str, default: Any, given: Any) -> Any:
+def _with_changes(model: Likelihood, what: str, default: Any, given: Any) -> Any:
     pair = (2,) if what == "bounds" else ()
     if not isinstance(given, Mapping):
         array = default if given is None else _as_floats(given)
@@ -99,17 +162,5 @@ def _with_changes(model: histfactory.Model, what: str, default: Any, given: Any)
         if isinstance(value, np.ndarray) and isinstance(default, np.ndarray):
             (default := default.copy())[where] = value
         else:
-            default = jnp.asarray(default).at[where].set(value)
+            default = frontend_for().xp.asarray(default).at[where].set(value)
     return default
-
-
-@jax.jit(static_argnums=0)
-def _fit(kernel: Kernel, table: Any, data: Any, start: Any, bounds: Any, held: Any) -> Fit:
-    def one(data: jax.Array, start: jax.Array) -> tuple[jax.Array, ...]:
-        lower, upper = (jnp.where(held, start, bound) for bound in bounds.T)
-        found = minimise(lambda pars: -kernel(pars, table, data)[0], start, lower, upper)
-        covariance = jnp.where(found.converged, found.covariance, jnp.nan)
-        errors = jnp.where(found.flat & found.converged, jnp.inf, jnp.sqrt(jnp.diag(covariance)))
-        return found.x, errors, covariance, -found.cost, found.converged
-
-    return Fit(*jnp.vectorize(one, signature="(d),(p)->(p),(p),(p,p),(),()")(data, start))

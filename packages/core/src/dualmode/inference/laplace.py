@@ -10,6 +10,7 @@ from scipy import linalg, optimize
 
 from dualmode.bounds import FAR, SoftBounds
 from dualmode.inference.chart import Chart
+from dualmode.inference.threads import one_blas_thread
 
 LARGEST_DENSE = 1500
 """Beyond this many parameters, a dense metric costs more per step than it is likely to save."""
@@ -26,6 +27,8 @@ class Target:
     hessian: Callable[[np.ndarray], Any]
     chart: Chart
     starts: np.ndarray
+    batched: bool = False
+    """Whether `value_and_grad` takes many points at once."""
 
     def in_chart(self, chart: Chart, u: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and gradient by u, with the chart's Jacobian."""
@@ -34,7 +37,9 @@ class Target:
         return float(value) + log_jacobian, chart.pull(u, np.asarray(gradient))
 
     def gradients(self, chart: Chart, points: np.ndarray) -> np.ndarray:
-        return chart.pull(points, np.array([self.value_and_grad(x)[1] for x in chart.constrain(points)]))
+        xs = chart.constrain(points)
+        found = self.value_and_grad(xs)[1] if self.batched else [self.value_and_grad(x)[1] for x in xs]
+        return chart.pull(points, np.asarray(found))
 
     def possible(self, chart: Chart, points: np.ndarray) -> np.ndarray:
         """The points, each drawn toward 0 until the density is positive there."""
@@ -53,7 +58,7 @@ class _NoMetricError(Exception):
 def try_laplace(target: Target) -> Chart | None:
     """The chart in which the Laplace approximation is standard; or None, after a warning that says why."""
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), one_blas_thread():
             return _laplace(target)
     except _NoMetricError as reason:
         warnings.warn(

@@ -1,5 +1,6 @@
 """The posterior container: the installed ArviZ's own, with one layout whichever sampler ran."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib import metadata
@@ -55,8 +56,12 @@ def workspace_posterior(
         {name: statistics[name] for name in STATISTICS},
         observed={"counts": model.counts},
         labels={"pars": {"parameter": model.par_names}, "counts": {"bin": model.bin_names}},
-        attrs={**attrs, **poi, "workspace_digest": model.spec.digest},
+        attrs={**attrs, **poi, **_overrides(model), "workspace_digest": model.spec.digest},
     )
+
+
+def _overrides(model: Model) -> dict[str, str]:
+    return {"priors": json.dumps(dict(model.spec.overrides))} if model.spec.overrides else {}
 
 
 def run_attributes(

@@ -1,14 +1,21 @@
-"""Says so when JAX is not computing in float64."""
+"""Whether JAX computes in float64."""
 
 import warnings
 
 import jax
 
 
-def warn_unless_float64(task: str) -> None:
-    if jax.dtypes.canonicalize_dtype(float) != "float64":
+def use_float64() -> None:
+    """For the whole process, so only the command line and a scan's workers call it."""
+    jax.config.update("jax_enable_x64", True)
+
+
+def warn_unless_float64(task: str) -> bool:
+    """Whether it is on."""
+    if not (wide := jax.dtypes.canonicalize_dtype(float) == "float64"):
         warnings.warn(
             f"float64 is off, so {task} runs in float32, which is too coarse for a likelihood with many "
             'events. Call jax.config.update("jax_enable_x64", True) at the start of your program.',
             stacklevel=3,
         )
+    return wide

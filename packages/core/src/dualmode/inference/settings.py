@@ -1,10 +1,11 @@
 """The options of a sampling run."""
 
 import numbers
-import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from dualmode.errors import InputError
+from dualmode.inference.threads import usable_cores
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class Settings:
         if self.target_accept is not None and not 0 < self.target_accept < 1:
             raise InputError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}")
 
+    def keywords(self) -> dict[str, Any]:
+        """What a sampler is called with."""
+        return asdict(self)
+
     @property
     def first_target_accept(self) -> float:
         return self.target_accept or 0.8
@@ -42,5 +47,4 @@ class Settings:
     @property
     def cores(self) -> int:
         """How many chains run at once."""
-        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(self.chains, usable or 1)
+        return min(self.chains, usable_cores())

@@ -1,6 +1,7 @@
 """Warm-up in stages, each with a better metric, for any sampler that can run a chain in a chart."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,21 @@ import numpy as np
 from dualmode.inference.chart import Chart
 from dualmode.inference.laplace import Target
 from dualmode.inference.settings import Settings
+from dualmode.inference.threads import one_blas_thread
 
 Record = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class BoundDensity:
+    """A log density whose numbers stand apart from its code, so that a runner can reuse a compilation."""
+
+    function: Callable[..., Any]
+    """Hashable, and equal wherever the code is the same."""
+    operands: tuple[np.ndarray, ...]
+
+    def __call__(self, x: Any) -> Any:
+        return self.function(x, *self.operands)
 
 
 class Stage(NamedTuple):
@@ -56,7 +70,8 @@ def run_stages(
         points = np.asarray(record["position"], float)
         if settings.target_accept is None and record["diverging"].mean() > _MANY_DIVERGENCES:
             accept = 0.9
-        better = refine(target, chart, points.reshape(-1, chart.size))
+        with one_blas_thread():
+            better = refine(target, chart, points.reshape(-1, chart.size))
         chart, starts, done = better, better.from_other(chart, points[:, -1]), done + warmup + draws
     record = run(
         Stage(chart, starts, settings.warmup - done, settings.draws, int(rng.integers(2**31)), accept, done)

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from dualmode import histfactory
-from dualmode.contract import Rule, Term, evaluate
 from dualmode.errors import InputError
 from dualmode.inference.chart import Chart
 from dualmode.inference.laplace import Target, try_laplace
 from dualmode.inference.posterior import run_attributes, workspace_posterior
 from dualmode.inference.settings import Settings
-from dualmode.inference.stages import MakeRunner, run_stages
+from dualmode.inference.stages import BoundDensity, MakeRunner, run_stages
 
 
 def default_chart(model: histfactory.Model) -> Chart:
@@ -25,19 +24,19 @@ def default_chart(model: histfactory.Model) -> Chart:
             "every parameter is fixed, so there is nothing to sample; free one in the measurement"
         )
     model.check_bounds()
-    chart = Chart(histfactory.default_bounds(model, free), free, model.init)
-    model.check_rates(chart.constrain(np.zeros(chart.size)))
+    chart = Chart(histfactory.default_bounds(model, free), free, model.numpy_inputs(model.init))
+    model.check_rates(chart.constrain(np.zeros(chart.size))[: len(model.init)])
     return chart
 
 
 def workspace_target(model: histfactory.Model, settings: Settings) -> Target:
-    kernel, chart = model.density_kernel(), default_chart(model)
-    rest = np.asarray(model.table), np.asarray(model.observed(), float)
+    density, operands, chart = model.density, model.numpy_operands(), default_chart(model)
     target = Target(
-        lambda x: evaluate(Term(kernel, Rule.value_and_grad, (0, 1), (x, *rest))),
-        lambda x: evaluate(Term(kernel, Rule.hessian, (0,), (x, *rest)))[0],
+        lambda x: density.value_and_grad(x, *operands),
+        lambda x: density.hessian(x, *operands),
         chart,
         np.random.default_rng(settings.seed).uniform(-1, 1, (settings.chains, chart.size)),
+        batched=True,
     )
     return replace(target, starts=target.possible(chart, target.starts))
 
@@ -51,7 +50,9 @@ def sample_workspace(
 ) -> Any:
     began, target = time.perf_counter(), workspace_target(model, settings)
     whitened = try_laplace(target) if settings.precondition else None
-    runner = make_runner(model.logpdf, whitened or target.chart, settings)
+    runner = make_runner(
+        BoundDensity(model.density, model.numpy_operands()), whitened or target.chart, settings
+    )
     pars, statistics = run_stages(target, whitened, runner, settings)
     attrs = run_attributes(sampler, settings, time.perf_counter() - began, libraries, whitened is not None)
-    return workspace_posterior(model, pars, statistics, attrs)
+    return workspace_posterior(model, pars[..., : len(model.init)], statistics, attrs)

@@ -142,4 +142,4 @@ def _with_specs(use: Callable[[list[Spec]], Any], arrays: Sequence[Any]) -> Any:
     return use([Spec(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays])
 
 
-FRONTEND = Frontend(_as_array, _as_float, _apply, _with_specs, lambda: bool(jax.enable_x64.value))
+FRONTEND = Frontend(_as_array, _as_float, _apply, _with_specs, lambda: bool(jax.enable_x64.value), jnp)

@@ -1,0 +1,38 @@
+"""Fits in JAX: under `jit` and `vmap`, in batches, and on any device."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
+
+from dualmode.histfactory.density import Density
+from dualmode.inference.fitting import Fit, as_fit
+from dualmode.inference.newton import Arithmetic, minimise
+
+JAX = Arithmetic(
+    jnp,
+    jax.lax.while_loop,
+    lambda matrix: jax.lax.linalg.cholesky(matrix, symmetrize_input=False),
+    lambda root, b: cho_solve((root, True), b),
+)
+
+
+@jax.jit(static_argnums=0)
+def compiled_fits(
+    density: Density, table: Any, data: Any, indices: Any, start: Any, bounds: Any, held: Any
+) -> Fit:
+    """Leading axes of `data` and `start` are a batch. `start` goes on with the replaced yields."""
+    n = len(held)
+
+    def one(data: jax.Array, start: jax.Array) -> tuple[jax.Array, ...]:
+        def cost(x: jax.Array) -> jax.Array:
+            return -density(x, table, data, *indices)
+
+        def derivatives(x: jax.Array) -> tuple[Any, Any, Any]:
+            return *jax.value_and_grad(cost)(x), jax.hessian(cost)(x)
+
+        lower, upper = (start.at[:n].set(jnp.where(held, start[:n], bound)) for bound in bounds.T)
+        return tuple(as_fit(minimise(cost, derivatives, start, lower, upper, JAX), n, jnp))
+
+    return Fit(*jnp.vectorize(one, signature="(d),(i)->(p),(p),(p,p),(),()")(data, start))

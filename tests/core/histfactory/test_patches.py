@@ -1,0 +1,113 @@
+import json
+
+import jax
+import numpy as np
+import pyhf
+import pytest
+
+from dualmode import InputError, histfactory
+from dualmode.histfactory import padding, reference
+from support import published
+from support.agreement import assert_agree
+from support.workspaces import random_point, saved, signal_grid
+
+
+def test_all_64_published_points_against_pyhfs_own_patching():
+    """Slopes are fourth-order differences of pyhf's rates: compiling its gradient 64 times takes minutes."""
+    paths = published.path("3L_RJR_bkg"), published.path("3L_RJR_patchset")
+    background, document = (json.loads(path.read_text()) for path in paths)
+    workspace, theirs = pyhf.Workspace(background, validate=False), pyhf.PatchSet(document)
+    patchset, rng = histfactory.read_patchset(paths[1]), np.random.default_rng(0)
+    assert len(theirs) == 64
+    for patch in theirs:
+        model = histfactory.load(background, patchset=patchset, patch=patch.values)
+        peer = workspace.model(patches=[patch], validate=False)
+        assert (model.par_names, model.poi_index) == (peer.config.par_names, peer.config.poi_index)
+        assert model.data.tolist() == workspace.data(peer)
+        widths = np.concatenate([peer.config.param_set(name).width() for name in peer.config.auxdata_order])
+        np.testing.assert_allclose([c.width for c in model.constraints], widths, rtol=1e-12)
+        pars = model.init + 0.3 * (random_point(model, rng) - model.init)
+        rates = peer.expected_actualdata(pars)
+        assert_agree(model.numpy_yields(pars), rates)
+        operands = model.table, model.counts
+        gradient = type(model.density)(model.density_kernel(constrained=False)).value_and_grad(
+            pars, *operands
+        )[1]
+        batched = workspace.model(patches=[patch], validate=False, batch_size=len(pars))
+        slopes = sum(
+            weight * batched.expected_actualdata(pars + 1e-3 * step * np.eye(len(pars)))
+            for step, weight in zip((-2, -1, 1, 2), (1, -8, 8, -1), strict=True)
+        )
+        assert_agree(gradient, slopes / 12e-3 @ (model.counts / rates - 1))
+
+
+def test_every_way_of_naming_a_patch(tmp_path):
+    background, patchset = signal_grid()
+    operations = patchset["patches"][1]["patch"]
+    expected = histfactory.load(pyhf.PatchSet(patchset).apply(background, "middle")).spec
+    file, plain, nothing = saved(tmp_path, patchset=patchset, plain=operations, nothing=[])
+    for options in (
+        {"patchset": file, "patch": "middle"},
+        {"patchset": patchset, "patch": (200, 50)},
+        {"patchset": pyhf.PatchSet(patchset), "patch": "200, 50.0"},
+        {"patch": operations},
+        {"patch": pyhf.PatchSet(patchset)["middle"]},
+        {"patch": plain},
+        {"patch": [nothing, plain]},
+    ):
+        assert histfactory.load(background, **options).spec == expected
+    assert (background, patchset) == signal_grid()
+
+
+@pytest.mark.parametrize("command", ["inspect", "fit"])
+def test_on_the_command_line(dualmode, tmp_path, command):
+    background, patchset = signal_grid()
+    files = saved(tmp_path, background=background, patchset=patchset, plain=patchset["patches"][1]["patch"])
+    report = dualmode(command, files[0], "--patchset", files[1], "--patch", "200,50", "--json").json
+    assert "acceptance" in report["parameters"]
+    assert dualmode(command, files[0], "--patch", files[2], "--json").json == report
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda o: o["source"]["observations"][0]["data"].reverse(), "sha256 digest"),
+        (lambda o: o.update(patch="midle"), "nearest names are 'middle'"),
+        (lambda o: o.update(patch=(210, 50)), "nearest are 'middle' at"),
+        (lambda o: o.update(patch=None), "choose one"),
+        (lambda o: o.update(patchset=o["source"]), "this is a workspace"),
+        (lambda o: o.update(patch=o.pop("patchset")), "this is a patchset"),
+        (lambda o: o["patchset"]["patches"][1]["metadata"].update(name="light"), "'light' appears 2 times"),
+        (lambda o: o["patchset"]["patches"][1]["metadata"].update(values=[1]), "'middle' has 1 values"),
+        (
+            lambda o: o["patchset"]["patches"][0]["patch"][0].update(path="/channels/7/x"),
+            "'light': operation 1",
+        ),
+        (lambda o: o["patchset"]["patches"][0]["patch"][0].update(op="merge"), "'light': operation 1"),
+    ],
+)
+def test_refusals(change, message):
+    options = dict(zip(("source", "patchset"), signal_grid(), strict=True), patch="light")
+    change(options)
+    with pytest.raises(InputError, match=message):
+        histfactory.load(**options)
+
+
+@pytest.mark.parametrize("normsys", ["code4", "code1"])
+def test_padded_models_have_one_shape_and_their_own_density(normsys):
+    background, patchset = signal_grid("abcd")
+    models = [histfactory.load(background, patchset=patchset, patch=name, normsys=normsys) for name in "abcd"]
+    [shape] = padding.common_shapes(map(padding.shape_of, models)).values()
+    plain = jax.jit(jax.value_and_grad(lambda *primals: reference.logpdf((*shape.sizes, 1), *primals)[0]))
+    for model in models:
+        wide, n = padding.padded(model, shape), len(model.init)
+        assert padding.shape_of(wide) == shape
+        x = random_point(wide, np.random.default_rng(n))
+        spares = x[[c.index for c in wide.constraints if c.index >= n]]
+        value, gradient = model.density.value_and_grad(x[:n], *model.operands())
+        for found in (wide.density.value_and_grad(x, *wide.operands()), plain(x, *wide.operands())):
+            assert_agree(found[0], value - (spares**2 + np.log(2 * np.pi)).sum() / 2)
+            assert_agree(found[1][:n], gradient)
+        hessian = wide.density.hessian(x, *wide.operands())
+        assert_agree(hessian[:n, :n], model.density.hessian(x[:n], *model.operands()))
+        assert not hessian[:n, n:].any()

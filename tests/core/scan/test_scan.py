@@ -1,0 +1,138 @@
+"""Scans on a real Dask scheduler with two worker processes, all on loopback."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import distributed
+import pytest
+
+import dualmode as dm
+from dualmode import histfactory
+from dualmode.plots.grid import limit_map
+from dualmode.scan import scan
+from dualmode.scan.folder import opened
+from support.workspaces import saved, signal_grid
+
+NAMES = ["007", "=1+1", "../up", "Case", "case", 'a,"b"', "1e5", "broken"]
+SETTINGS = {"draws": 300, "warmup": 150, "chains": 2, "seed": 3}
+FLAGS = [f"--{name}={value}" for name, value in SETTINGS.items()]
+
+
+def wait_for_points(folder, count):
+    deadline = time.monotonic() + 120
+    while len(list(folder.glob("points/*.json"))) < count:
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_a_disturbed_scan_gives_the_results_of_an_undisturbed_one(tmp_path, dualmode):
+    background, patchset = signal_grid(NAMES)
+    patchset["patches"][-1]["patch"][0]["value"]["data"].pop()
+    files = saved(tmp_path, background=background, patchset=patchset)
+    calm, killed, stopped = (tmp_path / name for name in ("calm", "killed", "stopped"))
+    command = ["scan", files[0], "--patchset", files[1], *FLAGS]
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        address = cluster.scheduler_address
+        status, out, err = dualmode(*command, "--out", calm, "--scheduler", address, "--json")
+        expected = json.loads(out)["points"]
+        assert status == 1
+        assert "patch 'broken' failed: channel 'SR'" in err
+        assert [point["status"] for point in expected.values()] == ["ok"] * 7 + ["failed"]
+        compiled = client.run(
+            lambda: sys.modules["dualmode.inference.chains"]._shared_programs.cache_info().misses
+        )
+        assert list(compiled.values()) == [1, 1]
+
+        arguments = map(str, [*command, "--out", stopped, "--scheduler", address])
+        with subprocess.Popen(
+            [sys.executable, "-m", "dualmode", *arguments], stderr=subprocess.DEVNULL
+        ) as process:
+            wait_for_points(stopped, 2)
+            process.send_signal(signal.SIGINT)
+        assert process.returncode == 130
+        earlier = {
+            path: path.stat().st_mtime_ns for path in stopped.glob("points/*") if "broken" not in path.name
+        }
+        assert 0 < len(earlier) < 7
+        assert scan(*files, stopped, scheduler=address, **SETTINGS) == expected
+        assert earlier == {path: path.stat().st_mtime_ns for path in earlier}
+
+        victim = min(client.run(os.getpid).values())
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(scan, *files, killed, scheduler=address, **SETTINGS)
+            wait_for_points(killed, 2)
+            os.kill(victim, signal.SIGKILL)
+            assert not running.done()
+            assert running.result() == expected
+
+    table = (calm / "limits.csv").read_text()
+    assert table == (killed / "limits.csv").read_text() == (stopped / "limits.csv").read_text()
+    rows = list(csv.DictReader(table.splitlines(), quoting=csv.QUOTE_NONNUMERIC))
+    assert [row["name"] for row in rows] == [name.replace("=", "'=") for name in NAMES]
+    assert len(list(calm.glob("points/*.json"))) == len(NAMES)
+    assert (calm / "map.png").stat().st_size > 10_000
+    model = histfactory.load(files[0], patchset=files[1], patch="Case")
+    assert (rows[3]["m1"], rows[3]["cls_observed"]) == (400, pytest.approx(dm.cls_limit(model).observed))
+    assert rows[3]["credible_limit"] == pytest.approx(rows[3]["cls_observed"], rel=0.25)
+
+    shutil.rmtree(killed)  # one patch alone, on the command's own cluster
+    assert dualmode(*command, "--out", killed, "--patch", "007", "--json").json["points"] == {
+        "007": expected["007"]
+    }
+    for change in (["--seed", 4], ["--prior", "mu=HalfNormal(2)"], ["--poi", "rate"]):
+        status, _, err = dualmode(*command, "--out", calm, *change)
+        assert status == 2
+        assert "other inputs or settings" in err
+
+
+def test_foreign_damaged_and_newer_files_are_refused(tmp_path):
+    with opened(tmp_path / "a", {"seed": 1}) as first, opened(tmp_path / "b", {"seed": 2}) as second:
+        first.write("point", {"status": "ok"})
+        assert first.read("point") == {"status": "ok"}
+        text = first.file_of("point").read_text()
+        for content, message in (
+            (text, "from another scan"),
+            (text[:20], "damaged"),
+            (text.replace('format": 1', 'format": 2'), "upgrade dualmode"),
+        ):
+            second.file_of("point").write_text(content)
+            with pytest.raises(dm.InputError, match=message):
+                second.read("point")
+        with (
+            pytest.raises(dm.InputError, match="another scan is writing"),
+            opened(tmp_path / "a", {"seed": 1}),
+        ):
+            pass
+
+
+def test_a_fault_in_the_options_leaves_no_folder(tmp_path):
+    with pytest.raises(dm.InputError, match="nearest names are 'mu'"):
+        scan(*signal_grid(), tmp_path / "out", priors={"Mu": "HalfNormal(1)"})
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "values", [[[1.0, 5.0], [2.0, 5.0]], [["a", 1.0], ["b", 2.0]], [[1.0, 1.0], [2.0, 2.0]]]
+)
+def test_maps_of_grids_that_are_no_plane(values):
+    points = {
+        str(v): {"values": dict(zip("xy", v, strict=True)), "credible_limit": 0.5 + i}
+        for i, v in enumerate(values)
+    }
+    figure = limit_map(["x", "y"], points)
+    figure.draw_without_rendering()
+    assert figure.axes[0].has_data()
