@@ -15,7 +15,7 @@ execute_process(
   OUTPUT_VARIABLE jaxlib OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 include_directories(. include)
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-psabi)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-psabi>")
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS host/*.cpp simd/*.cpp kernels/*.cpp)
 set(vectorised ${sources})
@@ -38,6 +38,20 @@ add_build(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_build(avx2 -mavx2 -mfma)
   add_build(avx512 -mavx2 -mfma -mavx512f -mavx512vl -mavx512dq -mprefer-vector-width=256)
+endif()
+
+option(DUALMODE_CUDA "Also build the CUDA kernels" OFF)
+if(DUALMODE_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90)  # others compile the PTX on first use
+  endif()
+  enable_language(CUDA)
+  file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS kernels/*.cu)
+  add_library(device OBJECT ${device_sources})
+  set_target_properties(device PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
+  target_compile_definitions(device PRIVATE DM_BUILD=device)
+  target_link_libraries(_native PRIVATE device)
+  target_compile_definitions(_native PRIVATE DUALMODE_CUDA)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION dualmode)

@@ -13,6 +13,7 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ["NUMBA_OPT"] = "0"
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_default_device", "cpu")  # tests/gpu asks for its device
 
 
 @pytest.fixture(params=simd.available())

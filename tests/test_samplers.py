@@ -4,6 +4,7 @@ import numpy as np
 import numpyro
 import pymc as pm
 import pytest
+import xarray
 from scipy import stats
 
 import dualmode_numpyro
@@ -106,3 +107,17 @@ def test_a_prior_from_the_command_line(sampler, dualmode, tmp_path):
     options = "--prior", "mu=Gamma(2, 1)", "--fix", "k=1.5", "--chains", 2, "--warmup", 140, "--draws", 2000
     [found] = dualmode("sample", file, "--sampler", sampler, *options, "--json").json["parameters"].values()
     assert (found["mean"], found["sd"]) == pytest.approx((7 / 4, 7**0.5 / 4), abs=0.08)
+
+
+def test_vectorised_chains(sampler, dualmode, small_file, tmp_path):
+    options = "--chains", 32, "--draws", 100, "--warmup", 200, "--out", tmp_path / "out.nc"
+    status, _, err = dualmode(
+        "sample", small_file, "--sampler", sampler, "--chain-method", "vectorized", *options
+    )
+    if sampler in ("pymc", "nutpie"):
+        assert (status, "can't vectorise" in err) == (2, True)
+        return
+    result = xarray.load_datatree(tmp_path / "out.nc", engine="h5netcdf")
+    assert result["posterior"]["pars"].shape == (32, 100, 7)
+    assert len(np.unique(result["posterior"]["pars"][:, -1, 0])) == 32
+    assert_is_small_posterior(result)

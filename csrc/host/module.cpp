@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "host/entry_points.h"
+#include "host/launching.h"
 #include "host/python_kernel.h"
 #include "host/run.h"
 #include "host/xla.h"
@@ -100,6 +101,14 @@ NB_MODULE(_native, module) {
   bind_python_kernels(module);
   nb::set_leak_warnings(false);  // registered kernels live as long as the process
   module.def("xla_handler", [] { return nb::capsule(xla_handler()); });
+  module.def("xla_device_handler", [] { return nb::capsule(xla_device_handler()); });
+  module.def("has_kernel", [](const std::string &name) { return find_kernel(name) != nullptr; });
+  module.def("workspace_size", [](const std::string &name, int64_t rule,
+                                  const std::vector<int64_t> &options, int64_t points) {
+    if (!name.starts_with("cuda:"))
+      throw std::invalid_argument("only a GPU kernel has a workspace");
+    return workspace_size(named(name).kernel, Rule(rule), options, points);
+  });
   module.def("add_kernel", [](const std::string &name, uintptr_t address) {
     add_kernel(name, reinterpret_cast<const dm_kernel *>(address));
   });

@@ -144,6 +144,8 @@ void run_shared(const Work &run, int64_t count, Workers &workers) {
 }  // namespace
 
 void run(Registered &entry, Plan plan, std::span<const Buffer> buffers, Workers *workers) {
+  if (entry.name.starts_with("cuda:"))
+    throw std::invalid_argument("this kernel runs on a GPU only");
   Frame frame(entry.kernel, plan, buffers);
   frame.attach_results();
   const dm_rule rule = find_rule(entry.kernel, frame.rule);

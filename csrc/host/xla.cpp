@@ -1,5 +1,6 @@
 #include "host/xla.h"
 
+#include "host/launching.h"
 #include "host/run.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -40,8 +41,9 @@ struct XlaWorkers final : Workers {
   ffi::ThreadPool &pool;
 };
 
-ffi::Error execute(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                   std::string_view name, ffi::Span<const int64_t> plan) {
+template <class Action>
+ffi::Error with_call(ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view name,
+                     Action action) {
   auto failure = [&](const std::string &why) {
     return ffi::Error::InvalidArgument("kernel '" + std::string(name) + "': " + why);
   };
@@ -52,13 +54,37 @@ ffi::Error execute(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::Remai
     SmallArray<Buffer, 32> buffers(total);
     for (size_t i = 0; i < n; ++i) buffers[i] = buffer_of(*operands.get<ffi::AnyBuffer>(i));
     for (size_t i = n; i < total; ++i) buffers[i] = buffer_of(**results.get<ffi::AnyBuffer>(i - n));
-    XlaWorkers workers(pool);
-    run(*entry, {plan.begin(), plan.size()}, {buffers.data(), total}, &workers);
+    action(*entry, std::span<const Buffer>(buffers.data(), total));
   } catch (const std::exception &error) {
     return failure(error.what());
   }
   return ffi::Error::Success();
 }
+
+ffi::Error execute(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                   std::string_view name, ffi::Span<const int64_t> plan) {
+  return with_call(operands, results, name, [&](Registered &entry, auto buffers) {
+    XlaWorkers workers(pool);
+    run(entry, {plan.begin(), plan.size()}, buffers, &workers);
+  });
+}
+
+ffi::Error enqueue(void *stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                   std::string_view name, ffi::Span<const int64_t> plan) {
+  return with_call(operands, results, name, [&](Registered &entry, auto buffers) {
+    launch(entry.kernel, {plan.begin(), plan.size()}, buffers, stream);
+  });
+}
+
+// A launch depends on nothing but the buffers and attributes, so XLA may record it in a CUDA graph.
+XLA_FFI_DEFINE_HANDLER(device_handler, enqueue,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::PlatformStream<void *>>()
+                           .RemainingArgs()
+                           .RemainingRets()
+                           .Attr<std::string_view>("kernel")
+                           .Attr<ffi::Span<const int64_t>>("plan"),
+                       {ffi::Traits::kCmdBufferCompatible});
 
 XLA_FFI_DEFINE_HANDLER(handler, execute,
                        ffi::Ffi::Bind()
@@ -71,5 +97,6 @@ XLA_FFI_DEFINE_HANDLER(handler, execute,
 }  // namespace
 
 void *xla_handler() { return reinterpret_cast<void *>(handler); }
+void *xla_device_handler() { return reinterpret_cast<void *>(device_handler); }
 
 }  // namespace dualmode

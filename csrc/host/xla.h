@@ -4,5 +4,6 @@
 namespace dualmode {
 
 void *xla_handler();
+void *xla_device_handler();
 
 }  // namespace dualmode

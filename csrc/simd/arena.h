@@ -2,6 +2,7 @@
 #pragma once
 
 #include "simd/builds.h"
+#include "simd/inline.h"
 
 namespace dualmode::simd::DM_BUILD {
 
@@ -27,5 +28,10 @@ class Arena {
   char *base_ = nullptr;
   size_t used_ = 0;
 };
+
+template <class T>
+DM_INLINE void clear(T *to, size_t count) {
+  __builtin_memset(static_cast<void *>(to), 0, count * sizeof(T));
+}
 
 }  // namespace dualmode::simd::DM_BUILD

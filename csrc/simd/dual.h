@@ -2,7 +2,10 @@
 // Dual<double> gives the Hessian-vector product; Dual<Dual<double>> carries two directions.
 #pragma once
 
+#include "simd/scalars.h"
+#ifndef __CUDACC__
 #include "simd/lanes.h"
+#endif
 
 namespace dualmode::simd::DM_BUILD {
 
@@ -13,26 +16,6 @@ struct Dual {
 
 using First = Dual<double>;
 using Second = Dual<First>;
-
-// Wide<T> is four T side by side. Specialised by hand, because a template argument would lose the
-// alignment of Lanes.
-struct DualLanes {
-  Lanes value, tangent;
-};
-template <class T>
-struct WideOf {
-  typedef Lanes type;
-};
-template <>
-struct WideOf<Dual<double>> {
-  using type = DualLanes;
-};
-template <>
-struct WideOf<Dual<Dual<double>>> {
-  using type = Dual<DualLanes>;
-};
-template <class T>
-using Wide = typename WideOf<T>::type;
 
 template <class T>
 concept IsDual = requires(T x) { x.tangent; };
@@ -74,7 +57,9 @@ DM_INLINE double highest(Dual<T> x) {
 
 // Sets x to a constant.
 DM_INLINE void set(double &x, double constant) { x = constant; }
+#ifndef __CUDACC__
 DM_INLINE void set(Lanes &x, Lanes constant) { x = constant; }
+#endif
 template <IsDual D, IsPlain C>
 DM_INLINE void set(D &x, C constant) {
   x = D{};
@@ -93,41 +78,8 @@ DM_INLINE D chain(D x, T f, T slope, T curvature) {
 
 template <IsDual D>
 DM_INLINE D exp(D x) {
-  const Lanes e = exp(plain(x));
+  const auto e = exp(plain(x));
   return chain(x, e, e, e);
-}
-
-template <class T>
-DM_INLINE Wide<Dual<T>> splat(Dual<T> x) {
-  return {splat(x.value), splat(x.tangent)};
-}
-template <class T>
-DM_INLINE Wide<Dual<T>> join(Dual<T> a, Dual<T> b, Dual<T> c, Dual<T> d) {
-  return {join(a.value, b.value, c.value, d.value),
-          join(a.tangent, b.tangent, c.tangent, d.tangent)};
-}
-template <IsDual D>
-DM_INLINE auto lane(D x, int i) {
-  return Dual<decltype(lane(x.value, i))>{lane(x.value, i), lane(x.tangent, i)};
-}
-template <IsDual D>
-DM_INLINE auto sum(D x) {
-  return Dual<decltype(sum(x.value))>{sum(x.value), sum(x.tangent)};
-}
-
-DM_INLINE void store(double *to, Lanes x) { *reinterpret_cast<Lanes *>(to) = x; }
-template <class T>
-DM_INLINE void store(Dual<T> *to, Wide<Dual<T>> x) {
-  for (int i = 0; i < kLanes; ++i) to[i] = lane(x, i);
-}
-
-template <class T>
-DM_INLINE Wide<T> gather(const T *from, const uint32_t *index) {
-  return join(from[index[0]], from[index[1]], from[index[2]], from[index[3]]);
-}
-template <class T>
-DM_INLINE void scatter_add(T *to, const uint32_t *index, Wide<T> x) {
-  for (int i = 0; i < kLanes; ++i) to[index[i]] += lane(x, i);
 }
 
 }  // namespace dualmode::simd::DM_BUILD

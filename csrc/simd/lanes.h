@@ -4,13 +4,9 @@
 // HistFactory models have short rows, which eight lanes would fill with padding.
 #pragma once
 
-#include <cstdint>
-
-#define DM_INLINE [[gnu::always_inline]] inline
+#include "simd/scalars.h"
 
 namespace dualmode::simd::DM_BUILD {
-
-constexpr int kLanes = 4;
 
 // Aligned as a double only, so that one can be read from anywhere in a caller's array. Template
 // deduction forgets that, so never pass a pointer into such an array to a template.
@@ -19,6 +15,7 @@ typedef int64_t Mask __attribute__((vector_size(32)));
 typedef uint64_t Bits __attribute__((vector_size(32)));
 
 DM_INLINE const Lanes *lanes(const double *x) { return reinterpret_cast<const Lanes *>(x); }
+DM_INLINE Lanes load(const double *x, Lanes) { return *lanes(x); }
 DM_INLINE Lanes splat(double x) { return Lanes{x, x, x, x}; }
 DM_INLINE double lane(Lanes x, int i) { return x[i]; }
 DM_INLINE double sum(Lanes x) { return (x[0] + x[2]) + (x[1] + x[3]); }

@@ -91,18 +91,6 @@ def test_models_are_pytrees_that_pickle_and_export():
     assert_agree(exported.call(SMALL_POINT), expected)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_other_platforms_get_the_reference(platform):
-    model = small_model()
-
-    def everything(x):
-        return jax.hessian(model.logpdf)(x), jax.jacfwd(jax.jacfwd(model.expected_yields))(x)
-
-    text = jax.jit(everything).trace(SMALL_POINT).lower(lowering_platforms=(platform,)).as_text()
-    assert "custom_call @dualmode" not in text
-    assert "stablehlo.log" in text
-
-
 def test_eager_calls_work_with_jit_disabled():
     with jax.disable_jit():
         assert_agree(small_model().logpdf(SMALL_POINT), small_logpdf(SMALL_POINT, small_model().data))

@@ -4,9 +4,12 @@ import functools
 import json
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 from dualmode import histfactory
+from support.agreement import assert_agree, hvp
 
 FOLDER = Path(__file__).resolve().parents[3] / "shared" / "workspaces"
 
@@ -42,3 +45,11 @@ def model(name):
 
 def answers(name):
     return json.loads(path(f"reference/{name}").read_text())
+
+
+def check_points(logpdf, yields, name, gradient_tolerance=1e-9):
+    everything = jax.jit(lambda x, t: (logpdf(x), yields(x), jax.grad(logpdf)(x), hvp(logpdf, x, t)))
+    for point in answers(name)["points"]:
+        found = everything(np.array(point["pars"]), np.array(point["direction"]))
+        for value, key in zip(found, ("logpdf", "yields", "grad", "hvp"), strict=True):
+            assert_agree(value, point[key], gradient_tolerance if key == "grad" else 1e-9)

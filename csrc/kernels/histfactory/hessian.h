@@ -23,8 +23,7 @@ struct Hessian {
   Lanes *ratio, *bent;     // per norm entry: f' / f and f'' / f
   Lanes *block_factor;     // F, with no factor of it exactly 0
   Lanes *others, *scaled;  // per factor entry, the cell's other factors; per cell, all of them
-  Lanes *by_quad;
-  int64_t *previous, *last;  // link each cell's factor entries
+  Lanes *panel_slopes;     // a row per lane of one panel: d shift / d pars
 
   struct Row {
     double weight;
@@ -47,9 +46,7 @@ struct Hessian {
     arena.take(block_factor, t.blocks);
     arena.take(others, t.factors);
     arena.take(scaled, t.cells);
-    arena.take(by_quad, t.quads);
-    arena.take(previous, t.factors);
-    arena.take(last, t.cells);
+    arena.take(panel_slopes, kPanel * width);
     arena.take(rows, bins + blocks + kLanes * t.norms);
   }
 
@@ -61,10 +58,10 @@ struct Hessian {
   void compute() {
     likelihood.backward();
     const size_t bins = kLanes * t.rates(), blocks = kLanes * t.blocks;
-    Sweep<double>::clear(half, t.sources() * width);
-    Sweep<double>::clear(jacobian, bins * width);
-    Sweep<double>::clear(block_slopes, blocks * width);
-    Sweep<double>::clear(by_block, bins * blocks);
+    clear(half, t.sources() * width);
+    clear(jacobian, bins * width);
+    clear(block_slopes, blocks * width);
+    clear(by_block, bins * blocks);
     pair_factors();
     pair_shifts_with_factors();
     differentiate_blocks();
@@ -106,24 +103,22 @@ struct Hessian {
   // times the earlier factors.
   void pair_factors() {
     const Sweep<double> &s = likelihood.sweep;
-    for (int64_t c = 0; c < t.cells; ++c) scaled[c] = splat(1.0), last[c] = -1;
-    for (int64_t e = 0; e < t.factors; ++e) {
-      const size_t c = t.factor_cell[e];
-      others[e] = scaled[c];
-      scaled[c] *= s.quad[t.factor_quad[e]];
-      previous[e] = last[c];
-      last[c] = e;
-    }
     for (int64_t c = 0; c < t.cells; ++c) {
+      const int64_t first = t.factor_start[c], end = t.factor_start[c + 1];
+      scaled[c] = splat(1.0);
+      for (int64_t e = first; e < end; ++e) {
+        others[e] = scaled[c];
+        scaled[c] *= s.quad[t.factor_quad[e]];
+      }
       Lanes later = splat(1.0);
-      for (int64_t e = last[c]; e >= 0; later *= s.quad[t.factor_quad[e]], e = previous[e]) {
+      for (int64_t e = end - 1; e >= first; later *= s.quad[t.factor_quad[e--]]) {
         const uint32_t *own = t.quad_source + kLanes * t.factor_quad[e];
         const Lanes slope = s.prefix[e] * later;
         for (int i = 0; i < kLanes; ++i)
           add_to_jacobian(kLanes * t.cell_rate[c] + i, own[i], slope[i]);
         Lanes rest = s.term[t.cell_rate[c]] * later;
         others[e] *= rest;  // now with the bin's weight w
-        for (int64_t m = previous[e]; m >= 0; rest *= s.quad[t.factor_quad[m]], m = previous[m]) {
+        for (int64_t m = e - 1; m >= first; rest *= s.quad[t.factor_quad[m--]]) {
           const uint32_t *earlier = t.quad_source + kLanes * t.factor_quad[m];
           const Lanes mixed = s.prefix[m] * rest;
           for (int i = 0; i < kLanes; ++i) {
@@ -137,26 +132,33 @@ struct Hessian {
 
   void pair_shifts_with_factors() {
     const Sweep<double> &s = likelihood.sweep;
-    const Lanes *shift = lanes(t.shift);
-    Sweep<double>::clear(by_quad, t.quads);
-    for (int64_t column = 0; column < t.shift_columns; ++column) {
-      const size_t par = t.shift_par[column];
-      const auto curve = bend(t.histosys_code, splat(s.source[par]));
-      Lanes even{};
-      for (size_t e = t.shift_start[column]; e < t.shift_start[column + 1]; ++e) {
-        const size_t c = t.shift_cell[e], bin = kLanes * t.cell_rate[c];
-        const Lanes slope = shift[2 * e] + curve.slope * shift[2 * e + 1], full = slope * scaled[c];
-        even += s.cell[c] * shift[2 * e + 1];
-        for (int i = 0; i < kLanes; ++i) at(jacobian, bin + i, par) += full[i];
-        for (int64_t f = last[c]; f >= 0; f = previous[f])
-          by_quad[t.factor_quad[f]] += others[f] * slope;
+    size_t length = 0;  // in vectors, up to the last histosys parameter
+    for (int64_t column = 0; column < kLanes * t.shift_columns; ++column) {
+      const size_t par = t.shift_par[column], bent = column + (column / kLanes + 1) * kLanes;
+      if (par == size_t(t.pars)) continue;
+      if (par / kLanes >= length) length = par / kLanes + 1;
+      at(half, par, par) +=
+          s.basis_adjoint[bent] * bend(t.histosys_code, s.source[par]).curvature / 2;
+    }
+    for (int64_t panel = 0; panel < t.panels; ++panel) {
+      for (int i = 0; i < kPanel; ++i) clear(panel_slopes + i * width, length);
+      for (size_t e = t.panel_start[panel]; e < t.panel_start[panel + 1]; ++e) {
+        const size_t basis = t.shift_basis[e],
+                     column = basis / (2 * kLanes) * kLanes + basis % kLanes;
+        const double slope = basis / kLanes % 2 ? lane_at(s.bend_slope, column) : 1;
+        double *const to = &at(panel_slopes, 0, t.shift_par[column]);
+        for (size_t i = 0, row = kLanes * width; i < kPanel; ++i)
+          to[i * row] += slope * t.shift[kPanel * e + i];
       }
-      at(half, par, par) += sum(even * curve.curvature) / 2;
-      for (int64_t q = 0; q < t.quads; ++q) {
-        if (all(by_quad[q] == 0)) continue;
-        for (int i = 0; i < kLanes; ++i)
-          at(half, t.quad_source[kLanes * q + i], par) += by_quad[q][i];
-        by_quad[q] = Lanes{};
+      for (int i = 0; i < kPanel; ++i) {
+        const size_t lane = t.panel_lane[kPanel * panel + i], c = lane / kLanes, l = lane % kLanes;
+        if (c == size_t(t.cells)) continue;
+        auto add = [from = panel_slopes + i * width, length](Lanes *row, double weight) {
+          for (size_t v = 0; v < length; ++v) row[v] += weight * from[v];
+        };
+        add(jacobian + (kLanes * t.cell_rate[c] + l) * width, scaled[c][l]);
+        for (size_t f = t.factor_start[c]; f < t.factor_start[c + 1]; ++f)
+          add(half + t.quad_source[kLanes * t.factor_quad[f] + l] * width, others[f][l]);
       }
     }
   }
@@ -166,14 +168,14 @@ struct Hessian {
   void differentiate_blocks() {
     const Sweep<double> &s = likelihood.sweep;
     span = 0;
-    for (int64_t b = 0; b < t.blocks; ++b) block_factor[b] = s.growth[b];
-    for_each_norm([&](size_t par, size_t e) {
+    for (int64_t b = 0; b < t.blocks; ++b) block_factor[b] = s.norms.growth[b];
+    for_each_norm([&](size_t par, size_t e, bool delicate) {
       const double alpha = s.source[par];
       if (par / kLanes >= span) span = par / kLanes + 1;
       if (is_polynomial(t.normsys_code, alpha)) {
         const auto f = sextic(t.polynomial + 6 * kLanes * e, splat(alpha));
         const Lanes value = select(f.value == 0, splat(0x1p-200), f.value), inverse = 1 / value;
-        block_factor[t.norm_block[e]] *= value;
+        if (delicate) block_factor[t.norm_block[e]] *= value;
         ratio[e] = f.slope * inverse;
         bent[e] = f.curvature * inverse;
       } else {
@@ -181,7 +183,7 @@ struct Hessian {
         bent[e] = ratio[e] * ratio[e];
       }
     });
-    for_each_norm([&](size_t par, size_t e) {
+    for_each_norm([&](size_t par, size_t e, bool) {
       for (int i = 0; i < kLanes; ++i) {
         const size_t block = kLanes * t.norm_block[e] + i;
         at(block_slopes, block, par) = block_factor[t.norm_block[e]][i] * ratio[e][i];
@@ -193,7 +195,7 @@ struct Hessian {
   DM_INLINE void for_each_norm(Visit visit) const {
     for (int64_t column = 0; column < t.norm_columns; ++column)
       for (size_t e = t.norm_start[column]; e < t.norm_start[column + 1]; ++e)
-        visit(t.norm_par[column], e);
+        visit(t.norm_par[column], e, t.norm_delicate[column]);
   }
 
   // Row F of `half` holds the derivatives by F and a parameter. With half of F's own curvature
@@ -202,7 +204,7 @@ struct Hessian {
   void eliminate_blocks() {
     const size_t first = t.first_block(), blocks = kLanes * t.blocks;
     const double *weight = likelihood.sweep.adjoint + first;
-    for_each_norm([&](size_t par, size_t e) {
+    for_each_norm([&](size_t par, size_t e, bool) {
       for (int i = 0; i < kLanes; ++i) {
         const size_t block = kLanes * t.norm_block[e] + i;
         double &mixed = at(half, first + block, par);

@@ -1,24 +1,10 @@
-// The HistFactory kernels:
-//
-//   histfactory.yields(pars, table) -> one rate per bin
-//   histfactory.logpdf(pars, table, data) -> the log-likelihood
-//
-// Their options are a Sizes. logpdf has one more: 1 to include the constraint terms, in which case
-// the auxiliary data follow the counts.
+// The HistFactory kernels on the CPU. signature.h says what they take.
 #pragma once
 
-#include "dualmode/kernel.h"
-#include "kernels/histfactory/table.h"
+#include "kernels/histfactory/signature.h"
 #include "simd/builds.h"
 
 namespace dualmode::histfactory {
-
-enum Primal { kPars, kTable, kData };
-constexpr int64_t kSizeOptions = sizeof(Sizes) / sizeof(dm_option);
-
-static inline bool has_constraints(const dm_call *call) {
-  return call->options[kSizeOptions].integer;
-}
 
 struct YieldRules {
   dm_rule value, jvp, vjp, hvp, d2;

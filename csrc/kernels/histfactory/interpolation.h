@@ -1,8 +1,9 @@
-// How a modifier varies with its parameter: a value and its first two derivatives.
+// How a modifier varies with its parameter: a value and its first two derivatives. V is
+// four lanes on the CPU and one double on the GPU.
 #pragma once
 
 #include "kernels/histfactory/table.h"
-#include "simd/lanes.h"
+#include "simd/dual.h"
 
 namespace dualmode::histfactory::DM_BUILD {
 
@@ -14,9 +15,10 @@ struct Curve {
 };
 
 // A histosys shifts a yield by odd * alpha + even * bend(alpha), with bend(+-1) = 1.
-DM_INLINE Curve<Lanes> bend(int64_t code, Lanes a) {
-  const Lanes zero{}, one = splat(1.0), a2 = a * a;
-  const Lanes sign = select(a > 0, one, -one);  // at code0's kink, the lower side, as in pyhf
+template <class V>
+DM_INLINE Curve<V> bend(int64_t code, V a) {
+  const V zero{}, one = zero + 1, a2 = a * a;
+  const V sign = select(a > 0, one, -one);  // at code0's kink, the lower side, as in pyhf
   if (code == kCode4p)
     return {select(a2 < 1, a2 * (15 + a2 * (3 * a2 - 10)) / 8, sign * a),
             select(a2 < 1, a * (15 + a2 * (9 * a2 - 20)) / 4, sign),
@@ -36,19 +38,24 @@ DM_INLINE const double *log_slopes(const Table &table, double a) {
   return sides[1 + (a > 0) - (a < 0)];
 }
 
-// 1 + c[0] a + ... + c[5] a^6 by Horner's rule, which gives the derivatives along the way.
-DM_INLINE Curve<Lanes> sextic(const double *coefficients, Lanes a) {
-  const Lanes *c = lanes(coefficients);
-  Lanes value = c[5] * a + c[4], slope = c[5] * a + value, half = c[5] * a + slope;
-  value = value * a + c[3];
-  for (int k = 2; k >= 1; --k) {
-    slope = slope * a + value;
-    half = half * a + slope;
-    value = value * a + c[k];
-  }
-  slope = slope * a + value;
-  value = value * a + c[0];
-  return {value * a + 1, slope * a + value, 2 * (half * a + slope)};
+// 1 + c[0] a + ... + c[5] a^6 = 1 + a (odd + a even), with odd and even quadratic in z = a^2. That
+// is as much work as Horner's rule, in a chain that is half as long.
+template <class V>
+DM_INLINE Curve<V> sextic(const double *coefficients, V a) {
+  auto c = [&](int k) { return load(coefficients + kLanes * k, a); };
+  const V z = a * a, twice = a + a, odd_top = c(4) * z + c(2), even_top = c(5) * z + c(3);
+  const V odd = odd_top * z + c(0), even = even_top * z + c(1), q = even * a + odd;
+  const V odd_slope = c(4) * z + odd_top, even_slope = c(5) * z + even_top;  // by z
+  const V by_z = even_slope * a + odd_slope, q_slope = by_z * twice + even;
+  const V half_q_curvature = by_z + twice * (even_slope + twice * (c(5) * a + c(4)));
+  return {q * a + 1, q_slope * a + q, 2 * (half_q_curvature * a + q_slope)};
+}
+
+// The derivatives of log f. Its value is left at 0.
+template <class V>
+DM_INLINE Curve<V> logarithm(Curve<V> f) {
+  const V inverse = 1 / f.value, ratio = f.slope * inverse;
+  return {V{}, ratio, f.curvature * inverse - ratio * ratio};
 }
 
 }  // namespace dualmode::histfactory::DM_BUILD

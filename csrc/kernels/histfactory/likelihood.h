@@ -4,8 +4,8 @@
 // kind padded to whole groups of four with terms that contribute nothing.
 #pragma once
 
-#include "kernels/histfactory/poisson.h"
 #include "kernels/histfactory/sweep.h"
+#include "kernels/histfactory/terms.h"
 
 namespace dualmode::histfactory::DM_BUILD {
 
@@ -43,24 +43,18 @@ struct Observations {
     for (size_t q = 0; q < poissons(); ++q) {
       const Lanes n = lanes(arranged)[q];
       const Mask large = (n >= kStirlingFrom) & (n < INFINITY);
-      const Lanes safe = select(large, n, splat(1.0));
-      Lanes peak = -0.5 * log(safe) - kHalfLogTwoPi - stirling_remainder(safe);
-      for (int i = 0; i < kLanes; ++i) {
-        if (large[i]) continue;
-        const bool impossible = n[i] < 0 || n[i] == INFINITY;
-        peak[i] = impossible ? -INFINITY : small_peak(n[i]);
-      }
-      total += peak;
+      Lanes peaks = large_peak(select(large, n, splat(1.0)));
+      for (int i = 0; i < kLanes; ++i)
+        if (!large[i]) peaks[i] = peak(n[i]);
+      total += peaks;
     }
     return sum(total);
   }
 
   double sum_normalisations() const {
     Lanes total{};
-    for (int64_t q = 0; q < table.normals; ++q) {
-      const Lanes precision = lanes(table.scale)[table.poissons + q];
-      total += select(precision > 0, 0.5 * log(precision) - kHalfLogTwoPi, splat(0.0));
-    }
+    for (int64_t q = 0; q < table.normals; ++q)
+      total += normal_peak(lanes(table.scale)[table.poissons + q]);
     return sum(total);
   }
 };
@@ -96,25 +90,21 @@ struct Likelihood {
       mean[q] = q < poissons ? par * scale[q - rates] : par;
     }
 
-    const Lanes zero{}, one = splat(1.0);
     Lanes total{};
-    Mask ordinary = zero == 0;
+    Mask ordinary = total == 0;
     for (size_t q = 0; q < poissons; ++q) {
       const Lanes n = observed[q], rate = plain(mean[q]);
-      const Mask empty = n == 0;
-      const Lanes u = select(empty, one, rate / n), inverse = 1 / select(empty, one, rate);
-      ordinary &= (u > 1e-300) & (u < 1e300) & (rate >= 0) & (rate < INFINITY);
-      if constexpr (kValue) total += select(empty, -rate, n * (log(u) - (u - 1)));
-      // n / rate - 1, rounded as pyhf on JAX rounds it: a tau of 2e11 magnifies the last bit to
-      // 1e-6.
-      slope[q] = chain(mean[q], multiply_add(n, inverse, -one), -n * inverse * inverse, zero);
+      const auto term = poisson_term(n, rate);
+      ordinary &= is_ordinary(n, rate);
+      if constexpr (kValue) total += term.value;
+      slope[q] = chain(mean[q], term.slope, term.curvature, Lanes{});
     }
     if (!all(ordinary)) total = Lanes{sum_extreme_poissons()};
 
     for (size_t q = poissons; q < terms; ++q) {
-      const Lanes precision = scale[q - rates], gap = observed[q] - plain(mean[q]);
-      total -= 0.5 * precision * gap * gap;
-      slope[q] = chain(mean[q], precision * gap, -precision, zero);
+      const auto term = normal_term(observed[q], plain(mean[q]), scale[q - rates]);
+      total += term.value;
+      slope[q] = chain(mean[q], term.slope, term.curvature, Lanes{});
     }
     const double value = sum(total) + data.constant;
     if (value == value) return value;
@@ -134,20 +124,10 @@ struct Likelihood {
     sweep.backward();
   }
 
-  // The derivatives of one term that involve its datum n. Where count and rate are both 0 they are
-  // taken as 0, so that an empty bin poisons nothing.
-  struct ByDatum {
-    double by_n, by_n_n, by_n_mean;
-  };
   ByDatum by_datum(size_t term) const {
     const double n = data.arranged[term], expected = plain(mean_of(term));
-    if (term >= kLanes * data.poissons()) {
-      const double precision = sweep.table.scale[term - kLanes * sweep.table.rates()];
-      return {precision * (expected - n), -precision, precision};
-    }
-    if (expected == 0) return {};
-    const Polygamma gamma = polygamma(n + 1);
-    return {::log(expected) - gamma.digamma, -gamma.trigamma, 1 / expected};
+    if (term < kLanes * data.poissons()) return poisson_by_datum(n, expected);
+    return normal_by_datum(n, expected, sweep.table.scale[term - kLanes * sweep.table.rates()]);
   }
 
   T mean_of(size_t term) const { return lane(mean[term / kLanes], term % kLanes); }
@@ -162,14 +142,8 @@ struct Likelihood {
 
   [[gnu::cold]] double sum_extreme_poissons() const {
     double total = 0;
-    for (size_t term = 0; term < kLanes * data.poissons(); ++term) {
-      const double n = data.arranged[term], rate = plain(mean_of(term)), u = rate / n;
-      if (rate < 0 || rate == INFINITY) return -INFINITY;
-      const bool in_range = u > 1e-300 && u < 1e300;
-      total += n == 0     ? -rate
-               : in_range ? n * (::log(u) - (u - 1))
-                          : n * (::log(rate) - ::log(n)) - (rate - n);
-    }
+    for (size_t term = 0; term < kLanes * data.poissons(); ++term)
+      total += extreme_poisson(data.arranged[term], plain(mean_of(term)));
     return total;
   }
 

@@ -10,28 +10,20 @@ namespace dualmode::histfactory::DM_BUILD {
 // A table is an ordinary operand that anyone can fill, so its indices are checked on every call.
 DM_INLINE bool open_table(const dm_call *call, const void *bytes, Table &table) {
   __builtin_memcpy(static_cast<Sizes *>(&table), call->options, sizeof(Sizes));
-  const char *next = static_cast<const char *>(bytes);
   if (reinterpret_cast<uintptr_t>(bytes) % alignof(double)) return false;
   bool sound = true;
-  table.visit(
-      [&](const double *&section, size_t length) {
-        section = reinterpret_cast<const double *>(next);
-        next += length * sizeof(double);
-      },
-      [&](const uint32_t *&section, size_t length, size_t limit, bool used = true) {
-        const uint32_t *index = section = reinterpret_cast<const uint32_t *>(next);
-        next += length * sizeof(uint32_t);
-        if (!used || !length) return;
-        uint32_t largest = 0;
-        for (size_t i = 0; i < length; ++i) largest = index[i] > largest ? index[i] : largest;
-        sound &= largest < limit;
-      });
+  locate(table, bytes, [&](const uint32_t *index, size_t length, size_t limit) {
+    uint32_t largest = 0;
+    for (size_t i = 0; i < length; ++i) largest = index[i] > largest ? index[i] : largest;
+    sound &= largest < limit || !length;
+  });
   auto ascending = [](const uint32_t *starts, int64_t columns) {
     uint32_t falls = 0;
     for (int64_t i = 0; i < columns; ++i) falls |= starts[i + 1] < starts[i];
     return !falls;
   };
-  return sound && ascending(table.shift_start, table.shift_columns) &&
+  return sound && ascending(table.panel_start, table.panels) &&
+         ascending(table.factor_start, table.cells) &&
          ascending(table.norm_start, table.norm_columns);
 }
 

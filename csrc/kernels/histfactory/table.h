@@ -4,36 +4,49 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "simd/inline.h"
+
 namespace dualmode::histfactory {
 
-// The kernels' options, in the order of table.Sizes. Counts from `cells` on are of groups of four.
+constexpr int kPanel = 16;
+
+// The kernels' options, in the order of table.Sizes. Counts from `shift_columns` on are of groups
+// of four.
 struct Sizes {
   int64_t pars, bins, data;
   int64_t normsys_code, histosys_code;
-  int64_t shift_columns, norm_columns, factor_layers;
-  int64_t cells, blocks, quads, shifts, norms, factors, poissons, normals;
+  int64_t norm_columns, factor_layers, panels, shifts;
+  int64_t shift_columns, cells, blocks, quads, norms, factors, poissons, normals;
 
-  size_t rates() const { return (bins + 3) / 4; }
-  size_t terms() const { return rates() + poissons + normals; }
-  size_t first_block() const { return pars + 1; }  // after the parameters and a constant 1
-  size_t sources() const { return first_block() + 4 * blocks; }
+  DM_INLINE size_t bases() const { return 8 * shift_columns; }
+  DM_INLINE size_t rates() const { return (bins + 3) / 4; }
+  DM_INLINE size_t terms() const { return rates() + poissons + normals; }
+  DM_INLINE size_t first_block() const {
+    return pars + 1;
+  }  // after the parameters and a constant 1
+  DM_INLINE size_t sources() const { return first_block() + 4 * blocks; }
 };
 
 enum NormsysCode : int64_t { kCode1, kCode4 };
 enum HistosysCode : int64_t { kCode0, kCode2, kCode4p };
 
-struct Table : Sizes {
-  const double *nominal, *shift, *polynomial, *up, *down, *scale, *arranged, *observed, *constant;
-  const uint32_t *cell_rate, *shift_par, *shift_start, *shift_cell, *norm_par, *norm_start,
-      *norm_block, *quad_source, *factor_cell, *factor_quad, *factor_layer, *constraint_par,
-      *term_datum;
+// The entries that point to owner i are member[start[i]] to member[start[i + 1] - 1].
+struct List {
+  const uint32_t *start, *member;
+};
 
-  // Calls numbers(section, length) and indices(section, length, limit[, used]) in storage order.
+struct Table : Sizes {
+  const double *shift, *polynomial, *nominal, *up, *down, *scale, *arranged, *observed, *constant;
+  const uint32_t *cell_rate, *shift_par, *shift_basis, *panel_start, *panel_lane, *norm_par,
+      *norm_delicate, *norm_start, *norm_block, *quad_source, *factor_start, *factor_quad,
+      *constraint_par, *term_datum;
+
+  // Calls numbers(section, length) and indices(section, length, limit) in storage order.
   template <class Numbers, class Indices>
-  void visit(Numbers numbers, Indices indices) {
-    numbers(nominal, 4 * cells);
-    numbers(shift, 8 * shifts);
+  DM_INLINE void visit(Numbers numbers, Indices indices) {
+    numbers(shift, kPanel * shifts);
     numbers(polynomial, 24 * norms);
+    numbers(nominal, 4 * cells);
     numbers(up, 4 * norms);
     numbers(down, 4 * norms);
     numbers(scale, 4 * (poissons + normals));
@@ -41,19 +54,60 @@ struct Table : Sizes {
     numbers(observed, data);
     numbers(constant, 2);
     indices(cell_rate, cells, rates());
-    indices(shift_par, shift_columns, pars);
-    indices(shift_start, shift_columns + 1, shifts + 1);
-    indices(shift_cell, shifts, cells);
+    indices(shift_par, 4 * shift_columns, pars + 1);
+    indices(shift_basis, shifts, bases());
+    indices(panel_start, panels + 1, shifts + 1);
+    indices(panel_lane, kPanel * panels, 4 * cells + 1);
     indices(norm_par, norm_columns, pars);
+    indices(norm_delicate, norm_columns, 2);
     indices(norm_start, norm_columns + 1, norms + 1);
     indices(norm_block, norms, blocks);
     indices(quad_source, 4 * quads, sources());
-    indices(factor_cell, factors, cells);
+    indices(factor_start, cells + 1, factors + 1);
     indices(factor_quad, factors, quads);
-    indices(factor_layer, factors, 0, false);  // for the jax.numpy reference only
     indices(constraint_par, 4 * (poissons + normals), pars + 1);
     indices(term_datum, 4 * terms(), data + 1);
   }
 };
+
+// With the sections that only the GPU reads.
+struct WholeTable : Table {
+  const uint32_t *shift_panel, *norm_column, *factor_cell;
+  List rate_cells, basis_shifts, block_norms, quad_factors, source_lanes;
+
+  template <class Numbers, class Indices>
+  DM_INLINE void visit(Numbers numbers, Indices indices) {
+    Table::visit(numbers, indices);
+    indices(shift_panel, shifts, panels);
+    indices(norm_column, norms, norm_columns);
+    indices(factor_cell, factors, cells);
+    auto list = [&](List &list, size_t members, size_t owners) {
+      indices(list.start, owners + 1, members + 1);
+      indices(list.member, members, members);
+    };
+    list(rate_cells, cells, rates());
+    list(basis_shifts, shifts, bases());
+    list(block_norms, norms, blocks);
+    list(quad_factors, factors, quads);
+    list(source_lanes, 4 * quads, sources());
+  }
+};
+
+// Points a table's sections into its bytes, and calls check(section, length, limit) on each of
+// indices.
+template <class AnyTable, class Check>
+DM_INLINE void locate(AnyTable &table, const void *bytes, Check check) {
+  const char *next = static_cast<const char *>(bytes);
+  table.visit(
+      [&](const double *&section, size_t length) {
+        section = reinterpret_cast<const double *>(next);
+        next += length * sizeof(double);
+      },
+      [&](const uint32_t *&section, size_t length, size_t limit) {
+        section = reinterpret_cast<const uint32_t *>(next);
+        next += length * sizeof(uint32_t);
+        check(section, length, limit);
+      });
+}
 
 }  // namespace dualmode::histfactory

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/products/products.h"
-#include "simd/dual.h"
+#include "simd/wide.h"
 
 namespace dualmode::products::DM_BUILD {
 

@@ -1,12 +1,11 @@
 """All 14 real workspaces against pyhf's stored answers."""
 
 import jax
-import numpy as np
 import pytest
 
 from dualmode.histfactory import reference
 from support import published
-from support.agreement import assert_agree, custom_calls, hvp
+from support.agreement import custom_calls
 
 every_workspace = pytest.mark.parametrize("name", published.NAMES)
 
@@ -21,25 +20,17 @@ def test_parameters_and_data(name):
     assert model.data.tolist() == answers["data"]
 
 
-def check_points(logpdf, yields, name, gradient_tolerance=1e-9):
-    everything = jax.jit(lambda x, t: (logpdf(x), yields(x), jax.grad(logpdf)(x), hvp(logpdf, x, t)))
-    for point in published.answers(name)["points"]:
-        found = everything(np.array(point["pars"]), np.array(point["direction"]))
-        for value, key in zip(found, ("logpdf", "yields", "grad", "hvp"), strict=True):
-            assert_agree(value, point[key], gradient_tolerance if key == "grad" else 1e-9)
-
-
 @every_workspace
 def test_native_kernels(name, build):
     model = published.model(name)
-    check_points(model.logpdf, model.expected_yields, name)
+    published.check_points(model.logpdf, model.expected_yields, name)
 
 
 @pytest.mark.parametrize("name", ["staus_bkg", "3L_RJR_bkg"])  # test_fit.py uses it on all of them
 def test_jax_numpy_reference(name):
     model = published.model(name)
     table, data = jax.numpy.asarray(model.table), jax.numpy.asarray(model.data)
-    check_points(
+    published.check_points(
         lambda x: reference.logpdf((*model.sizes, 1), x, table, data)[0],
         lambda x: reference.yields(model.sizes, x, table)[0],
         name,

@@ -32,6 +32,7 @@ def sample(
     max_tree_depth: int = Settings.max_tree_depth,
     precondition: bool = Settings.precondition,
     progress: bool = Settings.progress,
+    chain_method: str | None = Settings.chain_method,
     model_args: Sequence[Any] = (),
     model_kwargs: Mapping[str, Any] | None = None,
 ) -> Any:
@@ -45,7 +46,9 @@ def sample(
     >>> result["posterior"]["pars"].sel(parameter="mu").shape
     (2, 20)
     """
-    settings = Settings(draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress)
+    settings = Settings(
+        draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress, chain_method
+    )
     warn_unless_float64("sampling")
     if isinstance(model, histfactory.Model):
         return sample_workspace(model, runner, settings, "numpyro", _LIBRARIES)

@@ -19,7 +19,7 @@ from pytensor.tensor import TensorVariable
 
 from dualmode.inference.chart import Chart, apply_chart
 from dualmode.inference.settings import Settings
-from dualmode.inference.stages import BoundDensity, Record, Runner, Stage
+from dualmode.inference.stages import BoundDensity, Record, Runner, Stage, unbound
 from dualmode_pymc.op import KernelOp
 
 LogDensity = Callable[[TensorVariable], TensorVariable]
@@ -48,14 +48,14 @@ def _prepare(
     compiler: Callable[[pm.Model], Any], logdensity: LogDensity, chart: Chart
 ) -> tuple[pm.Model, Any, Callable[[Stage], dict[Any, np.ndarray]]]:
     """The model, its compiled form, and a function that gives its shared variables' values in a stage."""
-    bound = logdensity if isinstance(logdensity, BoundDensity) else BoundDensity(logdensity, ())
-    layout = tuple((x.shape, x.dtype) for x in (*chart.operands(), *bound.operands))
-    build = _shared_compilation if bound is logdensity else _compile
-    model, shared, compiled = build(compiler, bound.function, layout, threading.get_ident())
+    function, operands = unbound(logdensity)
+    layout = tuple((x.shape, x.dtype) for x in (*chart.operands(), *operands))
+    build = _shared_compilation if isinstance(logdensity, BoundDensity) else _compile
+    model, shared, compiled = build(compiler, function, layout, threading.get_ident())
     return (
         model,
         compiled,
-        lambda stage: dict(zip(shared, (*stage.chart.operands(), *bound.operands), strict=True)),
+        lambda stage: dict(zip(shared, (*stage.chart.operands(), *operands), strict=True)),
     )
 
 

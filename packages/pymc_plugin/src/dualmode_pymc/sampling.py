@@ -4,7 +4,6 @@ import functools
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from pymc.initial_point import make_initial_point_fn
 from pymc.util import get_default_varnames
 
 from dualmode import histfactory
-from dualmode.errors import unknown_name
+from dualmode.errors import InputError, unknown_name
 from dualmode.inference.chart import Chart
 from dualmode.inference.laplace import Target, try_laplace
 from dualmode.inference.posterior import make_posterior, run_attributes
@@ -40,6 +39,7 @@ def sample(
     max_tree_depth: int = Settings.max_tree_depth,
     precondition: bool = Settings.precondition,
     progress: bool = Settings.progress,
+    chain_method: str | None = Settings.chain_method,
     nuts_sampler: str = "pymc",
 ) -> Any:
     """Runs NUTS and returns ArviZ's container. `nuts_sampler` is "pymc", "nutpie", "numpyro" or "blackjax".
@@ -47,15 +47,19 @@ def sample(
     For a workspace the posterior holds `pars`, with the coordinate `parameter`. For a PyMC model, by
     default the current one, it holds every free and deterministic variable, with its dims.
     """
-    settings = Settings(draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress)
+    settings = Settings(
+        draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress, chain_method
+    )
     if nuts_sampler not in (known := [*_RUNNERS, "numpyro", "blackjax"]):
         raise unknown_name("nuts_sampler", nuts_sampler, known)
+    if chain_method == "vectorized" and nuts_sampler in _RUNNERS:
+        raise InputError(f"{nuts_sampler} can't vectorise its chains; use the sampler numpyro or blackjax")
     installed = find_sampler(nuts_sampler)
     libraries = tuple(dict.fromkeys(("pymc", "pytensor", nuts_sampler)))
     if not isinstance(model, histfactory.Model):
         return _sample_model(pm.modelcontext(model), settings, nuts_sampler, libraries)
     if nuts_sampler not in _RUNNERS:
-        return installed(model, **asdict(settings))
+        return installed(model, **settings.keywords())
     with pytensor.config.change_flags(floatX="float64"):
         return sample_workspace(model, _RUNNERS[nuts_sampler], settings, nuts_sampler, libraries)
 
@@ -115,9 +119,13 @@ def _runner(flat: FlatModel, sampler: str) -> Callable[..., Any]:
 def _plain_sample(model: pm.Model, settings: Settings, sampler: str) -> Any:
     """`pm.sample` itself, with its own adaptation."""
     depth = "maxdepth" if sampler == "nutpie" else "max_treedepth"
-    nuts = {depth: settings.max_tree_depth, "target_accept": settings.first_target_accept}
+    nuts: dict[str, Any] = {depth: settings.max_tree_depth, "target_accept": settings.first_target_accept}
     older = sampler != "pymc" and int(pm.__version__.split(".")[0]) < 6
-    own = {"nuts_sampler_kwargs": {depth: nuts[depth]}, "target_accept": settings.first_target_accept}
+    nuts |= {"chain_method": "vectorized"} if settings.chain_method == "vectorized" else {}
+    own = {
+        "nuts_sampler_kwargs": {k: v for k, v in nuts.items() if k != "target_accept"},
+        "target_accept": settings.first_target_accept,
+    }
     began = time.perf_counter()
     result = pm.sample(
         settings.draws,

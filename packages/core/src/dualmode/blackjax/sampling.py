@@ -32,6 +32,7 @@ def sample(
     max_tree_depth: int = Settings.max_tree_depth,
     precondition: bool = Settings.precondition,
     progress: bool = Settings.progress,
+    chain_method: str | None = Settings.chain_method,
     init: Any = None,
     constrain: Callable[[Any], Any] | None = None,
 ) -> Any:
@@ -41,7 +42,9 @@ def sample(
     The posterior then holds what `constrain` makes of each position: a dict by its keys, and anything
     else as `x`.
     """
-    settings = Settings(draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress)
+    settings = Settings(
+        draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress, chain_method
+    )
     warn_unless_float64("sampling")
     if isinstance(model, histfactory.Model):
         return sample_workspace(model, runner, settings, "blackjax", _LIBRARIES)

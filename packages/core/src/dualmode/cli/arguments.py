@@ -98,6 +98,11 @@ def _add_sampling(command: argparse.ArgumentParser) -> None:
             help=f"{meaning} (default: %(default)s)" if kind is int else meaning,
         )
     command.add_argument(
+        "--chain-method",
+        choices=("parallel", "vectorized"),
+        help="on threads, or all in one batch (default: vectorized from 64 chains on an accelerator)",
+    )
+    command.add_argument(
         "--no-progress", dest="progress", action="store_false", help="hide the progress bars"
     )
     command.add_argument(

@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 from typing import Any
 
-from dualmode import simd
+from dualmode import devices, simd
 from dualmode.cli.inputs import load_model
 from dualmode.cli.output import print_json, print_table
 from dualmode.errors import InputError
@@ -38,6 +38,8 @@ def _describe(model: Likelihood) -> dict[str, Any]:
         "measurements": spec.measurement_names,
         "poi": None if model.poi_index is None else model.par_names[model.poi_index],
         "simd": simd.current(),
+        "path": devices.path_of(model.yields_kernel),
+        "cuda_build": model.yields_kernel.on_cuda is not None,
         "interpolation": {"normsys": spec.normsys, "histosys": spec.histosys},
         "digest": spec.digest,
         "bins": model.n_bins,
@@ -77,7 +79,8 @@ def _print(report: dict[str, Any]) -> None:
     )
     print("Modifiers: " + ", ".join(f"{count} {kind}" for kind, count in report["modifiers"].items()))
     print("Interpolation: normsys {normsys}, histosys {histosys}".format(**report["interpolation"]))
-    print(f"Kernel: native, {report['simd']} build")
+    cuda = "with" if report["cuda_build"] else "without"
+    print(f"Kernel: {devices.PATHS[report['path']]}; {report['simd']} build, {cuda} CUDA")
     if report["ignored_settings"]:
         print(f"Ignored settings, for parameters that don't exist: {', '.join(report['ignored_settings'])}")
     if report["problem"]:

@@ -103,6 +103,11 @@ class Kernel:
         """Then its jvp and vjp don't depend on the primals, and give derivatives of every order."""
         return False
 
+    @property
+    def on_cuda(self) -> "Kernel | None":
+        """The same kernel with the rules that it has on a GPU, in a build that has them."""
+        return Kernel(f"cuda:{self.name}", self.options) if _native.has_kernel(f"cuda:{self.name}") else None
+
     def prepare(self, rule: Rule) -> None:
         """Called before a rule is compiled into a caller, for a kernel that compiles rules on demand."""
 

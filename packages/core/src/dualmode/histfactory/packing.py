@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dualmode.histfactory.checks import LARGEST
+from dualmode.histfactory.panels import Shifts, pack_shifts
 from dualmode.histfactory.parameters import PER_BIN, Constraint
 from dualmode.histfactory.poisson import peak
 from dualmode.histfactory.schema import Histosys, Normsys
@@ -16,6 +17,8 @@ from dualmode.histfactory.table import LANES, LOG_OF_ZERO, Sizes, groups, write_
 
 Sections = dict[str, np.ndarray]
 Norms = tuple[tuple[int, float, float], ...]  # parameter, hi, lo
+
+_LEAST_DIVISOR = 0.01  # of a normsys factor; dividing by it costs second derivatives two digits
 
 
 @dataclass
@@ -40,10 +43,10 @@ def pack(spec: Spec, *, room: Sizes | None = None, by_sample: bool = False) -> t
     if by_sample:
         for row in rows:
             row.bins = row.bins + spec.sample_names.index(row.name) * spec.n_bins
-    sections = _place_cells(rows, groups(n_bins))
-    sections |= _shifts(rows)
-    sections |= _norms(rows, n_pars + 1, spec.normsys)
-    sections |= _factors(rows, n_pars)
+    sections = _norms(rows, n_pars + 1, spec.normsys)
+    sections |= _place_cells(rows, groups(n_bins))
+    sections |= _factors(rows, n_pars, len(sections["nominal"]))
+    sections |= _shifts(rows, n_pars, LANES * (room.cells if room else len(sections["nominal"])))
     constraints = () if by_sample else spec.parameters.constraints
     sections |= _terms(n_bins, constraints, None if by_sample else spec.data, n_pars, room)
     poissons = groups(sum(constraint.kind == "poisson" for constraint in constraints))
@@ -59,9 +62,10 @@ def pack(spec: Spec, *, room: Sizes | None = None, by_sample: bool = False) -> t
         cells=len(sections["nominal"]),
         blocks=groups(len({row.norms for row in rows if row.norms})),
         quads=len(sections["quad_source"]),
+        panels=len(sections["panel_lane"]),
         shifts=len(sections["shift"]),
         norms=len(sections["up"]),
-        factors=len(sections["factor_cell"]),
+        factors=len(sections["factor_quad"]),
         poissons=poissons,
         normals=len(sections["scale"]) // LANES - poissons,
     )
@@ -71,17 +75,16 @@ def pack(spec: Spec, *, room: Sizes | None = None, by_sample: bool = False) -> t
 
 
 def _spare_entries(sections: Sections, room: Sizes) -> Sections:
-    """Fills the sections up with empty cells and columns, and with factors of 1."""
+    """Fills the sections up with entries that change nothing."""
     fills = {
-        "shift_start": sections["shift_start"][-1],
-        "norm_start": sections["norm_start"][-1],
-        "quad_source": room.pars,
-        "factor_quad": room.quads - 1,
-        "factor_layer": room.factor_layers,
+        **{name: sections[name][-1] for name in ("panel_start", "norm_start", "factor_start")},
+        **dict.fromkeys(("quad_source", "shift_par"), room.pars),
+        "panel_lane": LANES * room.cells,
     }
     return {
         name: np.append(sections[name], np.full(math.prod(shape) - sections[name].size, fills.get(name, 0)))
         for name, (_, shape) in room.sections().items()
+        if name in sections
     }
 
 
@@ -160,10 +163,16 @@ def _place_cells(rows: Sequence[_Row], n_rates: int) -> Sections:
         layers[layer_of[key]] |= channels
 
     spots = [layer_of[key] * n_rates + row.bins // LANES for key, row in zip(keys, rows, strict=True)]
-    cells = np.unique(_join(spots))
-    nominal = np.zeros((len(cells), LANES))
+    cells, depth = np.unique(_join(spots)), np.zeros(len(layers) * n_rates, int)
     for row, spot in zip(rows, spots, strict=True):
-        row.lanes = np.searchsorted(cells, spot) * LANES + row.bins % LANES
+        depth[spot] = np.maximum(depth[spot], len(row.factors))
+    cells = cells[
+        np.argsort(depth[cells], kind="stable")
+    ]  # so that the processor can predict each loop's end
+    position, nominal = np.zeros_like(depth), np.zeros((len(cells), LANES))
+    position[cells] = np.arange(len(cells))
+    for row, spot in zip(rows, spots, strict=True):
+        row.lanes = position[spot] * LANES + row.bins % LANES
         nominal.flat[row.lanes] = row.nominal
     return {"nominal": nominal, "cell_rate": cells % n_rates}
 
@@ -188,17 +197,10 @@ def _by_length(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return np.argsort(lengths[column], kind="stable"), pars[order], np.append(0, np.cumsum(lengths[order]))
 
 
-def _shifts(rows: Sequence[_Row]) -> Sections:
-    rows = [row for row in rows if row.shift_pars]
-    offsets = [np.array(row.templates) - row.nominal for row in rows]
-    up, down = (_join([offset[:, side] for offset in offsets], float) for side in (0, 1))
-    pars = _join([np.repeat(row.shift_pars, len(row.bins)) for row in rows])
-    lanes = _join([np.tile(row.lanes, len(row.shift_pars)) for row in rows])
-    moves = (up != 0) | (down != 0)
-    halves = np.stack([up - down, up + down], axis=1) / 2
-    columns, cells, shift = _by_column(pars[moves], lanes[moves], halves[moves], 0.0)
-    order, par, start = _by_length(columns)
-    return {"shift": shift[order], "shift_cell": cells[order], "shift_par": par, "shift_start": start}
+def _shifts(rows: Sequence[_Row], one: int, spare_lane: int) -> Sections:
+    shifted = sorted((row for row in rows if row.shift_pars), key=lambda row: row.name)
+    samples = [Shifts(r.lanes, *map(np.array, (r.shift_pars, r.nominal, r.templates))) for r in shifted]
+    return pack_shifts(samples, one, spare_lane)
 
 
 def _norms(rows: Sequence[_Row], first_source: int, code: str) -> Sections:
@@ -224,7 +226,19 @@ def _norms(rows: Sequence[_Row], first_source: int, code: str) -> Sections:
 
     columns, group, factors = _by_column(pars, lane_of[owner.astype(int)], entries[:, 1:], 1.0)
     order, par, start = _by_length(columns)
-    return {"norm_block": group[order], "norm_par": par, "norm_start": start, **_curves(factors[order], code)}
+    curves = _curves(factors[order], code)
+    powers = np.linspace(-1, 1, 81)[:, None] ** np.arange(1, 7)
+    # Between grid points h apart, a curve lies at most h² / 8 × its largest curvature below them.
+    sag = np.array([0, 2, 6, 12, 20, 30]) @ np.abs(curves["polynomial"]) * 0.025**2 / 8
+    near_zero = (1 + (powers @ curves["polynomial"]).min(1) - sag < _LEAST_DIVISOR).any(1)
+    delicate = np.diff(np.append(0, np.cumsum(near_zero))[start]) > 0
+    return {
+        "norm_block": group[order],
+        "norm_par": par,
+        "norm_start": start,
+        "norm_delicate": delicate,
+        **curves,
+    }
 
 
 def _curves(factors: np.ndarray, code: str) -> Sections:
@@ -245,14 +259,19 @@ def _curves(factors: np.ndarray, code: str) -> Sections:
     return {"up": up, "down": -down, "polynomial": polynomial}
 
 
-def _factors(rows: Sequence[_Row], one: int) -> Sections:
+def _factors(rows: Sequence[_Row], one: int, n_cells: int) -> Sections:
     uses = [(row, layer, source) for row in rows for layer, source in enumerate(row.factors)]
     layers = _join([np.full(len(row.bins), layer) for row, layer, _ in uses])
     lanes = _join([row.lanes for row, _, _ in uses])
     sources = _join([np.full(len(row.bins), source) for row, _, source in uses])
     layer, cell, gathered = _by_column(layers, lanes, sources, one)
     quads, quad = np.unique(gathered, axis=0, return_inverse=True)
-    return {"quad_source": quads, "factor_cell": cell, "factor_quad": quad, "factor_layer": layer}
+    start = np.append(0, np.cumsum(np.bincount(cell, minlength=n_cells)))
+    return {
+        "quad_source": quads,
+        "factor_start": start,
+        "factor_quad": quad.ravel()[np.lexsort((layer, cell))],
+    }
 
 
 def _terms(

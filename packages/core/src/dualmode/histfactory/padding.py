@@ -39,7 +39,6 @@ def _envelope(shapes: list[Shape]) -> Shape:
             data=data,
             pars=max(sizes.pars + data - sizes.data for sizes, _ in shapes),  # and each datum a parameter
             normals=max(sizes.normals + groups(data - sizes.data) for sizes, _ in shapes),
-            quads=largest.quads + 1,  # of ones, for the spare factors
         ),
         free,
     )

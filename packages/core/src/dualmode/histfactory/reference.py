@@ -46,9 +46,10 @@ def _poisson(n: jax.Array, rate: jax.Array) -> jax.Array:
 
 
 def _rates(sizes: Sizes, t: SimpleNamespace, pars: jax.Array) -> jax.Array:
-    alpha = pars[t.shift_par[_columns(t.shift_start, sizes.shifts)], None]
-    shifts = t.shift[:, 0] * alpha + t.shift[:, 1] * _bend(HISTOSYS_CODES[sizes.histosys_code], alpha)
-    cells = t.nominal.at[t.shift_cell].add(shifts)
+    alpha = jnp.append(pars, 1)[t.shift_par]
+    basis = jnp.stack([alpha, _bend(HISTOSYS_CODES[sizes.histosys_code], alpha)], axis=1).ravel()
+    panels = jax.ops.segment_sum(t.shift * basis[t.shift_basis, None], t.shift_panel, sizes.panels)
+    cells = t.nominal.ravel().at[t.panel_lane].add(panels, mode="drop").reshape(-1, LANES)
 
     column = _columns(t.norm_start, sizes.norms)
     norms = _normsys(NORMSYS_CODES[sizes.normsys_code], t, pars[t.norm_par[column], None])
@@ -56,7 +57,10 @@ def _rates(sizes: Sizes, t: SimpleNamespace, pars: jax.Array) -> jax.Array:
 
     sources = jnp.concatenate([pars, jnp.ones(1, pars.dtype), blocks.ravel()])
     factors = sources[t.quad_source][t.factor_quad]
-    cells *= _products(factors, t.factor_layer, t.factor_cell, (sizes.factor_layers, sizes.cells))
+    cell = _columns(t.factor_start, sizes.factors)
+    cells *= _products(
+        factors, jnp.arange(sizes.factors) - t.factor_start[cell], cell, (sizes.factor_layers, sizes.cells)
+    )
     return jax.ops.segment_sum(cells, t.cell_rate, sizes.rates).ravel()
 
 

@@ -1,4 +1,4 @@
-"""Runs a JAX sampler's chains on threads, a short compiled stretch at a time.
+"""Runs a JAX sampler's chains on threads, or as one batch, a short compiled stretch at a time.
 
 Threads use every core with no `XLA_FLAGS` and one compilation. Between stretches the progress bars move
 and Ctrl-C is heard. The draws don't depend on where the stretches end.
@@ -19,14 +19,16 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
+from dualmode.devices import accelerator
 from dualmode.inference.chart import Chart, apply_chart
 from dualmode.inference.laplace import Target, try_laplace
 from dualmode.inference.settings import Settings
-from dualmode.inference.stages import BoundDensity, MakeRunner, Record, Runner, Stage, run_stages
+from dualmode.inference.stages import BoundDensity, MakeRunner, Record, Runner, Stage, run_stages, unbound
 
 LogDensity = Callable[[jax.Array], jax.Array]
 
-_LONGEST_STRETCH, _STRETCH_SECONDS = 128, 0.2
+_LONGEST_STRETCH, _MOST_RECORDS, _STRETCH_SECONDS = 128, 16_384, 0.2
+_WORTH_AN_ACCELERATOR = 64  # chains
 
 
 class Algorithm(NamedTuple):
@@ -49,28 +51,36 @@ def jax_runner(
     What changes from stage to stage is an argument, so all stages share one compilation.
     """
 
-    adapt_metric, numbers = chart.factor is None, tuple[np.ndarray, ...]()
-    if isinstance(logdensity, BoundDensity):
-        compiled_for = replace(settings, seed=0, progress=False)
-        init, advance = _shared_programs(nuts, logdensity.function, adapt_metric, compiled_for)
-        numbers = logdensity.operands
-    else:
-        init, advance = _programs(nuts, logdensity, adapt_metric, settings)
+    bound = isinstance(logdensity, BoundDensity)
+    many = settings.chains >= _WORTH_AN_ACCELERATOR and accelerator() is not None
+    vectorised = settings.chain_method == "vectorized" or (settings.chain_method is None and many)
+    # A single point of a workspace is all launch overhead on an accelerator, so threads stay on the CPU.
+    device = jax.devices("cpu")[0] if bound and not vectorised else None
+    function, numbers = unbound(logdensity)
+    init, advance = (_shared_programs if bound else _programs)(
+        nuts, function, chart.factor is None, replace(settings, seed=0, progress=False), vectorised
+    )
 
     def run(stage: Stage) -> Record:
-        operands = jax.device_put((numbers, stage.chart.operands(), np.float64(stage.target_accept)))
-        pairs = zip(chain_keys(stage.seed, settings.chains), stage.starts, strict=True)
+        operands = jax.device_put((numbers, stage.chart.operands(), np.float64(stage.target_accept)), device)
+        keys = chain_keys(stage.seed, settings.chains)
+        pairs = [(keys, stage.starts)] if vectorised else zip(keys, stage.starts, strict=True)
         states = [init(operands, key, start, np.int32(stage.warmup)) for key, start in pairs]
         compiled = advance.lower(operands, states[0], np.int32(0)).compile()  # here, not once per thread
-        return _run_chains(functools.partial(compiled, operands), states, stage, settings)
+        records = _run_chains(functools.partial(compiled, operands), states, stage, settings)
+        return {name: x[0].swapaxes(0, 1) for name, x in records.items()} if vectorised else records
 
     return run
 
 
 def _programs(
-    nuts: Callable[..., Algorithm], function: Callable[..., jax.Array], adapt_metric: bool, settings: Settings
+    nuts: Callable[..., Algorithm],
+    function: Callable[..., jax.Array],
+    adapt_metric: bool,
+    settings: Settings,
+    vectorised: bool,
 ) -> tuple[Any, Any]:
-    """The jitted functions that start a chain and that advance it."""
+    """The jitted functions that start a chain, or a batch of them, and that advance it."""
 
     def build(arguments: Any) -> tuple[Algorithm, LogDensity]:
         numbers, chart, target_accept = arguments
@@ -81,11 +91,20 @@ def _programs(
 
         return nuts(settings, adapt_metric, target_accept), charted
 
-    def init(arguments: Any, *rest: jax.Array) -> Any:
-        algorithm, charted = build(arguments)
-        return algorithm.init(charted, *rest)
+    over_chains: Callable[..., Any] = jax.vmap if vectorised else lambda f: f
+    longest = (
+        max(1, min(_LONGEST_STRETCH, _MOST_RECORDS // settings.chains)) if vectorised else _LONGEST_STRETCH
+    )
 
-    return jax.jit(init), jax.jit(lambda arguments, state, steps: _advance(*build(arguments), state, steps))
+    def init(arguments: Any, key: jax.Array, start: jax.Array, warmup: jax.Array) -> Any:
+        algorithm, charted = build(arguments)
+        return over_chains(lambda key, start: algorithm.init(charted, key, start, warmup))(key, start)
+
+    def advance(arguments: Any, state: Any, steps: jax.Array) -> tuple[Any, Record]:
+        algorithm, charted = build(arguments)
+        return _advance(over_chains(functools.partial(algorithm.step, charted)), state, steps, longest)
+
+    return jax.jit(init), jax.jit(advance)
 
 
 _shared_programs = functools.lru_cache(maxsize=4)(_programs)
@@ -115,17 +134,19 @@ def _run_chains(
             while steps and not stop.is_set():
                 began, n = time.perf_counter(), min(length, steps)
                 state, records = advance(state, np.int32(n))
-                records = {name: np.asarray(values)[:n] for name, values in records.items()}
-                kept += [records] * keep
+                longest = len(jax.block_until_ready(records)["diverging"])
+                if keep:
+                    kept.append({name: np.asarray(values)[:n] for name, values in records.items()})
                 steps -= n
                 fits = int(n * _STRETCH_SECONDS / (time.perf_counter() - began))
-                length = max(1, min(fits, 4 * length, _LONGEST_STRETCH))
-                report(chain, n)
+                length = max(1, min(fits, 4 * length, longest))
+                for each in range(chain, settings.chains, len(states)):
+                    report(each, n)
         return jax.tree.map(lambda *parts: np.concatenate(parts), *kept) if kept else {}
 
     with _progress_bars(stage, settings) as report, ThreadPoolExecutor(settings.cores) as pool:
         try:
-            chains = list(pool.map(functools.partial(run, report=report), range(settings.chains)))
+            chains = list(pool.map(functools.partial(run, report=report), range(len(states))))
         finally:
             stop.set()
     return jax.tree.map(lambda *parts: np.stack(parts), *chains)
@@ -147,17 +168,16 @@ def chain_keys(seed: int, chains: int) -> np.ndarray:
 
 
 def _advance(
-    algorithm: Algorithm, logdensity: LogDensity, state: Any, steps: jax.Array
+    one_step: Callable[[Any], Any], state: Any, steps: jax.Array, longest: int
 ) -> tuple[Any, Record]:
-    step = jax.jit(functools.partial(algorithm.step, logdensity))  # so that it is traced once
+    """The records have `longest` rows, of which the first `steps` are filled."""
+    step = jax.jit(one_step)  # so that it is traced once
 
     def body(i: jax.Array, carry: tuple[Any, Record]) -> tuple[Any, Record]:
         state, record = step(carry[0])
         return state, jax.tree.map(lambda rows, row: rows.at[i].set(row), carry[1], record)
 
-    empty = jax.tree.map(
-        lambda x: jnp.zeros((_LONGEST_STRETCH, *x.shape), x.dtype), step.eval_shape(state)[1]
-    )
+    empty = jax.tree.map(lambda x: jnp.zeros((longest, *x.shape), x.dtype), step.eval_shape(state)[1])
     return jax.lax.fori_loop(0, steps, body, (state, empty))
 
 

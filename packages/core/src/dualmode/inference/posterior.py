@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
@@ -68,7 +67,7 @@ def run_attributes(
     sampler: str, settings: Settings, seconds: float, libraries: Sequence[str], preconditioned: bool
 ) -> dict[str, Any]:
     """What a posterior records of the run that made it."""
-    chosen = {name: value for name, value in asdict(settings).items() if name != "progress"}
+    chosen = {name: value for name, value in settings.keywords().items() if name != "progress"}
     chosen["target_accept"] = settings.target_accept or "auto"
     return {
         "dualmode_format": FORMAT_VERSION,

@@ -20,6 +20,8 @@ class Settings:
     max_tree_depth: int = 10
     precondition: bool = True
     progress: bool = True
+    chain_method: str | None = None
+    """Threads if "parallel", one batch if "vectorized". None vectorises many chains on an accelerator."""
 
     def __post_init__(self) -> None:
         ranges = {
@@ -35,10 +37,12 @@ class Settings:
                 raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
         if self.target_accept is not None and not 0 < self.target_accept < 1:
             raise InputError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}")
+        if self.chain_method not in (None, "parallel", "vectorized"):
+            raise InputError(f"chain_method must be parallel or vectorized, not {self.chain_method!r}")
 
     def keywords(self) -> dict[str, Any]:
-        """What a sampler is called with."""
-        return asdict(self)
+        """What a sampler is called with. It hears of a chain method only if one was chosen."""
+        return {name: value for name, value in asdict(self).items() if name != "chain_method" or value}
 
     @property
     def first_target_accept(self) -> float:

@@ -26,6 +26,15 @@ class BoundDensity:
         return self.function(x, *self.operands)
 
 
+def unbound(logdensity: Callable[[Any], Any]) -> tuple[Callable[..., Any], tuple[np.ndarray, ...]]:
+    """Any log density as a function and its further operands."""
+    return (
+        (logdensity.function, logdensity.operands)
+        if isinstance(logdensity, BoundDensity)
+        else (logdensity, ())
+    )
+
+
 class Stage(NamedTuple):
     chart: Chart
     starts: np.ndarray
@@ -51,6 +60,7 @@ MakeRunner = Callable[[Callable[[Any], Any], Chart, Settings], Runner]
 # The shares of warm-up that adapt the step size and that draw, before each refinement of the metric.
 _ROUNDS = ((0.05, 0.15), (0.05, 0.5))
 _SHORTEST_STAGED_WARMUP = 150
+_MOST_POINTS = 20_000  # for one refinement, from however many chains
 _SHRINKAGE = 0.05
 _MANY_DIVERGENCES = 0.005
 
@@ -70,8 +80,9 @@ def run_stages(
         points = np.asarray(record["position"], float)
         if settings.target_accept is None and record["diverging"].mean() > _MANY_DIVERGENCES:
             accept = 0.9
+        thinning = -(-points[..., 0].size // _MOST_POINTS)
         with one_blas_thread():
-            better = refine(target, chart, points.reshape(-1, chart.size))
+            better = refine(target, chart, points[:, ::-1][:, ::thinning].reshape(-1, chart.size))
         chart, starts, done = better, better.from_other(chart, points[:, -1]), done + warmup + draws
     record = run(
         Stage(chart, starts, settings.warmup - done, settings.draws, int(rng.integers(2**31)), accept, done)

@@ -1,0 +1,8 @@
+// For functions that are written once for the CPU's builds and for the GPU.
+#pragma once
+
+#ifdef __CUDACC__
+#define DM_INLINE __host__ __device__ __forceinline__
+#else
+#define DM_INLINE [[gnu::always_inline]] inline
+#endif

@@ -1,0 +1,76 @@
+// Four plain or dual numbers side by side.
+#pragma once
+
+#include "simd/dual.h"
+
+namespace dualmode::simd::DM_BUILD {
+
+// Wide<T> is four T side by side. Specialised by hand, because a template argument would lose the
+// alignment of Lanes.
+struct DualLanes {
+  Lanes value, tangent;
+};
+template <class T>
+struct WideOf {
+  typedef Lanes type;
+};
+template <>
+struct WideOf<Dual<double>> {
+  using type = DualLanes;
+};
+template <>
+struct WideOf<Dual<Dual<double>>> {
+  using type = Dual<DualLanes>;
+};
+template <class T>
+using Wide = typename WideOf<T>::type;
+
+template <class T>
+DM_INLINE Wide<Dual<T>> splat(Dual<T> x) {
+  return {splat(x.value), splat(x.tangent)};
+}
+template <class T>
+DM_INLINE Wide<Dual<T>> join(Dual<T> a, Dual<T> b, Dual<T> c, Dual<T> d) {
+  return {join(a.value, b.value, c.value, d.value),
+          join(a.tangent, b.tangent, c.tangent, d.tangent)};
+}
+template <IsDual D>
+DM_INLINE auto lane(D x, int i) {
+  return Dual<decltype(lane(x.value, i))>{lane(x.value, i), lane(x.tangent, i)};
+}
+template <IsDual D>
+DM_INLINE auto sum(D x) {
+  return Dual<decltype(sum(x.value))>{sum(x.value), sum(x.tangent)};
+}
+
+DM_INLINE void store(double *to, Lanes x) { *reinterpret_cast<Lanes *>(to) = x; }
+template <class T>
+DM_INLINE void store(Dual<T> *to, Wide<Dual<T>> x) {
+  for (int i = 0; i < kLanes; ++i) to[i] = lane(x, i);
+}
+
+// Lane i of an array of vectors, counted through all of them.
+DM_INLINE double lane_at(const Lanes *x, size_t i) {
+  return reinterpret_cast<const double *>(x)[i];
+}
+DM_INLINE void add_at(Lanes *x, size_t i, double y) { reinterpret_cast<double *>(x)[i] += y; }
+DM_INLINE First lane_at(const DualLanes *x, size_t i) { return lane(x[i / kLanes], i % kLanes); }
+DM_INLINE void add_at(DualLanes *x, size_t i, First y) {
+  add_at(&x[i / kLanes].value, i % kLanes, y.value);
+  add_at(&x[i / kLanes].tangent, i % kLanes, y.tangent);
+}
+DM_INLINE void add_at(Dual<DualLanes> *x, size_t i, Second y) {
+  add_at(&x[i / kLanes].value, i % kLanes, y.value);
+  add_at(&x[i / kLanes].tangent, i % kLanes, y.tangent);
+}
+
+template <class T>
+DM_INLINE Wide<T> gather(const T *from, const uint32_t *index) {
+  return join(from[index[0]], from[index[1]], from[index[2]], from[index[3]]);
+}
+template <class T>
+DM_INLINE void scatter_add(T *to, const uint32_t *index, Wide<T> x) {
+  for (int i = 0; i < kLanes; ++i) to[index[i]] += lane(x, i);
+}
+
+}  // namespace dualmode::simd::DM_BUILD

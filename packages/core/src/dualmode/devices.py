@@ -1,0 +1,34 @@
+"""Which code runs a kernel on JAX's default device."""
+
+import importlib.util
+from importlib import metadata
+
+from dualmode.contract import Kernel
+
+PATHS = {
+    "cpu": "native on the CPU",
+    "cuda": "native on the GPU (CUDA)",
+    "reference": "the slower jax.numpy reference, on the accelerator",
+}
+
+
+def accelerator() -> str | None:
+    """JAX's default back end, such as "cuda" or "tpu", unless that is the CPU."""
+    # Importing JAX takes a second, and without one of these it has only the CPU.
+    plugins = metadata.entry_points(group="jax_plugins")
+    if not (plugins or any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))):
+        return None
+    import jax
+
+    chosen = jax.config.jax_default_device or jax.devices()[0]
+    device = jax.devices(chosen)[0] if isinstance(chosen, str) else chosen
+    if device.platform == "cpu":
+        return None
+    return "cuda" if "cuda" in device.client.platform_version.lower() else str(device.platform)
+
+
+def path_of(kernel: Kernel) -> str:
+    """A key of `PATHS`."""
+    if (backend := accelerator()) is None:
+        return "cpu"
+    return "cuda" if backend == "cuda" and kernel.on_cuda else "reference"

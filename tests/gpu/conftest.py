@@ -1,0 +1,63 @@
+import ctypes
+import dataclasses
+import subprocess
+from pathlib import Path
+
+import jax
+import pytest
+
+from dualmode import _native
+from dualmode.contract import Kernel
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    """The device code, compiled for the host, where a few threads play each block."""
+    library, csrc, own = (
+        tmp_path_factory.mktemp("gpu") / "emulated.so",
+        ROOT / "csrc",
+        ROOT / "tests/native/emulated",
+    )
+    sources = own / "kernels.cpp", csrc / "kernels/histfactory/signature.cpp"
+    flags = (
+        "-std=c++20",
+        "-O0",
+        "-w",
+        "-shared",
+        "-fPIC",
+        "-pthread",
+        "-fvisibility=hidden",
+        "-DDM_BUILD=device",
+    )
+    subprocess.run(
+        ["c++", *flags, f"-I{own}", f"-I{csrc}", f"-I{csrc}/include", *sources, "-o", library], check=True
+    )
+    loaded = ctypes.CDLL(str(library))
+    for name in ("yields", "logpdf"):
+        address = ctypes.addressof(ctypes.c_char.in_dll(loaded, f"emulated_{name}"))
+        _native.add_kernel(f"emulated:histfactory.{name}", address)
+
+
+@pytest.fixture
+def gpu():
+    try:
+        device = jax.devices("cuda")[0]
+    except RuntimeError:
+        pytest.skip("JAX finds no CUDA GPU")
+    assert _native.has_kernel("cuda:histfactory.logpdf"), "build with DUALMODE_CUDA=ON: see docs/gpu.md"
+    with jax.default_device(device):
+        yield
+
+
+@pytest.fixture(params=["emulated", "gpu"])
+def device_code(request, monkeypatch):
+    """Sends every HistFactory kernel that JAX calls to the device code."""
+    if request.param == "gpu":
+        return request.getfixturevalue("gpu")
+    request.getfixturevalue("emulator")
+    call = Kernel.__call__
+    monkeypatch.setattr(
+        Kernel, "__call__", lambda k, *xs: call(dataclasses.replace(k, name=f"emulated:{k.name}"), *xs)
+    )
