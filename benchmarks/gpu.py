@@ -1,24 +1,12 @@
 """Times value+gradient of a batch on a GPU, beside pyhf and hand-tuned pure JAX on the same device."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
 
 import jax
 
 import harness
 import tuned_jax
 from dualmode import devices, histfactory
-
-
-def repeated(f: Callable[[Any], Any], points: Any) -> Callable[[int], Any]:
-    """Queues n calls, and waits for the last."""
-
-    def loop(n: int) -> Any:
-        for _ in range(n - 1):
-            f(points)
-        return jax.block_until_ready(f(points))
-
-    return loop
 
 
 def main() -> None:
@@ -42,7 +30,8 @@ def main() -> None:
             "pyhf": harness.pyhf_logpdf(*peer),
         }
         loops = {
-            name: repeated(jax.jit(jax.vmap(jax.value_and_grad(f))), points) for name, f in densities.items()
+            name: harness.repeated(functools.partial(jax.jit(jax.vmap(jax.value_and_grad(f))), points))
+            for name, f in densities.items()
         }
         for name in ("ours", "tuned"):
             harness.require_equal(f"{file.stem}: {name}", loops[name](1), loops["pyhf"](1))

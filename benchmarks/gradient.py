@@ -1,44 +1,69 @@
-"""Times loading, and value+gradient inside a compiled loop, beside pyhf and hand-tuned pure JAX."""
+"""Times value+gradient inside a compiled loop beside the peers, and a batch on one thread and on all."""
 
-import time
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import jax
 
+import floor
 import harness
 import tuned_jax
 from dualmode import histfactory
+from nextstat_peer import NextStat
 
 
-def main() -> None:
-    paths = harness.workspaces(harness.workspace_parser(__doc__).parse_args())
-    harness.describe_machine()
-    harness.load_pyhf(paths[0])  # imports and first-call costs aren't loading
-    columns = ["workspace", "dualmode", "tuned JAX", "pyhf", "× tuned JAX", "× pyhf"]
-    gradients, loads = harness.Table("Value and gradient, µs", columns), {}
+def single_points(paths: Sequence[Path]) -> harness.Table:
+    peers, core = ["tuned JAX", "pyhf", "NextStat"], floor.measure_core()
+    print(
+        f"\nOne core: {core[0] / 1e9:.0f} GB/s from its cache, {core[1] / 1e9:.1f} multiply-adds a nanosecond"
+    )
+    table = harness.Table(
+        "Value and gradient, µs", ["workspace", "floor", "dualmode", *peers, *(f"× {p}" for p in peers)]
+    )
     for path in paths:
-        began = time.perf_counter()
-        model = histfactory.load(path)
-        between = time.perf_counter()
-        peer = harness.load_pyhf(path, validate=True)
-        loads[path.stem] = between - began, time.perf_counter() - between
+        model, peer = histfactory.load(path), harness.load_pyhf(path)
         densities = {
             "ours": model.logpdf,
             "tuned": tuned_jax.build(*peer),
             "pyhf": harness.pyhf_logpdf(*peer),
         }
-        points = harness.typical_points(model, 64)
+        points, rust = harness.typical_points(model, 64), NextStat(path, model)
         loops = {name: harness.compiled_loop(jax.value_and_grad(f), points) for name, f in densities.items()}
         for name in ("ours", "tuned"):
             harness.require_equal(f"{path.stem}: {name}", loops[name](64), loops["pyhf"](64))
-        ours, tuned, pyhf = (1e6 * taken for taken in harness.time_per_call(loops).values())
-        gradients.add(path.stem, [ours, tuned, pyhf, tuned / ours, pyhf / ours])
-    gradients.add_geometric_mean()
-
-    table = harness.Table("Loading, ms", ["workspace", "dualmode", "pyhf", "× pyhf"])
-    for name, (ours, pyhf) in loads.items():
-        table.add(name, [1e3 * ours, 1e3 * pyhf, pyhf / ours])
+        harness.require_equal(f"{path.stem}: NextStat", rust.value_and_grad(points[0]), loops["pyhf"](1))
+        loops["NextStat"] = rust.gradients(points)
+        ours, *theirs = (1e6 * taken for taken in harness.time_per_call(loops, 15).values())
+        table.add(
+            path.stem, [1e6 * floor.seconds(model, core), ours, *theirs, *(each / ours for each in theirs)]
+        )
     table.add_geometric_mean()
+    return table
+
+
+def batches(paths: Sequence[Path]) -> harness.Table:
+    """NumPy's route to the kernel has one thread, and JAX's has XLA's."""
+    table = harness.Table(
+        "A batch of 256, µs a point", ["workspace", "one thread", "all threads", "× one thread"]
+    )
+    for path in paths:
+        model = histfactory.load(path)
+        points = harness.typical_points(model, 256)
+        ways: dict[str, Any] = {
+            "one": functools.partial(model.density.value_and_grad, points, *model.operands()),
+            "all": functools.partial(
+                jax.jit(jax.vmap(jax.value_and_grad(model.logpdf))), jax.device_put(points)
+            ),
+        }
+        harness.require_equal(path.stem, ways["all"](), ways["one"]())
+        loops = {name: harness.repeated(way) for name, way in ways.items()}
+        one, every = (1e6 * taken / 256 for taken in harness.time_per_call(loops, 15).values())
+        table.add(path.stem, [one, every, one / every])
+    table.add_geometric_mean()
+    return table
 
 
 if __name__ == "__main__":
-    main()
+    harness.main(__doc__, single_points, batches)

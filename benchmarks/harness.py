@@ -111,6 +111,17 @@ def compiled_loop(f: Callable[[jax.Array], Any], points: Any) -> Callable[[int],
     return lambda n: jax.block_until_ready(loop(n, points))
 
 
+def repeated(f: Callable[[], Any]) -> Callable[[int], Any]:
+    """Calls f n times from Python, and waits for the last."""
+
+    def loop(n: int) -> Any:
+        for _ in range(n - 1):
+            f()
+        return jax.block_until_ready(f())
+
+    return loop
+
+
 def seconds(action: Callable[[], Any]) -> float:
     start = time.perf_counter()
     action()
@@ -137,18 +148,25 @@ class Table:
     """Prints Markdown rows as they are measured."""
 
     def __init__(self, title: str, columns: Sequence[str]) -> None:
+        self.columns = list(columns[1:])
         self.rows: list[Sequence[float]] = []
         print(f"\n{title}\n\n| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
 
     def add(self, label: str, values: Iterable[float]) -> None:
         self.rows.append(list(values))
-        print(f"| {label} | {' | '.join(map(_rounded, self.rows[-1]))} |", flush=True)
+        print(f"| {label} | {' | '.join(map(rounded, self.rows[-1]))} |", flush=True)
+
+    def column(self, name: str) -> list[float]:
+        return [row[self.columns.index(name)] for row in self.rows]
+
+    def last(self, name: str) -> float:
+        return self.column(name)[-1]
 
     def add_geometric_mean(self) -> None:
         self.add("**geometric mean**", np.exp(np.log(self.rows).mean(axis=0)))
 
 
-def _rounded(value: float) -> str:
+def rounded(value: float) -> str:
     """To three significant figures."""
     if not value or not math.isfinite(value):
         return str(value)
@@ -164,3 +182,11 @@ def describe_machine() -> None:
     print(
         f"{processor}, {dm.simd.current()} build, Python {platform.python_version()}, JAX {jax.__version__}"
     )
+
+
+def main(description: str | None, *parts: Callable[[Sequence[Path]], Table]) -> None:
+    """The command line of a benchmark whose parts each take the workspaces."""
+    paths = workspaces(workspace_parser(description).parse_args())
+    describe_machine()
+    for part in parts:
+        part(paths)

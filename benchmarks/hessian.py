@@ -1,7 +1,8 @@
 """Times `jax.hessian` beside pyhf and hand-tuned pure JAX, and a Hessian-vector product beside a gradient."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import jax
 
@@ -10,9 +11,7 @@ import tuned_jax
 from dualmode import histfactory
 
 
-def main() -> None:
-    paths = harness.workspaces(harness.workspace_parser(__doc__).parse_args())
-    harness.describe_machine()
+def hessians(paths: Sequence[Path]) -> harness.Table:
     columns = ["workspace", "dualmode", "tuned JAX", "pyhf", "× tuned JAX", "× pyhf", "HVP ÷ gradient"]
     table = harness.Table("Dense Hessian, ms", columns)
     for path in paths:
@@ -30,10 +29,11 @@ def main() -> None:
         loops["product"] = harness.compiled_loop(functools.partial(along_itself, gradient), points)
         loops["gradient"] = harness.compiled_loop(gradient, points)
         ours, tuned, pyhf, product, slope = (
-            1e3 * taken for taken in harness.time_per_call(loops, 3).values()
+            1e3 * taken for taken in harness.time_per_call(loops, 5).values()
         )
         table.add(path.stem, [ours, tuned, pyhf, tuned / ours, pyhf / ours, product / slope])
     table.add_geometric_mean()
+    return table
 
 
 def along_itself(f: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
@@ -41,4 +41,4 @@ def along_itself(f: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array
 
 
 if __name__ == "__main__":
-    main()
+    harness.main(__doc__, hessians)

@@ -17,7 +17,7 @@ execute_process(
 include_directories(. include)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-psabi>")
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS host/*.cpp simd/*.cpp kernels/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS host/*.cpp sampler/*.cpp simd/*.cpp kernels/*.cpp)
 set(vectorised ${sources})
 list(FILTER vectorised INCLUDE REGEX "\\.simd\\.cpp$")
 list(REMOVE_ITEM sources ${vectorised})

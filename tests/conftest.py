@@ -16,6 +16,12 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_default_device", "cpu")  # tests/gpu asks for its device
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    """Commands that the tests start share compiled code with each other, and not with the user."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp() / "cache")
+
+
 @pytest.fixture(params=simd.available())
 def build(request):
     """Runs the test on each instruction set that this processor has."""

@@ -51,8 +51,7 @@ def test_the_tutorial(dualmode, monkeypatch):
     )
     monkeypatch.setattr(sys, "argv", first[1:])
     runpy.run_path(str(ROOT / first[1]), run_name="__main__")
-    brief = ["--draws", 100, "--warmup", 50, "--chains", 2]
-    outcomes = [dualmode(*command[1:], *brief * (command[1] in ("sample", "scan"))) for command in commands]
+    outcomes = [dualmode(*command[1:]) for command in commands]
     assert [outcome.status for outcome in outcomes] == [0] * 4
     assert "Problem" not in outcomes[0].out
     assert "95% CLs limit" in outcomes[1].out

@@ -84,6 +84,10 @@ def test_published_posteriors_from_the_command_line(sampler, name, poi, mean, sd
 def test_a_users_own_narrow_ridge_is_preconditioned(sampler):
     """x ~ Normal(0, 1) and y ~ Normal(x, 0.001): a diagonal metric needs hundreds of steps per draw."""
     options = {"draws": 600, "warmup": 200, "chains": 2, "progress": False}
+    if sampler == "native":
+        with pytest.raises(TypeError, match="takes a workspace model"):
+            find_sampler(sampler)(lambda x: -x @ x)
+        return
     if sampler == "numpyro":
         normal = numpyro.distributions.Normal
         result = dualmode_numpyro.sample(
@@ -114,7 +118,7 @@ def test_vectorised_chains(sampler, dualmode, small_file, tmp_path):
     status, _, err = dualmode(
         "sample", small_file, "--sampler", sampler, "--chain-method", "vectorized", *options
     )
-    if sampler in ("pymc", "nutpie"):
+    if sampler not in ("numpyro", "blackjax"):
         assert (status, "can't vectorise" in err) == (2, True)
         return
     result = xarray.load_datatree(tmp_path / "out.nc", engine="h5netcdf")

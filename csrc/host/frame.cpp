@@ -128,7 +128,11 @@ void Frame::read(size_t slot, const dm_array *expected) {
                         std::equal(array.shape, array.shape + rank, expected->shape)),
           "a tangent, cotangent or result has the wrong shape or dtype");
 
-  int64_t stride = array.size * item_size(array.dtype);
+  const int64_t item = item_size(array.dtype),
+                alignment = array.dtype >= DM_COMPLEX64 ? item / 2 : item;
+  require(!(reinterpret_cast<uintptr_t>(array.data) & (alignment - 1)),
+          "an array is misaligned; copy it");
+  int64_t stride = array.size * item;
   for (int64_t axis = batch_rank; axis--;) {
     const int64_t length = buffer.shape[axis];
     if (batch_shape_[axis] == 1) batch_shape_[axis] = length;

@@ -5,12 +5,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "host/arrays.h"
 #include "host/entry_points.h"
 #include "host/launching.h"
 #include "host/python_kernel.h"
 #include "host/run.h"
 #include "host/xla.h"
 #include "kernels/builtin.h"
+#include "sampler/binding.h"
 #include "simd/builds.h"
 
 namespace nb = nanobind;
@@ -19,38 +21,11 @@ using namespace nb::literals;
 namespace dualmode {
 namespace {
 
-using Operand = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-using Result = nb::ndarray<nb::c_contig, nb::device::cpu>;
 using Spec = std::pair<std::vector<int64_t>, int32_t>;  // shape and dtype
-
-Registered &named(const std::string &name) {
-  if (Registered *entry = find_kernel(name)) return *entry;
-  throw std::invalid_argument("no kernel is named '" + name + "' in this process");
-}
-
-int32_t dtype_of(nb::dlpack::dtype type) {
-  using Code = nb::dlpack::dtype_code;
-  const int doublings = __builtin_ctz(type.bits | 256u) - 3;  // 0 for one byte
-  switch (Code(type.code)) {
-    case Code::Bool: return DM_BOOL;
-    case Code::Int: return doublings <= 3 ? DM_INT8 + doublings : 0;
-    case Code::UInt: return doublings <= 3 ? DM_UINT8 + doublings : 0;
-    case Code::Float: return type.bits == 32 ? DM_FLOAT32 : type.bits == 64 ? DM_FLOAT64 : 0;
-    case Code::Complex:
-      return type.bits == 64 ? DM_COMPLEX64 : type.bits == 128 ? DM_COMPLEX128 : 0;
-    default: return 0;  // which Frame refuses
-  }
-}
 
 void run_arrays(const std::string &name, const std::vector<int64_t> &plan,
                 const std::vector<Operand> &operands, const std::vector<Result> &results) {
-  std::vector<Buffer> buffers;
-  auto add = [&](const auto &array) {
-    buffers.push_back({const_cast<void *>(array.data()), array.shape_ptr(), int64_t(array.ndim()),
-                       dtype_of(array.dtype())});
-  };
-  for (const auto &array : operands) add(array);
-  for (const auto &array : results) add(array);
+  const std::vector<Buffer> buffers = buffers_of(operands, results);
   nb::gil_scoped_release unlocked;
   run(named(name), plan, buffers, nullptr);
 }
@@ -99,6 +74,7 @@ NB_MODULE(_native, module) {
   using namespace dualmode;
   add_builtin_kernels();
   bind_python_kernels(module);
+  sampler::bind_chain(module);
   nb::set_leak_warnings(false);  // registered kernels live as long as the process
   module.def("xla_handler", [] { return nb::capsule(xla_handler()); });
   module.def("xla_device_handler", [] { return nb::capsule(xla_device_handler()); });

@@ -144,10 +144,14 @@ void run_shared(const Work &run, int64_t count, Workers &workers) {
 }  // namespace
 
 void run(Registered &entry, Plan plan, std::span<const Buffer> buffers, Workers *workers) {
-  if (entry.name.starts_with("cuda:"))
-    throw std::invalid_argument("this kernel runs on a GPU only");
   Frame frame(entry.kernel, plan, buffers);
   frame.attach_results();
+  run(entry, frame, workers);
+}
+
+void run(Registered &entry, Frame &frame, Workers *workers) {
+  if (entry.name.starts_with("cuda:"))
+    throw std::invalid_argument("this kernel runs on a GPU only");
   const dm_rule rule = find_rule(entry.kernel, frame.rule);
   if (!frame.points) return;
   const int64_t dense = points_per_hessian(frame), count = frame.points / (dense ? dense : 1);

@@ -18,4 +18,7 @@ struct Workers {
 // std::runtime_error, with the rule's own message, if the rule fails.
 void run(Registered &entry, Plan plan, std::span<const Buffer> buffers, Workers *workers);
 
+// With the results attached. A caller that repeats a call on the same buffers checks it only once.
+void run(Registered &entry, Frame &frame, Workers *workers);
+
 }  // namespace dualmode

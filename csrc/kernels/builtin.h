@@ -3,6 +3,7 @@
 
 #include "kernels/chart/chart.h"
 #include "kernels/histfactory/histfactory.h"
+#include "kernels/priors/priors.h"
 #include "kernels/products/products.h"
 
 namespace dualmode {
@@ -10,6 +11,7 @@ namespace dualmode {
 inline void add_builtin_kernels() {
   chart::add_kernels();
   histfactory::add_kernels();
+  priors::add_kernels();
   products::add_kernels();
 }
 

@@ -64,12 +64,27 @@ DM_INLINE void add_at(Dual<DualLanes> *x, size_t i, Second y) {
   add_at(&x[i / kLanes].tangent, i % kLanes, y.tangent);
 }
 
+// Whether four indices count up by `step`. A table's answers never change, so they are predicted
+// well.
+DM_INLINE bool is_run(const uint32_t *index, uint64_t step) {
+  uint64_t pairs[2];
+  __builtin_memcpy(pairs, index, sizeof pairs);
+  return pairs[0] >> 32 == index[0] + step && pairs[1] == pairs[0] + 2 * step * 0x100000001;
+}
+
 template <class T>
 DM_INLINE Wide<T> gather(const T *from, const uint32_t *index) {
   return join(from[index[0]], from[index[1]], from[index[2]], from[index[3]]);
 }
+
 template <class T>
 DM_INLINE void scatter_add(T *to, const uint32_t *index, Wide<T> x) {
+  if (is_run(index, 0)) {
+    to[*index] += sum(x);  // four additions to one place would wait for each other
+    return;
+  }
+  if constexpr (IsPlain<T>)
+    if (is_run(index, 1)) return store(to + *index, *lanes(to + *index) + x);
   for (int i = 0; i < kLanes; ++i) to[index[i]] += lane(x, i);
 }
 

@@ -10,7 +10,7 @@ import dualmode as dm
 from dualmode import histfactory
 from support import published
 from support.agreement import assert_agree
-from support.workspaces import counting, saved, small
+from support.workspaces import MU, counting, modifier, sample, saved, small, workspace
 
 
 @pytest.fixture(autouse=True)
@@ -126,3 +126,28 @@ def test_plots(dualmode, tmp_path):
     pictures = {path.stem: imread(path) for path in (tmp_path / "plots").iterdir()}
     assert set(pictures) == {"yields", "pulls", "impacts", "correlations", "poi", "traces"}
     assert all(np.ptp(picture[..., :3], axis=-1).mean() > 0.003 for picture in pictures.values())  # in colour
+
+
+def test_kinks_and_open_directions_as_in_pyhf():
+    """jes ends on the kink of code0. In the second model only mu + 4 k is measured."""
+    older = {"normsys": {"interpcode": "code1"}, "histosys": {"interpcode": "code0"}}
+    open_ended = workspace(
+        {"SR": ([50], sample("s", [10.0], MU), sample("b", [40.0], modifier("normfactor", "k")))}
+    )
+    for document, mu in ((small(), 3.0), (open_ended, 8.0)):
+        theirs = pyhf.Workspace(document)
+        peer = theirs.model(modifier_settings=older)
+        pyhf.set_backend("numpy", pyhf.optimize.scipy_optimizer(tolerance=1e-12))
+        expected = hypotest(theirs, peer, mu)
+        pyhf.set_backend("numpy", dm.PyhfOptimizer())
+        np.testing.assert_allclose(hypotest(theirs, peer, mu), expected, rtol=2e-3)
+    model = histfactory.load(histfactory.example(), normsys="code1", histosys="code0")
+    assert dm.cls(model, dm.cls_limit(model).observed).observed == pytest.approx(0.05, rel=1e-3)
+
+
+def test_the_search_backs_off_from_negative_rates():
+    samples = sample("s", [10.0, -25.0], MU), sample("b", [50.0, 20.0])
+    model = histfactory.load(
+        workspace({"SR": ([50, 20], *samples)}, settings=[{"name": "mu", "inits": [0.1]}])
+    )
+    assert dm.cls(model, dm.cls_limit(model).observed).observed == pytest.approx(0.05, rel=1e-4)

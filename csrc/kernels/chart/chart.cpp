@@ -12,10 +12,10 @@ int32_t shapes(const dm_call *call, dm_shape *out) {
   auto real = [](const dm_array &x, int rank) {
     return x.rank == rank && (x.dtype == DM_FLOAT32 || x.dtype == DM_FLOAT64);
   };
-  const int64_t padded = (u.size + 3) / 4 * 4;
+  const int64_t groups = (u.size + 3) / 4;
   if (!(real(u, 1) && real(base, 1) && real(frame, 2) && frame.shape[0] == 5 &&
-        frame.shape[1] == u.size && factor.dtype == DM_FLOAT32 &&
-        (factor.size == 0 || factor.size == padded * padded) && index.dtype == DM_INT32 &&
+        frame.shape[1] == u.size && real(factor, 3) &&
+        (factor.size == 0 || factor.size == 8 * groups * (groups + 1)) && index.dtype == DM_INT32 &&
         index.size == u.size))
     return dm_fail(call, "the position doesn't fit the chart");
   const int64_t sizes[] = {base.size, 1, 2 * u.size};  // the residual is dx/dy, then dlog/dy

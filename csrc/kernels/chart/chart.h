@@ -4,7 +4,7 @@
 //
 // With z = origin + scale * (factor u), x is `base` with x[index] = the soft bounds of z; see
 // dualmode/bounds.py. The rows of `frame` are lower, upper, corner, origin and scale. `factor` is
-// lower triangular, in float32 to halve its share of the cache, and padded to a multiple of 4; an
+// lower triangular, as its 4 x 4 tiles on and below the diagonal, row by row; an
 // empty one is the identity. The log Jacobian leaves out its constant part. Only u has a
 // derivative.
 #pragma once

@@ -9,12 +9,12 @@ namespace {
 using namespace simd::DM_BUILD;
 
 DM_INLINE Lanes widen(const float *x) { return Lanes{x[0], x[1], x[2], x[3]}; }
+DM_INLINE Lanes widen(const double *x) { return *lanes(x); }
 DM_INLINE double *flat(Lanes *x) { return reinterpret_cast<double *>(x); }
 
 struct Work {
   const dm_call *call;
   const size_t n = call->primals[kPosition].size, groups = (n + kLanes - 1) / kLanes;
-  const float *const factor = static_cast<const float *>(call->primals[kFactor].data);
   const int32_t *const index = static_cast<const int32_t *>(call->primals[kIndex].data);
   Lanes *in = nullptr, *out = nullptr, *frame = nullptr, *saved = nullptr;
 
@@ -43,36 +43,36 @@ struct Work {
     });
   }
 
-  // out = factor in, four rows at a time
+  // Calls use(tiles), unless the factor is the identity.
+  template <class Use>
+  DM_INLINE void with_factor(Use use) const {
+    if (call->primals[kFactor].size) return view(call->primals[kFactor]).with_type(use);
+    for (size_t g = 0; g < groups; ++g) out[g] = in[g];
+  }
+
+  // out = factor in
   void multiply() const {
-    const size_t stride = kLanes * groups;
-    for (size_t g = 0; g < groups; ++g) {
-      out[g] = in[g];
-      if (!call->primals[kFactor].size) continue;
-      const float *rows = factor + kLanes * g * stride;
-      Lanes sums[kLanes] = {};
-      for (size_t h = 0; h <= g; ++h)
-        for (int r = 0; r < kLanes; ++r) sums[r] += widen(rows + r * stride + kLanes * h) * in[h];
-      out[g] = join(sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3]));
-    }
+    with_factor([in = in, out = out, groups = groups](const auto *tile) {
+      for (size_t g = 0; g < groups; ++g) {
+        Lanes sums[kLanes] = {};
+        for (size_t h = 0; h <= g; ++h, tile += kLanes * kLanes)
+          for (int r = 0; r < kLanes; ++r) sums[r] += widen(tile + kLanes * r) * in[h];
+        out[g] = join(sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3]));
+      }
+    });
   }
 
   // out = factor^T in
   void multiply_transposed() const {
-    const size_t stride = kLanes * groups;
-    Lanes *const out = this->out;
-    for (size_t g = 0; g < groups; ++g) {
-      const Lanes weights = out[g] = in[g];
-      if (!call->primals[kFactor].size) continue;
-      out[g] = Lanes{};
-      const float *rows = factor + kLanes * g * stride;
-      for (size_t h = 0; h <= g; ++h) {
-        Lanes total = out[h];
-        for (int r = 0; r < kLanes; ++r)
-          total += widen(rows + r * stride + kLanes * h) * weights[r];
-        out[h] = total;
+    with_factor([in = in, out = out, groups = groups](const auto *tile) {
+      for (size_t g = 0; g < groups; ++g) {
+        const Lanes w[] = {splat(in[g][0]), splat(in[g][1]), splat(in[g][2]), splat(in[g][3])};
+        out[g] = Lanes{};
+        for (size_t h = 0; h <= g; ++h, tile += kLanes * kLanes)
+          out[h] += (widen(tile) * w[0] + widen(tile + 4) * w[1]) +
+                    (widen(tile + 8) * w[2] + widen(tile + 12) * w[3]);
       }
-    }
+    });
   }
 };
 

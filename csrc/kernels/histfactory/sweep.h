@@ -58,6 +58,10 @@ struct Sweep {
 
   static constexpr int kVectors = kPanel / kLanes;
 
+  DM_INLINE static bool is_cell(const uint32_t *lanes) {
+    return *lanes % kLanes == 0 && is_run(lanes, 1);
+  }
+
   // Lanes may alias anything, so the loops work on local copies: members would be reloaded after
   // every store.
   [[gnu::noinline]] void add_shifts() {
@@ -80,9 +84,14 @@ struct Sweep {
         const W weight = splat(basis[t.shift_basis[e]]);
         for (int v = 0; v < kVectors; ++v) sums[v] += weight * lanes(t.shift)[kVectors * e + v];
       }
-      const uint32_t *const at = t.panel_lane + kPanel * panel;
-#pragma GCC unroll 16
-      for (int i = 0; i < kPanel; ++i) add_at(cell, at[i], lane(sums[i / kLanes], i % kLanes));
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        const uint32_t *const at = t.panel_lane + kPanel * panel + kLanes * v;
+        if (is_cell(at))
+          cell[*at / kLanes] += sums[v];
+        else
+          for (int i = 0; i < kLanes; ++i) add_at(cell, at[i], lane(sums[v], i));
+      }
     }
   }
 
@@ -97,8 +106,9 @@ struct Sweep {
       W w[kVectors];
       for (int v = 0; v < kVectors; ++v) {
         const uint32_t *const at = t.panel_lane + kPanel * panel + kLanes * v;
-        w[v] = join(lane_at(cell, at[0]), lane_at(cell, at[1]), lane_at(cell, at[2]),
-                    lane_at(cell, at[3]));
+        w[v] = is_cell(at) ? cell[*at / kLanes]
+                           : join(lane_at(cell, at[0]), lane_at(cell, at[1]), lane_at(cell, at[2]),
+                                  lane_at(cell, at[3]));
       }
       for (size_t e = t.panel_start[panel], end = t.panel_start[panel + 1]; e < end; ++e) {
         const Lanes *const shift = lanes(t.shift) + kVectors * e;

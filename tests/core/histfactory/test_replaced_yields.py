@@ -62,6 +62,8 @@ def test_derivatives_batches_and_one_native_call():
         assert_agree(jax.jit(transform(ours))(*at), jax.jit(transform(plain))(*at))
     many = np.arange(6.0).reshape(3, 2)
     assert_agree(ours(many, at[1]), jax.vmap(plain, (0, None))(many, at[1]))
+    information = model.with_yields({"signal": np.array([[6.0, 11.0]] * 2)}).fisher_information(at[1])
+    assert_agree(information[1], model.fisher_information(at[1]))
     assert custom_calls(jax.value_and_grad(ours), *at) == 1
 
 
@@ -108,6 +110,7 @@ def test_a_users_signal_model_drives_the_likelihood_in_both_frameworks():
         ({"signl": [1, 2]}, "nearest names are 'signal'"),
         ({"signal": [1.0]}, r"needs 2 \(one per bin of its channels\) or 3"),
         ({"signal": [1, 2, 3]}, "only in SR"),
+        ({"signal": jnp.arange(1, 4)}, "only in SR"),
         ({"signal": {"CR": [1]}}, "no channel with it is named 'CR'"),
         ({"signal": [1, np.nan]}, "finite"),
     ],

@@ -11,17 +11,21 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import distributed
+import jax
 import pytest
 
 import dualmode as dm
 from dualmode import histfactory
+from dualmode.histfactory.padding import common_shapes
+from dualmode.inference.settings import Settings
 from dualmode.plots.grid import limit_map
 from dualmode.scan import scan
 from dualmode.scan.folder import opened
+from dualmode.scan.point import Job, compute, survey
 from support.workspaces import saved, signal_grid
 
 NAMES = ["007", "=1+1", "../up", "Case", "case", 'a,"b"', "1e5", "broken"]
-SETTINGS = {"draws": 300, "warmup": 150, "chains": 2, "seed": 3}
+SETTINGS = {"draws": 6000, "warmup": 150, "chains": 2, "seed": 3}
 FLAGS = [f"--{name}={value}" for name, value in SETTINGS.items()]
 
 
@@ -52,10 +56,6 @@ def test_a_disturbed_scan_gives_the_results_of_an_undisturbed_one(tmp_path, dual
         assert status == 1
         assert "patch 'broken' failed: channel 'SR'" in err
         assert [point["status"] for point in expected.values()] == ["ok"] * 7 + ["failed"]
-        compiled = client.run(
-            lambda: sys.modules["dualmode.inference.chains"]._shared_programs.cache_info().misses
-        )
-        assert list(compiled.values()) == [1, 1]
 
         arguments = map(str, [*command, "--out", stopped, "--scheduler", address])
         with subprocess.Popen(
@@ -99,6 +99,24 @@ def test_a_disturbed_scan_gives_the_results_of_an_undisturbed_one(tmp_path, dual
         assert "other inputs or settings" in err
 
 
+def test_a_jax_sampler_compiles_once_for_patches_of_different_shapes(caplog):
+    background, patchset = signal_grid()
+    job = Job(
+        background, None, None, {"mu": "HalfNormal(2)"}, "numpyro", Settings(draws=400, warmup=100, chains=2)
+    )
+    patches = histfactory.read_patchset(patchset).patches
+    shapes = [survey(job, patch) for patch in patches]
+    assert len(set(shapes)) == 3
+    [shape], compilations = common_shapes(shapes).values(), []
+    for patch in patches:
+        caplog.clear()
+        with jax.log_compiles():
+            point = compute(job, patch, shape)
+        compilations.append(caplog.text.count("Compiling "))
+        assert point["poi_mean"] == pytest.approx(point["poi_fit"], abs=0.4)
+    assert compilations[0] > 0 == compilations[1] == compilations[2]
+
+
 def test_foreign_damaged_and_newer_files_are_refused(tmp_path):
     with opened(tmp_path / "a", {"seed": 1}) as first, opened(tmp_path / "b", {"seed": 2}) as second:
         first.write("point", {"status": "ok"})
@@ -117,6 +135,13 @@ def test_foreign_damaged_and_newer_files_are_refused(tmp_path):
             opened(tmp_path / "a", {"seed": 1}),
         ):
             pass
+
+
+def test_a_dropped_option_is_a_change_too(tmp_path):
+    with opened(tmp_path, {"seed": 1, "chain_method": "vectorized"}):
+        pass
+    with pytest.raises(dm.InputError, match="chain_method was"), opened(tmp_path, {"seed": 1}):
+        pass
 
 
 def test_a_fault_in_the_options_leaves_no_folder(tmp_path):

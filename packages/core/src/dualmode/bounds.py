@@ -49,7 +49,8 @@ class SoftBounds(NamedTuple):
         """The first and second derivative of x by u, and then those of log dx/du."""
         z, rate = self.origin + self.scale * u, self.scale / self.corner
         a, b = (z - self.lower) / self.corner, (self.upper - z) / self.corner
-        in_a, in_b, out_a, out_b = (np.exp(-np.logaddexp(0, x)) for x in (-a, -b, a, b))  # sigmoids
+        with np.errstate(over="ignore"):
+            in_a, in_b, out_a, out_b = (1 / (1 + np.exp(x)) for x in (-a, -b, a, b))  # sigmoids
         slope, tilt = self.scale * (in_a * in_b - out_a * out_b), rate * (out_a - out_b)
         return slope, slope * tilt, tilt, -(rate**2) * (in_a * out_a + in_b * out_b)
 

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import multiprocessing
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -126,7 +127,8 @@ def pymc_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> Run
                 stage.draws,
                 tune=stage.warmup,
                 chains=settings.chains,
-                cores=settings.cores,
+                # A daemon, as a Dask worker is, may have no children.
+                cores=1 if multiprocessing.current_process().daemon else settings.cores,
                 step=pm.NUTS(logp_dlogp_func=compiled, initial_point=starts[0], **options, **unit),
                 nuts_sampler="pymc",
                 initvals=starts,

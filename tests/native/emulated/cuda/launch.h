@@ -13,7 +13,7 @@
 namespace dualmode::cuda {
 
 struct Team {
-  static constexpr uint32_t kSize = 3;  // so that no loop divides evenly
+  static constexpr uint32_t kSize = 11;  // more than `total` has parts, and no loop divides evenly
   struct Meeting {
     std::barrier<> barrier{kSize};
     bool flags[kSize];

@@ -25,7 +25,7 @@ def make_parser() -> argparse.ArgumentParser:
     fit.add_argument("--limit", action="store_true", help="add the POI's 95%% CLs upper limit")
 
     sample = add_command("sample", "sample the posterior with NUTS")
-    _add_sampling(sample)
+    _add_sampling(sample, "numpyro")
     sample.add_argument(
         "--limit", action="store_true", help="add the POI's 95%% credible and CLs upper limits"
     )
@@ -33,7 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
     sample.add_argument("--out", metavar="FILE", help="write the posterior to this netCDF file")
 
     scan = add_command("scan", "fit every patch of a patchset and find its limits, on Dask")
-    _add_sampling(scan)
+    _add_sampling(scan, "native")
     scan.add_argument(
         "--out", metavar="DIR", required=True, help="the folder for the results; a rerun resumes"
     )
@@ -67,9 +67,12 @@ def _add_workspace(command: argparse.ArgumentParser) -> None:
         command.add_argument(f"--{flag}", action="append", default=[], metavar=metavar, help=meaning)
 
 
-def _add_sampling(command: argparse.ArgumentParser) -> None:
+def _add_sampling(command: argparse.ArgumentParser, sampler: str) -> None:
     command.add_argument(
-        "--sampler", default="numpyro", metavar="NAME", help="numpyro (the default), pymc, nutpie or blackjax"
+        "--sampler",
+        default=sampler,
+        metavar="NAME",
+        help="native (the fastest), numpyro, pymc, nutpie or blackjax (default: %(default)s)",
     )
     command.add_argument(
         "--prior",

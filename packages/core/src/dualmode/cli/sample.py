@@ -11,16 +11,18 @@ from dualmode.cli.inputs import load_model, priors_of, settings_of
 from dualmode.cli.limits import describe_cls, describe_credible, find_cls
 from dualmode.cli.output import print_json, print_table, to_precision
 from dualmode.errors import InputError
+from dualmode.histfactory.likelihood import Likelihood
 from dualmode.inference.credible import credible_limit
-from dualmode.inference.precision import use_float64
-from dualmode.inference.samplers import find_sampler
+from dualmode.inference.samplers import ready_sampler
 from dualmode.inference.settings import Settings
 from dualmode.inference.summary import Summary, concerns, summarise
 from dualmode.storage import replacing, writable_folder
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings, likelihood = settings_of(arguments), load_model(arguments, histfactory.Model)
+    with contextlib.redirect_stdout(sys.stderr):
+        settings, (sampler, kind) = settings_of(arguments), ready_sampler(arguments.sampler)
+    likelihood = load_model(arguments, kind)
     model, out = likelihood.with_priors(priors_of(arguments)), arguments.out
     if arguments.limit:
         model.free_poi()
@@ -29,12 +31,10 @@ def run(arguments: argparse.Namespace) -> int:
             raise InputError(f"--out {out} is one of the inputs; give another name")
     names = [model.par_names[index] for index in histfactory.partition(model).default]
 
-    use_float64()
     if arguments.plots:
         writable_folder(arguments.plots)
     # Whatever a sampler prints must stay out of the results.
     with replacing(out) if out else contextlib.nullcontext() as file, contextlib.redirect_stdout(sys.stderr):
-        sampler = find_sampler(arguments.sampler)
         print(f"Sampling {len(names)} parameters with {arguments.sampler}, on the {simd.current()} build")
         posterior = sampler(model, **settings.keywords())
         if file:
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print(
-    model: histfactory.Model, settings: Settings, summaries: dict[str, Summary], report: dict[str, Any]
+    model: Likelihood, settings: Settings, summaries: dict[str, Summary], report: dict[str, Any]
 ) -> None:
     rows = [
         [

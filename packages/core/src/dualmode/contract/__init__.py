@@ -2,7 +2,7 @@
 
 from dualmode.contract.call import LINEAR_GROUPS, Call, Term
 from dualmode.contract.direct import entry_points, evaluate
-from dualmode.contract.frontend import Frontend, frontend_for, register_frontend
+from dualmode.contract.frontend import Frontend, frontend_for, is_traced, register_frontend
 from dualmode.contract.kernel import (
     DTYPES,
     Kernel,
@@ -30,5 +30,6 @@ __all__ = [
     "entry_points",
     "evaluate",
     "frontend_for",
+    "is_traced",
     "register_frontend",
 ]

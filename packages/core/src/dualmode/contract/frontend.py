@@ -1,5 +1,6 @@
 """Which framework a kernel call belongs to: JAX, unless a plugin claims one of its operands."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -38,3 +39,9 @@ def frontend_for(*operands: Any) -> Frontend:
     from dualmode.primitives import FRONTEND  # here, so that other frameworks never start JAX
 
     return FRONTEND
+
+
+def is_traced(x: Any) -> bool:
+    """Whether it holds a JAX tracer, which it can't before JAX is imported."""
+    jax = sys.modules.get("jax")
+    return jax is not None and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x))

@@ -28,6 +28,11 @@ class Distribution(NamedTuple):
     squares: float = 0.0
     tail: float = 0.0
 
+    @property
+    def coefficients(self) -> tuple[float, ...]:
+        """As `csrc/kernels/priors/` takes them."""
+        return tuple(map(float, self[self._fields.index("power") :]))
+
     def log_density(self, x: Any, xp: Any) -> Any:
         z = (x - self.loc) / self.scale
         total = -self.rate * x - self.squares * z**2 / 2

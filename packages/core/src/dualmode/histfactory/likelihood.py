@@ -1,14 +1,13 @@
 """The part of a model that needs no JAX: its parameters, its data, its variations and NumPy evaluation."""
 
 import functools
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from dualmode.contract import Kernel, Rule, Term, evaluate, frontend_for
+from dualmode.contract import Kernel, Rule, Term, evaluate, frontend_for, is_traced
 from dualmode.errors import InputError
 from dualmode.histfactory import overrides, replacement
 from dualmode.histfactory.density import Density
@@ -225,6 +224,10 @@ class Likelihood:
 
     def check_rates(self, pars: Any = None) -> None:
         """Raises an error that names the channel and bin if the likelihood is 0 at a starting point."""
+        if any(x.ndim > 1 for x in self.yields):
+            raise InputError(
+                "this takes one model, and the replaced yields are a batch; give one row at a time"
+            )
         rates = self.numpy_yields(pars)
         counts = np.asarray(self.counts)
         for channel, bins in self.spec.channel_slices.items():
@@ -237,12 +240,6 @@ class Likelihood:
 
     def __repr__(self) -> str:
         return repr(self.spec).replace("Spec", f"histfactory.{type(self).__name__}", 1)
-
-
-def is_traced(x: Any) -> bool:
-    """Whether it holds a JAX tracer, which it can't before JAX is imported."""
-    jax = sys.modules.get("jax")
-    return jax is not None and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x))
 
 
 @functools.lru_cache(maxsize=4)

@@ -68,8 +68,9 @@ class Model(Likelihood):
     def fisher_information(self, pars: ArrayLike) -> jax.Array:
         """The expected information, (..., n_pars, n_pars): minus the Hessian at the Asimov data."""
         pars = jnp.asarray(frontend_for().as_float(pars))
-        hessian = jnp.vectorize(jax.hessian(self.logpdf), signature="(p),(d)->(p,p)")
-        return -hessian(pars, self.expected_data(pars))
+        (flat, inputs), n = self.flattened(pars), len(self.par_names)
+        hessian = jnp.vectorize(jax.hessian(flat.logpdf), signature="(p),(d)->(p,p)")
+        return -hessian(inputs, self.expected_data(pars))[..., :n, :n]
 
 
 jax.tree_util.register_dataclass(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dualmode.histfactory.checks import LARGEST
-from dualmode.histfactory.panels import Shifts, pack_shifts
+from dualmode.histfactory.panels import Shifts, alike_in_turn, pack_shifts
 from dualmode.histfactory.parameters import PER_BIN, Constraint
 from dualmode.histfactory.poisson import peak
 from dualmode.histfactory.schema import Histosys, Normsys
@@ -216,9 +216,12 @@ def _norms(rows: Sequence[_Row], first_source: int, code: str) -> Sections:
 
     by_sample = [block for _, block in sorted(zip((row.name for row in rows), block_of, strict=True))]
     by_parameters = [blocks[norms] for norms in sorted(blocks, key=lambda b: [par for par, _, _ in b])]
+    patterns = [sum(1 << par for par, _, _ in norms) for norms in blocks]
     # Whichever order leaves the fewest unused lanes.
     lane_of = min(
-        map(layout, (block_of, by_sample, by_parameters)),
+        map(
+            layout, (block_of, by_sample, by_parameters, alike_in_turn(patterns, [1] * len(patterns), LANES))
+        ),
         key=lambda lanes: len(np.unique(pars << 32 | lanes[owner.astype(int)] // LANES)),
     )
     for row, block in zip(rows, block_of, strict=True):

@@ -67,24 +67,36 @@ def _block(sample: Shifts, pars: np.ndarray) -> _Block:
     )
 
 
-def _panels(waiting: list[_Block]) -> list[list[_Block]]:
-    """Starts each panel with the fullest block, and adds those that leave the fewest zeros."""
+def _panels(blocks: list[_Block]) -> list[list[_Block]]:
     panels: list[list[_Block]] = []
-    room = union = 0
-    while waiting:
-        patterns = [block.pattern for block in waiting[:_CANDIDATES]]
-        if room:
-            costs = [
-                (PANEL - room + 1) * (p & ~union).bit_count() + (union & ~p).bit_count() for p in patterns
-            ]
-        else:
-            costs = [-pattern.bit_count() for pattern in patterns]
-        block = waiting.pop(costs.index(min(costs)))
+    room = 0
+    for i in alike_in_turn(
+        [block.pattern for block in blocks], [len(block.lanes) for block in blocks], PANEL
+    ):
+        block = blocks[i]
         while len(block.lanes):
             if not room:
                 panels.append([])
-                room, union = PANEL, 0
+                room = PANEL
             panels[-1].append(block._replace(lanes=block.lanes[:room], values=block.values[:, :room]))
             block = block._replace(lanes=block.lanes[room:], values=block.values[:, room:])
-            room, union = room - len(panels[-1][-1].lanes), union | block.pattern
+            room -= len(panels[-1][-1].lanes)
     return panels
+
+
+def alike_in_turn(patterns: Sequence[int], lengths: Sequence[int], width: int) -> list[int]:
+    """An order of sparse rows, given as bit patterns, that leaves few zeros in each group of `width`.
+
+    `lengths` says how often each stands. A group starts with the fullest, and takes the nearest next.
+    """
+    waiting, order, used, union = list(range(len(patterns))), [], 0, 0
+    while waiting:
+        near = [patterns[i] for i in waiting[:_CANDIDATES]]
+        if used:
+            costs = [(used + 1) * (p & ~union).bit_count() + (union & ~p).bit_count() for p in near]
+        else:
+            costs = [-pattern.bit_count() for pattern in near]
+        order.append(chosen := waiting.pop(costs.index(min(costs))))
+        filled, used = divmod(used + lengths[chosen], width)
+        union = (0 if filled else union) | (patterns[chosen] if used else 0)
+    return order

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special
 
 from dualmode.bounds import FAR, SoftBounds
+from dualmode.contract import is_traced
 from dualmode.errors import InputError
-from dualmode.histfactory.likelihood import Likelihood, is_traced
+from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.overrides import find_each
 from dualmode.histfactory.poisson import peak
 

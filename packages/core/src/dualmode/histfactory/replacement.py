@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualmode.contract import frontend_for
+from dualmode.contract import frontend_for, is_traced
 from dualmode.errors import InputError, unknown_name
 from dualmode.histfactory.packing import pack
 from dualmode.histfactory.spec import Replaced, Spec
@@ -38,7 +38,11 @@ def _own_bins(spec: Spec, sample: str, channels: list[str], given: Any) -> Any:
     values = _checked(f"sample {sample!r}", given, lengths)
     if static_shape(values)[-1] in (len(own), None):
         return values
-    if isinstance(values, np.ndarray) and np.delete(values, own, axis=-1).any():
+    if (
+        hasattr(values, "tolist")
+        and not is_traced(values)
+        and np.delete(np.asarray(values), own, axis=-1).any()
+    ):
         raise InputError(
             f"sample {sample!r} is only in {', '.join(channels)}; its yields must be 0 elsewhere"
         )

@@ -7,7 +7,6 @@ With q from the data and q_A from the background-only Asimov data, the test stat
 and CLs = Φ(-t - √q_A) / Φ(-t). Without a signal t is standard normal, which gives the expected bands.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,10 +16,11 @@ from scipy import optimize, special
 
 from dualmode.errors import InputError, NoLimitError
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.inference.fitting import Fit, maximise
+from dualmode.inference.fitting import Fit
+from dualmode.inference.profiling import summit
 
 _BANDS = (2, 1, 0, -1, -2)
-_LARGEST_POI = 1e9
+_LARGEST_POI, _MOST_FAILURES = 1e9, 10
 
 
 class CLs(NamedTuple):
@@ -71,14 +71,23 @@ def _log_cls(t: float, root_asimov: float) -> float:
 
 
 def _solve(rising: Callable[[float], float], guess: float) -> float:
-    """Where a function that is negative at 0 crosses 0."""
-    low, high, step = 0.0, guess, 1.3
-    while rising(high) < 0:
+    """Where a function that is negative at 0 crosses 0. It may fail some way beyond that."""
+    low, high, step, failures = 0.0, guess, 1.3, [math.inf]
+    while True:
+        try:
+            if rising(high) >= 0:
+                break
+        except NoLimitError:  # as when a signal's negative bin takes a rate below 0
+            if len(failures) > _MOST_FAILURES:
+                raise
+            failures.append(high)
+            high = (low + high) / 2 if low else high / 4
+            continue
         if high > _LARGEST_POI:
             raise NoLimitError(
                 f"CLs excludes no POI up to {_LARGEST_POI:g}; check that the signal has yields"
             )
-        low, high, step = high, high * step, min(step**2, 10)
+        low, high, step = high, min(high * step, (high + failures[-1]) / 2), min(step**2, 10)
     return float(optimize.brentq(rising, low, high, xtol=1e-300, rtol=1e-6))
 
 
@@ -109,12 +118,12 @@ class _Profile:
         bounds[self.poi], held[self.poi] = (0, math.inf), mu is not None
         for start in map(np.copy, starts):
             start[self.poi] = max(0, start[self.poi]) if mu is None else mu
-            if (fit := maximise(self.model, self.data, start, bounds, held)).converged:
+            if (fit := summit(self.model, self.data, start, bounds, held)).converged:
                 return fit
         where = "free" if mu is None else f"at {mu:g}"
         raise NoLimitError(
             f"the fit of the {self.name} data with the POI {where} did not converge, so there is no CLs; "
-            "look for bins whose rate reaches 0, and for parameters that can't be told apart"
+            "look for a bin whose rate reaches 0 there"
         )
 
 
@@ -125,11 +134,8 @@ class _Test:
         self.model = model if data is None else model.with_data(data)
         self.model.check_rates()
         self.observed = _Profile(self.model, self.model.observed(), "observed", model.init)
-
-    @functools.cached_property
-    def asimov(self) -> _Profile:
         background = self.observed.at(0.0).pars
-        return _Profile(self.model, self.model.numpy_expected_data(background), "Asimov", background)
+        self.asimov = _Profile(self.model, self.model.numpy_expected_data(background), "Asimov", background)
 
     def log_expected(self, t: float, mu: float) -> float:
         return _log_cls(t, self.asimov.root(mu))

@@ -1,33 +1,27 @@
-"""Runs a JAX sampler's chains on threads, or as one batch, a short compiled stretch at a time.
+"""Runs a JAX sampler's chains, on threads or as one batch.
 
-Threads use every core with no `XLA_FLAGS` and one compilation. Between stretches the progress bars move
-and Ctrl-C is heard. The draws don't depend on where the stretches end.
+Threads use every core with no `XLA_FLAGS` and one compilation.
 """
 
 import functools
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from rich import progress
-from rich.console import Console
 
 from dualmode.devices import accelerator
 from dualmode.inference.chart import Chart, apply_chart
 from dualmode.inference.laplace import Target, try_laplace
 from dualmode.inference.settings import Settings
 from dualmode.inference.stages import BoundDensity, MakeRunner, Record, Runner, Stage, run_stages, unbound
+from dualmode.inference.stretches import run_chains
 
 LogDensity = Callable[[jax.Array], jax.Array]
 
-_LONGEST_STRETCH, _MOST_RECORDS, _STRETCH_SECONDS = 128, 16_384, 0.2
+_LONGEST_STRETCH, _MOST_RECORDS = 128, 16_384
 _WORTH_AN_ACCELERATOR = 64  # chains
 
 
@@ -55,7 +49,8 @@ def jax_runner(
     many = settings.chains >= _WORTH_AN_ACCELERATOR and accelerator() is not None
     vectorised = settings.chain_method == "vectorized" or (settings.chain_method is None and many)
     # A single point of a workspace is all launch overhead on an accelerator, so threads stay on the CPU.
-    device = jax.devices("cpu")[0] if bound and not vectorised else None
+    has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")
+    device = jax.devices("cpu")[0] if bound and has_cpu and not vectorised else None
     function, numbers = unbound(logdensity)
     init, advance = (_shared_programs if bound else _programs)(
         nuts, function, chart.factor is None, replace(settings, seed=0, progress=False), vectorised
@@ -67,7 +62,8 @@ def jax_runner(
         pairs = [(keys, stage.starts)] if vectorised else zip(keys, stage.starts, strict=True)
         states = [init(operands, key, start, np.int32(stage.warmup)) for key, start in pairs]
         compiled = advance.lower(operands, states[0], np.int32(0)).compile()  # here, not once per thread
-        records = _run_chains(functools.partial(compiled, operands), states, stage, settings)
+        advances = [_stepper(functools.partial(compiled, operands), state) for state in states]
+        records = run_chains(advances, _longest_stretch(settings, vectorised), stage, settings)
         return {name: x[0].swapaxes(0, 1) for name, x in records.items()} if vectorised else records
 
     return run
@@ -92,9 +88,7 @@ def _programs(
         return nuts(settings, adapt_metric, target_accept), charted
 
     over_chains: Callable[..., Any] = jax.vmap if vectorised else lambda f: f
-    longest = (
-        max(1, min(_LONGEST_STRETCH, _MOST_RECORDS // settings.chains)) if vectorised else _LONGEST_STRETCH
-    )
+    longest = _longest_stretch(settings, vectorised)
 
     def init(arguments: Any, key: jax.Array, start: jax.Array, warmup: jax.Array) -> Any:
         algorithm, charted = build(arguments)
@@ -123,33 +117,17 @@ def sample_jax_density(
     return *run_stages(target, whitened, runner, settings), whitened is not None
 
 
-def _run_chains(
-    advance: Callable[..., Any], states: Sequence[Any], stage: Stage, settings: Settings
-) -> Record:
-    stop = threading.Event()
+def _stepper(advance: Callable[..., Any], state: Any) -> Callable[[int], Record]:
+    def take(steps: int) -> Record:
+        nonlocal state
+        state, records = advance(state, np.int32(steps))
+        return {name: np.asarray(values)[:steps] for name, values in records.items()}
 
-    def run(chain: int, report: Callable[[int, int], None]) -> Record:
-        state, kept, length = states[chain], [], 1
-        for steps, keep in ((stage.warmup, False), (stage.draws, True)):
-            while steps and not stop.is_set():
-                began, n = time.perf_counter(), min(length, steps)
-                state, records = advance(state, np.int32(n))
-                longest = len(jax.block_until_ready(records)["diverging"])
-                if keep:
-                    kept.append({name: np.asarray(values)[:n] for name, values in records.items()})
-                steps -= n
-                fits = int(n * _STRETCH_SECONDS / (time.perf_counter() - began))
-                length = max(1, min(fits, 4 * length, longest))
-                for each in range(chain, settings.chains, len(states)):
-                    report(each, n)
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *kept) if kept else {}
+    return take
 
-    with _progress_bars(stage, settings) as report, ThreadPoolExecutor(settings.cores) as pool:
-        try:
-            chains = list(pool.map(functools.partial(run, report=report), range(len(states))))
-        finally:
-            stop.set()
-    return jax.tree.map(lambda *parts: np.stack(parts), *chains)
+
+def _longest_stretch(settings: Settings, vectorised: bool) -> int:
+    return max(1, min(_LONGEST_STRETCH, _MOST_RECORDS // settings.chains)) if vectorised else _LONGEST_STRETCH
 
 
 def off_resonance(step_size: jax.Array) -> jax.Array:
@@ -179,32 +157,3 @@ def _advance(
 
     empty = jax.tree.map(lambda x: jnp.zeros((longest, *x.shape), x.dtype), step.eval_shape(state)[1])
     return jax.lax.fori_loop(0, steps, body, (state, empty))
-
-
-@contextmanager
-def _progress_bars(stage: Stage, settings: Settings) -> Iterator[Callable[[int, int], None]]:
-    """One bar per chain, or one in all if there are many. Yields a function of (chain, steps done)."""
-    bars = progress.Progress(
-        progress.TextColumn("{task.description}"),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        disable=not settings.progress,
-        transient=not stage.final,
-        redirect_stdout=False,
-    )
-    steps, before = settings.warmup + settings.draws, stage.steps_before
-    if settings.chains <= 8:
-        tasks = [bars.add_task(f"chain {i}", total=steps, completed=before) for i in range(settings.chains)]
-    else:
-        n = settings.chains
-        tasks = [bars.add_task(f"{n} chains", total=steps * n, completed=before * n)] * n
-    if settings.progress:
-        bars.start()
-    try:
-        yield lambda chain, done: bars.advance(tasks[chain], done)
-    finally:
-        if settings.progress:
-            bars.stop()

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
 
@@ -68,29 +67,30 @@ class Chart:
         bounds = bounds._replace(
             origin=bounds.origin + bounds.scale * self.mix(mean), scale=bounds.scale * lengths
         )
-        # The kernel stores the factor in float32. Rounding it here too keeps the map itself exact.
-        factor = (root / lengths[:, None]).astype(np.float32).astype(float)
-        return replace(self, bounds=bounds, factor=np.where(np.abs(factor) < 1e-30, 0, factor))
+        return replace(self, bounds=bounds, factor=root / lengths[:, None])
 
     def operands(self) -> list[np.ndarray]:
         """What `apply_chart` takes after u."""
-        factor = np.zeros((0, 0)) if self.factor is None else np.pad(self.factor, (0, -self.size % 4))
-        return [
-            np.array(self.bounds, float),
-            factor.astype(np.float32),
-            self.index.astype(np.int32),
-            self.base,
-        ]
+        n = 0 if self.factor is None else -(-self.size // 4)
+        square = np.zeros((0, 0)) if self.factor is None else np.pad(self.factor, (0, -self.size % 4))
+        tiles = square.reshape(n, 4, n, 4).swapaxes(1, 2)[np.tril_indices(n)]
+        return [np.array(self.bounds, float), tiles, self.index.astype(np.int32), self.base]
 
 
 def apply_chart(u: Any, operands: Sequence[Any]) -> list[Any]:
     """x, and the log Jacobian up to a constant, in JAX or PyTensor."""
-    return _KERNEL(u, *operands)
+    return KERNEL(u, *operands)
 
 
 def reference(options: Sequence[int], u: Any, frame: Any, factor: Any, index: Any, base: Any) -> list[Any]:
+    import jax.numpy as jnp
+
     bounds = SoftBounds(*frame)
-    free, log_slopes = bounds.constrain(factor[: u.size, : u.size] @ u if factor.size else u, jnp)
+    n, mixed = -(-u.size // 4), u
+    if factor.size:
+        square = jnp.zeros((n, n, 4, 4), factor.dtype).at[np.tril_indices(n)].set(factor)
+        mixed = square.swapaxes(1, 2).reshape(4 * n, 4 * n)[: u.size, : u.size] @ u
+    free, log_slopes = bounds.constrain(mixed, jnp)
     constant = jnp.log(bounds.scale * -jnp.expm1((bounds.lower - bounds.upper) / bounds.corner))
     unused_residual = jnp.zeros(2 * u.size, u.dtype)
     return [
@@ -100,4 +100,4 @@ def reference(options: Sequence[int], u: Any, frame: Any, factor: Any, index: An
     ]
 
 
-_KERNEL = Kernel("chart", reference=reference)
+KERNEL = Kernel("chart", reference=reference)

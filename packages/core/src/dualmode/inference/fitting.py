@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from dualmode.contract import frontend_for
+from dualmode.contract import frontend_for, is_traced
 from dualmode.errors import InputError
-from dualmode.histfactory.likelihood import Likelihood, is_traced
+from dualmode.histfactory.likelihood import Likelihood
 from dualmode.inference.newton import Arithmetic, Minimum, minimise
 from dualmode.inference.threads import one_blas_thread
 

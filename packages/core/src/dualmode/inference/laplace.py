@@ -16,6 +16,8 @@ LARGEST_DENSE = 1500
 """Beyond this many parameters, a dense metric costs more per step than it is likely to save."""
 
 _CORNER = 0.3  # in posterior standard deviations: a sharper one limits the step, a softer one bends ridges
+# Chains hardly meet a bound that is far off, and away from a sharp corner the kernel skips its exp and log.
+_FAR_OFF, _SHARP_CORNER = 4.5, 0.06
 _LARGEST_SHIFT = 3.0
 
 
@@ -80,8 +82,10 @@ def _laplace(target: Target) -> Chart:
     for _ in range(2):  # the mode moves with the corners
         lower, upper = chart.bounds.lower, chart.bounds.upper
         sd = chart.bounds.derivatives(mode)[0] * np.sqrt(np.diag(covariance))
-        bounds = SoftBounds(lower, upper, np.minimum(_CORNER * sd, (upper - lower) / 4), 0.0, 1.0)
-        origin = bounds.unconstrain(chart.bounds.constrain(mode)[0])
+        x = chart.bounds.constrain(mode)[0]
+        corner = np.where(np.minimum(x - lower, upper - x) > _FAR_OFF * sd, _SHARP_CORNER, _CORNER) * sd
+        bounds = SoftBounds(lower, upper, np.minimum(corner, (upper - lower) / 4), 0.0, 1.0)
+        origin = bounds.unconstrain(x)
         chart = replace(chart, bounds=bounds._replace(origin=origin, scale=sd))
         mode, covariance = _mode(target, chart)
     return chart.whitened(mode, covariance)

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 import dualmode
-from dualmode.histfactory import Model
+from dualmode.histfactory.likelihood import Likelihood
 from dualmode.inference.settings import Settings
 
 Labels = Mapping[str, Mapping[str, Sequence[Any] | None]]
@@ -46,7 +46,7 @@ def make_posterior(
 
 
 def workspace_posterior(
-    model: Model, pars: Any, statistics: Mapping[str, Any], attrs: Mapping[str, Any]
+    model: Likelihood, pars: Any, statistics: Mapping[str, Any], attrs: Mapping[str, Any]
 ) -> Any:
     """`pars` is (chain, draw, parameter), with the fixed parameters."""
     poi = {} if model.poi_index is None else {"poi": model.par_names[model.poi_index]}
@@ -59,7 +59,7 @@ def workspace_posterior(
     )
 
 
-def _overrides(model: Model) -> dict[str, str]:
+def _overrides(model: Likelihood) -> dict[str, str]:
     return {"priors": json.dumps(dict(model.spec.overrides))} if model.spec.overrides else {}
 
 

@@ -1,13 +1,8 @@
-"""Whether JAX computes in float64."""
+"""Says so when JAX is not computing in float64."""
 
 import warnings
 
 import jax
-
-
-def use_float64() -> None:
-    """For the whole process, so only the command line and a scan's workers call it."""
-    jax.config.update("jax_enable_x64", True)
 
 
 def warn_unless_float64(task: str) -> bool:

@@ -10,7 +10,7 @@ from scipy.optimize import OptimizeResult
 from dualmode.errors import InputError
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.loading import load_spec
-from dualmode.inference.fitting import maximise
+from dualmode.inference.profiling import summit
 
 
 class PyhfOptimizer:
@@ -60,7 +60,7 @@ class PyhfOptimizer:
         bounds = np.nan_to_num(np.array(par_bounds, float), nan=np.inf, posinf=np.inf, neginf=-np.inf)
         bounds[bounds[:, 0] == np.inf, 0] = -np.inf  # None is an open end
         model.check_rates(start)
-        fit, tensor = maximise(model, None, start, bounds, held), pyhf.tensorlib.astensor
+        fit, tensor = summit(model, None, start, bounds, held), pyhf.tensorlib.astensor
         result = OptimizeResult(
             x=tensor(np.stack([fit.pars, fit.errors], axis=1) if return_uncertainties else fit.pars),
             fun=tensor(-2 * fit.logpdf),
@@ -69,6 +69,10 @@ class PyhfOptimizer:
             success=bool(fit.converged),
             message="Converged." if fit.converged else "dualmode's Newton fit did not converge.",
         )
+        if fit.converged and (return_uncertainties or return_correlations) and np.isnan(fit.errors).any():
+            result.update(
+                success=False, message="The minimum lies on a kink or is degenerate, so it has no errors."
+            )
         if not result.success:
             raise pyhf.exceptions.FailedMinimization(result)
         extras = (

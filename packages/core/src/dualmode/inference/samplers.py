@@ -8,6 +8,7 @@ from importlib import metadata
 from typing import Any
 
 from dualmode.errors import InputError, unknown_name
+from dualmode.histfactory.likelihood import Likelihood
 
 # From the root of a clone. These are hints for a missing sampler, not a list of the allowed ones.
 _INSTALL = {
@@ -16,6 +17,21 @@ _INSTALL = {
     "nutpie": "./packages/core './packages/pymc_plugin[nutpie]'",
     "blackjax": "'./packages/core[blackjax]'",
 }
+
+
+def ready_sampler(name: str) -> tuple[Callable[..., Any], type[Likelihood]]:
+    """The sampler, and the class of model to give it, with JAX set up if it may be used."""
+    sampler = find_sampler(name)
+    if name == "native":
+        return sampler, Likelihood
+    import jax
+
+    from dualmode.histfactory import Model
+    from dualmode.inference.caching import keep_compiled_code
+
+    jax.config.update("jax_enable_x64", True)
+    keep_compiled_code()
+    return sampler, Model
 
 
 def installed() -> dict[str, metadata.EntryPoint]:

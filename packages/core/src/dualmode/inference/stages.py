@@ -73,7 +73,8 @@ def run_stages(
     chart, starts, done = whitened or target.chart, target.starts, 0
     accept = settings.first_target_accept
     if whitened:
-        starts = target.possible(chart, 0.5 * rng.normal(size=starts.shape))
+        with one_blas_thread():
+            starts = target.possible(chart, 0.5 * rng.normal(size=starts.shape))
     for shares in _ROUNDS if whitened and settings.warmup >= _SHORTEST_STAGED_WARMUP else ():
         warmup, draws = (max(20, int(share * settings.warmup)) for share in shares)
         record = run(Stage(chart, starts, warmup, draws, int(rng.integers(2**31)), accept, done, final=False))
@@ -83,11 +84,12 @@ def run_stages(
         thinning = -(-points[..., 0].size // _MOST_POINTS)
         with one_blas_thread():
             better = refine(target, chart, points[:, ::-1][:, ::thinning].reshape(-1, chart.size))
-        chart, starts, done = better, better.from_other(chart, points[:, -1]), done + warmup + draws
+            chart, starts, done = better, better.from_other(chart, points[:, -1]), done + warmup + draws
     record = run(
         Stage(chart, starts, settings.warmup - done, settings.draws, int(rng.integers(2**31)), accept, done)
     )
-    return chart.constrain(np.asarray(record.pop("position"), float)), record
+    with one_blas_thread():
+        return chart.constrain(np.asarray(record.pop("position"), float)), record
 
 
 def refine(target: Target, chart: Chart, points: np.ndarray) -> Chart:

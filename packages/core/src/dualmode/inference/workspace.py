@@ -9,6 +9,7 @@ import numpy as np
 
 from dualmode import histfactory
 from dualmode.errors import InputError
+from dualmode.histfactory.likelihood import Likelihood
 from dualmode.inference.chart import Chart
 from dualmode.inference.laplace import Target, try_laplace
 from dualmode.inference.posterior import run_attributes, workspace_posterior
@@ -16,7 +17,7 @@ from dualmode.inference.settings import Settings
 from dualmode.inference.stages import BoundDensity, MakeRunner, run_stages
 
 
-def default_chart(model: histfactory.Model) -> Chart:
+def default_chart(model: Likelihood) -> Chart:
     """Raises an error that names the place if the starting point is impossible."""
     free = histfactory.partition(model).default
     if not len(free):
@@ -29,7 +30,7 @@ def default_chart(model: histfactory.Model) -> Chart:
     return chart
 
 
-def workspace_target(model: histfactory.Model, settings: Settings) -> Target:
+def workspace_target(model: Likelihood, settings: Settings) -> Target:
     density, operands, chart = model.density, model.numpy_operands(), default_chart(model)
     target = Target(
         lambda x: density.value_and_grad(x, *operands),
@@ -42,7 +43,7 @@ def workspace_target(model: histfactory.Model, settings: Settings) -> Target:
 
 
 def sample_workspace(
-    model: histfactory.Model,
+    model: Likelihood,
     make_runner: MakeRunner,
     settings: Settings,
     sampler: str,

@@ -69,8 +69,10 @@ def opened(path: str | os.PathLike[str], inputs: Mapping[str, Any]) -> Iterator[
     with _locked(path):
         if (manifest := path / "scan.json").exists():
             earlier = _read(manifest, "give another folder").get("inputs", {})
-            if changed := [key for key in inputs if earlier.get(key) != inputs[key]]:
-                listed = "; ".join(f"{key} was {earlier.get(key)!r}, now {inputs[key]!r}" for key in changed)
+            if changed := [key for key in inputs | earlier if earlier.get(key) != inputs.get(key)]:
+                listed = "; ".join(
+                    f"{key} was {earlier.get(key)!r}, now {inputs.get(key)!r}" for key in changed
+                )
                 raise InputError(
                     f"{path} holds a scan with other inputs or settings ({listed}); give another folder"
                 )

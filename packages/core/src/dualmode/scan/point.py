@@ -12,7 +12,10 @@ from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.loading import load_spec
 from dualmode.histfactory.padding import AnyModel, Shape, padded, shape_of
 from dualmode.histfactory.patches import Patch, apply
+from dualmode.inference.fitting import numpy_fit
+from dualmode.inference.samplers import ready_sampler
 from dualmode.inference.settings import Settings
+from dualmode.inference.summary import concerns, summarise
 
 EXPECTED = tuple(f"cls_expected{band}" for band in ("_minus2", "_minus1", "", "_plus1", "_plus2"))
 
@@ -35,8 +38,8 @@ class Job:
         texts = {name: prior for name, prior in self.priors.items() if isinstance(prior, str)}
         fixed = {name: value for name, value in self.priors.items() if name not in texts}
         likelihood = kind.from_spec(spec).with_priors(fixed)
-        likelihood.free_poi()
-        return likelihood, likelihood.with_priors(texts)
+        (model := likelihood.with_priors(texts)).free_poi()
+        return likelihood, model
 
     def seed(self, patch: Patch) -> int:
         text = f"{self.settings.seed}:{patch.name}".encode(errors="surrogatepass")
@@ -54,14 +57,10 @@ def survey(job: Job, patch: Patch) -> Shape | str:
 
 
 def compute(job: Job, patch: Patch, shape: Shape) -> dict[str, Any]:
-    from dualmode.inference.precision import use_float64
-    from dualmode.inference.samplers import find_sampler
-    from dualmode.inference.summary import concerns, summarise
-
-    use_float64()
-    likelihood, model = job.models(patch, histfactory.Model)
+    sampler, kind = ready_sampler(job.sampler)
+    likelihood, model = job.models(patch, kind)
     settings = replace(job.settings, seed=job.seed(patch), progress=False)
-    posterior = find_sampler(job.sampler)(padded(model, shape), **settings.keywords())
+    posterior = sampler(padded(model, shape), **settings.keywords())
     summaries = summarise(posterior, [model.par_names[i] for i in histfactory.partition(model).default])
     divergences = int(posterior["sample_stats"]["diverging"].sum())
     remarks = concerns(summaries, divergences, settings.chains)
@@ -88,9 +87,7 @@ def compute(job: Job, patch: Patch, shape: Shape) -> dict[str, Any]:
 
 
 def _frequentist(model: Likelihood, remarks: list[str]) -> dict[str, Any]:
-    from dualmode.inference.fitting import numpy_fit
-
-    fit, poi = numpy_fit(model), model.free_poi()
+    fit, poi = numpy_fit(model), model.poi_index
     if not fit.converged:
         remarks.append("The fit did not converge.")
     try:

@@ -29,7 +29,7 @@ def scan(
     measurement: str | None = None,
     poi: str | None = None,
     priors: Mapping[str, str | float] | None = None,
-    sampler: str = "numpyro",
+    sampler: str = "native",
     scheduler: str | None = None,
     workers: int | None = None,
     **settings: Any,

@@ -1,0 +1,62 @@
+#include "kernels/priors/priors.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "host/registry.h"
+
+namespace dualmode::priors {
+namespace {
+
+enum Primal { kPoint, kGradient, kIndex, kCoefficients };
+
+struct Distribution {
+  double power, rate, log_centre, log_precision, loc, scale, squares, tail;
+};
+
+int32_t shapes(const dm_call *call, dm_shape *out) {
+  const dm_array *in = call->primals;
+  const int64_t numbers = in[kIndex].size * int64_t(sizeof(Distribution) / sizeof(double));
+  if (in[kPoint].dtype != DM_FLOAT64 || in[kGradient].dtype != DM_FLOAT64 ||
+      in[kIndex].dtype != DM_INT32 || in[kCoefficients].dtype != DM_FLOAT64 ||
+      in[kGradient].size != in[kPoint].size || in[kCoefficients].size != numbers)
+    return dm_fail(call, "the priors don't fit the point");
+  out[0] = {DM_FLOAT64, 0};
+  out[1] = {DM_FLOAT64, 1, {in[kPoint].size}};
+  return DM_OK;
+}
+
+int32_t value(const dm_call *call) {
+  const dm_array *in = call->primals;
+  double total = 0, *const gradient = static_cast<double *>(call->results[1].data);
+  std::copy_n(static_cast<const double *>(in[kGradient].data), in[kPoint].size, gradient);
+  for (int64_t k = 0; k < in[kIndex].size; ++k) {
+    const int32_t i = static_cast<const int32_t *>(in[kIndex].data)[k];
+    if (i < 0 || i >= in[kPoint].size) return dm_fail(call, "an index lies outside the point");
+    const Distribution &d = static_cast<const Distribution *>(in[kCoefficients].data)[k];
+    const double x = static_cast<const double *>(in[kPoint].data)[i], z = (x - d.loc) / d.scale;
+    total -= d.rate * x + d.squares * z * z / 2 + d.tail * std::log1p(z * z);
+    gradient[i] -= d.rate + (d.squares + 2 * d.tail / (1 + z * z)) * z / d.scale;
+    if (d.power == 0 && d.log_precision == 0) continue;
+    const double log = std::log(x), gap = log - d.log_centre;
+    total += d.power * log - d.log_precision * gap * gap / 2;
+    gradient[i] += (d.power - d.log_precision * gap) / x;
+  }
+  *static_cast<double *>(call->results[0].data) = total;
+  return DM_OK;
+}
+
+}  // namespace
+
+void add_kernels() {
+  const dm_kernel kernel = {.struct_size = sizeof(dm_kernel),
+                            .abi_version = DM_ABI_VERSION,
+                            .flags = DM_THREAD_SAFE,
+                            .n_primals = 4,
+                            .n_outputs = 2,
+                            .shapes = shapes,
+                            .value = value};
+  add_kernel("add_priors", &kernel);
+}
+
+}  // namespace dualmode::priors

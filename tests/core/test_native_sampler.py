@@ -1,0 +1,64 @@
+"""What `tests/test_samplers.py` leaves to each framework's own tests of its NUTS."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from dualmode import _native, histfactory, native
+from dualmode.inference import stretches
+from dualmode.inference.settings import Settings
+from dualmode.inference.workspace import default_chart, workspace_target
+from dualmode.native.program import write_program
+from support.agreement import assert_agree
+from support.kernels import small_model
+from support.workspaces import modifier, sample, workspace
+
+
+@pytest.mark.parametrize("precondition", [True, False])
+def test_draws_follow_known_distributions(precondition):
+    """Each factor has a bin of its own, so its posterior is a gamma distribution, or else its prior."""
+    counts, priors = [0, 2, 40], {"a": "LogNormal(0, 0.5)", "b": "StudentT(8, 1, 0.01)"}
+    idle = sample("idle", [0.0] * 3, modifier("normfactor", "a"), modifier("normfactor", "b"))
+    document = workspace({"SR": (counts, sample("s", [10.0] * 3, modifier("shapefactor", "f")), idle)})
+    model = histfactory.load(document).with_priors(priors)
+    result = native.sample(model, draws=25_000, precondition=precondition, target_accept=0.9, progress=False)
+    twins = [stats.lognorm(0.5), stats.t(8, 1, 0.01), *(stats.gamma(n + 1, scale=0.1) for n in counts)]
+    draws = result["posterior"]["pars"].values[:, ::5].reshape(-1, 5)
+    for column, twin in zip(draws.T, twins, strict=True):
+        assert stats.kstest(column, twin.cdf).statistic < 0.015
+    assert float(result["sample_stats"]["acceptance_rate"].mean()) == pytest.approx(0.92, abs=0.05)
+
+
+def test_the_programs_gradient_is_the_densitys():
+    model = small_model().with_priors(
+        {"mu": "LogNormal(0.1, 0.7)", "stat": "Cauchy(1, 0.1)", "lumi": "Gamma(9, 9)"}
+    )
+    chart = default_chart(model).whitened(np.zeros(7), np.eye(7) + 0.3)
+    target, found = workspace_target(model, Settings()), []
+    for u in np.random.default_rng(0).normal(0, 0.5, (2, 7)):
+        program = write_program(model.density, model.numpy_operands(), chart, u)
+        _native.Chain(*program, 0, 10, 0.1)
+        value, gradient = target.in_chart(chart, u)
+        assert_agree(program.gradient, gradient)
+        found.append(program.terms.sum() - value)
+    assert found[0] == pytest.approx(found[1])
+
+
+def test_draws_dont_depend_on_where_stretches_end(monkeypatch):
+    def draws():
+        return native.sample(small_model(), draws=50, warmup=200, precondition=False, progress=False)[
+            "posterior"
+        ]
+
+    expected = draws()
+    monkeypatch.setattr(stretches, "_STRETCH_SECONDS", 0)
+    assert (draws()["pars"] == expected["pars"]).all()
+
+
+def test_the_command_imports_no_jax():
+    code = "import sys; from dualmode.cli import main; main(sys.argv[1:]); assert 'jaxlib' not in sys.modules"
+    for command in (["inspect"], ["fit", "--limit"], ["sample", "--sampler", "native", "--draws", "20"]):
+        subprocess.run([sys.executable, "-c", code, *command, "--example"], check=True, capture_output=True)
