@@ -41,8 +41,13 @@ def test_docstrings(path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        assert (file := page.parent / target if target else page).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
 
 
 def test_the_tutorial(dualmode, monkeypatch):
@@ -61,3 +66,21 @@ def test_the_tutorial(dualmode, monkeypatch):
         for row in csv.DictReader(Path("results/limits.csv").read_text().splitlines())
     ]
     assert min(limits) < 1 < max(limits)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        "dualmode",
+        "dualmode.histfactory",
+        "dualmode.native",
+        "dualmode.blackjax",
+        "dualmode.scan",
+        "dualmode_numpyro",
+        "dualmode_pymc",
+    ],
+)
+def test_the_reference_has_every_public_name(module):
+    reference, package = (ROOT / "docs/api.md").read_text(), importlib.import_module(module)
+    assert all(hasattr(package, name) for name in package.__all__)
+    assert [name for name in package.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []

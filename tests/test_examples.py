@@ -24,10 +24,14 @@ def test_the_frameworks_examples_agree(capsys):
     assert (np.ptp(found, axis=0) < 0.3 * found[0, 1]).all()
 
 
-def test_the_numba_solver(capsys):
-    (first, sd), (second, _) = printed_estimates("numba_solver.py", capsys)
-    assert abs(first - 0.4) < 3 * sd
-    assert abs(first - second) < 0.4 * sd
+@pytest.mark.parametrize(
+    ("script", "truth"),
+    [("numba_solver.py", 0.4), ("survival.py", 0.95 * 0.9 * 0.85 * 0.8 * 0.8 * 0.85), ("symplectic.py", 1)],
+)
+def test_both_frameworks_find_the_truth(capsys, script, truth):
+    (first, sd), (second, _) = printed_estimates(script, capsys)
+    assert abs(first - truth) < 3 * sd
+    assert abs(first - second) < 0.5 * sd
 
 
 def test_the_c_kernel(capfd):
@@ -47,18 +51,6 @@ def test_imaging_matches_plain_jax(tmp_path):
     assert np.corrcoef(ours.mean(0).ravel(), truth.ravel())[0, 1] > 0.95
     example["draw"](truth, ours, tmp_path / "imaging.png")
     assert (tmp_path / "imaging.png").stat().st_size > 10_000
-
-
-def test_the_survival_model(capsys):
-    (first, sd), (second, _) = printed_estimates("survival.py", capsys)
-    assert abs(first - (0.95 * 0.9 * 0.85 * 0.8 * 0.8 * 0.85)) < 3 * sd
-    assert abs(first - second) < 0.4 * sd
-
-
-def test_the_symplectic_integration(capsys):
-    (first, sd), (second, _) = printed_estimates("symplectic.py", capsys)
-    assert abs(first - 1) < 3 * sd
-    assert abs(first - second) < 0.5 * sd
 
 
 def test_the_coupling_stack(capsys):

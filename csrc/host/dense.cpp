@@ -1,6 +1,7 @@
 #include "host/dense.h"
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 
 #include "host/run.h"
@@ -40,6 +41,8 @@ void compute_blocks(Registered &entry, Frame &frame, int64_t point, std::vector<
   run(entry, plan, buffers, nullptr);
 }
 
+constexpr double kZeros[8] = {};
+
 // Zeros of the tangent are skipped, so the columns of an identity cost one row each.
 void add_product(const dm_call &call, const Block &block, int64_t point, double weight) {
   const dm_array &tangent = call.tangents[block.row], &result = call.results[block.column];
@@ -47,9 +50,11 @@ void add_product(const dm_call &call, const Block &block, int64_t point, double 
   with_type(tangent.dtype, dm_at(&call, &tangent, point), [&]<class Real>(Real *moves) {
     with_type(result.dtype, dm_at(&call, &result, point), [&](auto *out) {
       const Real *row = reinterpret_cast<const Real *>(block.numbers.get());
-      for (int64_t i = 0; i < rows; ++i, row += columns)
-        if (moves[i] != 0)
-          for (int64_t j = 0; j < columns; ++j) out[j] += weight * moves[i] * row[j];
+      for (int64_t i = 0; i < rows; ++i) {
+        while (i + 8 < rows && !std::memcmp(moves + i, kZeros, 8 * sizeof(Real))) i += 8;
+        if (const double scale = weight * moves[i]; moves[i] != 0)
+          for (int64_t j = 0; j < columns; ++j) out[j] += scale * row[i * columns + j];
+      }
     });
   });
 }

@@ -100,8 +100,8 @@ using Work = std::function<void(int64_t begin, int64_t end)>;
 // touches nothing but this shared state.
 struct SharedBatch {
   const Work *run;
-  int64_t end, piece, unfinished;
-  std::atomic<int64_t> next;
+  int64_t end, piece;
+  std::atomic<int64_t> next, unfinished;
   std::mutex lock;
   std::condition_variable finished;
   std::exception_ptr failure;
@@ -131,11 +131,15 @@ void run_shared(const Work &run, int64_t count, Workers &workers) {
   auto batch = std::make_shared<SharedBatch>();
   batch->run = &run;
   batch->end = count;
-  batch->piece = std::max<int64_t>(1, left / (16 * threads));
+  batch->piece = std::max<int64_t>(1, left / (32 * threads));
   batch->unfinished = left;
   batch->next = 1;
   for (int64_t i = 1; i < threads; ++i) workers.schedule([batch] { batch->work(); });
   batch->work();
+  // The last piece is nearly done, and falling asleep would take longer.
+  for (const auto until = Clock::now() + 2 * kWorthSharing;
+       batch->unfinished && Clock::now() < until;) {
+  }
   std::unique_lock hold(batch->lock);
   batch->finished.wait(hold, [&] { return !batch->unfinished; });
   if (batch->failure) std::rethrow_exception(batch->failure);

@@ -3,6 +3,7 @@
 
 #include "simd/builds.h"
 #include "simd/inline.h"
+#include "simd/red_zones.h"
 
 namespace dualmode::simd::DM_BUILD {
 
@@ -20,8 +21,12 @@ class Arena {
 
   template <class T>
   void take(T *&pointer, size_t count) {
-    if (base_) pointer = reinterpret_cast<T *>(base_ + used_);
-    used_ += (count * sizeof(T) + 63) & ~size_t{63};
+    const size_t size = count * sizeof(T), taken = (size + kRedZone + 63) & ~size_t{63};
+    if (base_) {
+      pointer = reinterpret_cast<T *>(base_ + used_);
+      mark(base_ + used_ + size, taken - size, false);
+    }
+    used_ += taken;
   }
 
  private:

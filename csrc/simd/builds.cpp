@@ -4,6 +4,8 @@
 #include <atomic>
 #include <stdexcept>
 
+#include "simd/red_zones.h"
+
 namespace dualmode::simd {
 namespace {
 
@@ -46,7 +48,9 @@ void *scratch(size_t bytes) {
     char bytes[64];
   };
   thread_local std::vector<Line> lines;
-  if (lines.size() * sizeof(Line) < bytes) lines = std::vector<Line>(bytes / sizeof(Line) + 1);
+  if (lines.size() * sizeof(Line) <= bytes) lines = std::vector<Line>(bytes / sizeof(Line) + 1);
+  mark(lines.data(), lines.size() * sizeof(Line), false);
+  mark(lines.data(), bytes, true);
   return lines.data();
 }
 

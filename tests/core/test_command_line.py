@@ -77,7 +77,19 @@ def test_bad_input_exits_with_2(dualmode, arguments, message):
 
 def test_a_missing_sampler_gets_its_install_command(dualmode, monkeypatch):
     monkeypatch.setattr(samplers, "installed", dict)
-    assert "pip install ./packages/core ./packages/numpyro_plugin" in dualmode("sample", "--example").err
+    assert (
+        "pip install ./packages/core ./packages/numpyro_plugin"
+        in dualmode("sample", "--example", "--sampler", "numpyro").err
+    )
+
+
+@pytest.mark.parametrize(
+    ("present", "default"),
+    [(["native", "pymc", "numpyro"], "numpyro"), (["native", "pymc"], "pymc"), (["native"], "native")],
+)
+def test_the_default_sampler_is_one_that_is_installed(monkeypatch, present, default):
+    monkeypatch.setattr(samplers, "installed", lambda: dict.fromkeys(present))
+    assert samplers.default_sampler() == default
 
 
 def test_help_imports_no_jax():

@@ -158,7 +158,9 @@ struct Hessian {
         };
         add(jacobian + (kLanes * t.cell_rate[c] + l) * width, scaled[c][l]);
         for (size_t f = t.factor_start[c]; f < t.factor_start[c + 1]; ++f)
-          add(half + t.quad_source[kLanes * t.factor_quad[f] + l] * width, others[f][l]);
+          if (const size_t source = t.quad_source[kLanes * t.factor_quad[f] + l];
+              source != size_t(t.pars))
+            add(half + source * width, others[f][l]);
       }
     }
   }

@@ -22,7 +22,7 @@ template <dm_kernel (*make)()>
 dm_kernel emulated() {
   dm_kernel kernel = make();
   kernel.flags &= ~DM_THREAD_SAFE;  // so that a batch comes in one piece
-  auto wrap = [&]<dm_rule dm_kernel::*... rules>() {
+  auto wrap = [&]<dm_rule dm_kernel::*...rules>() {
     ((kernel.*rules = kernel.*rules ? emulate<make, rules> : nullptr), ...);
   };
   wrap.template operator()<&dm_kernel::value, &dm_kernel::jvp, &dm_kernel::vjp, &dm_kernel::hvp,

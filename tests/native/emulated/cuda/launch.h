@@ -1,4 +1,5 @@
-// Stands in for csrc/cuda/launch.h: a block is a few host threads, and blocks run one after another.
+// Stands in for csrc/cuda/launch.h: a block is a few host threads, and blocks run one after
+// another.
 #pragma once
 
 #include <atomic>
@@ -39,7 +40,8 @@ int32_t launch(const dm_call *, void *, uint32_t blocks, size_t shared_bytes, co
   std::vector<std::jthread> threads;
   for (uint32_t rank = 0; rank < Team::kSize; ++rank)
     threads.emplace_back([&, rank] {
-      for (uint32_t block = 0; block < blocks; ++block) body(Team{rank, &meeting}, block, shared.get());
+      for (uint32_t block = 0; block < blocks; ++block)
+        body(Team{rank, &meeting}, block, shared.get());
     });
   return DM_OK;
 }

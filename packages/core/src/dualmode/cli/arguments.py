@@ -25,7 +25,7 @@ def make_parser() -> argparse.ArgumentParser:
     fit.add_argument("--limit", action="store_true", help="add the POI's 95%% CLs upper limit")
 
     sample = add_command("sample", "sample the posterior with NUTS")
-    _add_sampling(sample, "numpyro")
+    _add_sampling(sample, None)
     sample.add_argument(
         "--limit", action="store_true", help="add the POI's 95%% credible and CLs upper limits"
     )
@@ -67,12 +67,12 @@ def _add_workspace(command: argparse.ArgumentParser) -> None:
         command.add_argument(f"--{flag}", action="append", default=[], metavar=metavar, help=meaning)
 
 
-def _add_sampling(command: argparse.ArgumentParser, sampler: str) -> None:
+def _add_sampling(command: argparse.ArgumentParser, sampler: str | None) -> None:
     command.add_argument(
         "--sampler",
         default=sampler,
         metavar="NAME",
-        help="native (the fastest), numpyro, pymc, nutpie or blackjax (default: %(default)s)",
+        help=f"native (the fastest), numpyro, pymc, nutpie or blackjax (default: {sampler or 'numpyro, if installed'})",
     )
     command.add_argument(
         "--prior",

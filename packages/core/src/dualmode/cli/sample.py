@@ -13,13 +13,14 @@ from dualmode.cli.output import print_json, print_table, to_precision
 from dualmode.errors import InputError
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.inference.credible import credible_limit
-from dualmode.inference.samplers import ready_sampler
+from dualmode.inference.samplers import default_sampler, ready_sampler
 from dualmode.inference.settings import Settings
 from dualmode.inference.summary import Summary, concerns, summarise
 from dualmode.storage import replacing, writable_folder
 
 
 def run(arguments: argparse.Namespace) -> int:
+    arguments.sampler = arguments.sampler or default_sampler()
     with contextlib.redirect_stdout(sys.stderr):
         settings, (sampler, kind) = settings_of(arguments), ready_sampler(arguments.sampler)
     likelihood = load_model(arguments, kind)

@@ -1,18 +1,26 @@
 """Reads a JSON file however it was saved, and says what a file is when it isn't JSON."""
 
 import gzip
+import io
 import json
 import os
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
+import numpy as np
 
 from dualmode.errors import InputError
+from dualmode.histfactory import ceilings
+
+_BEST_COMPRESSION = 1032  # of deflate
+_NO_MARK = bytes(set(range(256)) - set(b'[]{}"'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 _NOT_JSON = {
     b"root\0": "a ROOT file; convert the XML configuration that goes with it, with `pyhf xml2json`",
@@ -46,29 +54,69 @@ def read_document(source: Any) -> Any:
 
     if is_path(source):
         return read_json(source)
-    return msgspec.to_builtins(dict(source) if isinstance(source, Mapping) else source, enc_hook=convert)
+    try:
+        return msgspec.to_builtins(dict(source) if isinstance(source, Mapping) else source, enc_hook=convert)
+    except RecursionError:
+        raise InputError("it is nested too deeply, or holds itself") from None
 
 
 def read_json(path: str | os.PathLike[str]) -> Any:
     """Plain or gzipped JSON, in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     text = _decode(_read_bytes(Path(path)))
+    if _depth(text) > ceilings.NESTING:
+        raise InputError(f"it is nested more than {ceilings.NESTING} deep, which no workspace or patchset is")
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise InputError(_explain(text, error)) from None
-    except RecursionError:
-        raise InputError("the file is nested too deeply to be a workspace") from None
+    except InputError:
+        raise
     except ValueError as error:  # an integer of thousands of digits
         raise InputError(f"not valid JSON: {error}") from None
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) == len(pairs):
+        return found
+    [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+    where = f"the object named {found['name']!r}" if isinstance(found.get("name"), str) else "one object"
+    raise InputError(f"{where} has the key {key!r} twice; remove one")
+
+
+def _depth(text: str) -> int:
+    """Of the brackets outside strings."""
+    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = unescaped.translate(None, _NO_MARK).replace(b'""', b"")
+    steps = np.frombuffer(b"".join(marks.split(b'"')[::2]).translate(_STEPS), np.int8)
+    return int(np.cumsum(steps, dtype=np.int32).max(initial=0))
+
+
+def _chunks(file: IO[bytes] | gzip.GzipFile, what: str) -> Iterator[bytes]:
+    size = 0
+    while chunk := file.read(2**22):
+        _check_length(size := size + len(chunk), what)
+        yield chunk
+
+
+def _check_length(size: int, what: str) -> None:
+    if size > ceilings.FILE_BYTES:
+        raise InputError(
+            f"{what} is over dualmode's limit of {ceilings.FILE_BYTES >> 20:,} MiB; if it is the right file, "
+            "split it, or read it yourself and pass the dict"
+        )
+
+
 def _read_bytes(path: Path) -> bytes:
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            _check_length(os.fstat(file.fileno()).st_size, "the file")
+            raw = b"".join(_chunks(file, "the file"))  # a pipe has no size
     except OSError as error:
         raise InputError(f"can't read the file: {error.strerror}") from None
     if raw.startswith(b"\x1f\x8b"):
         try:
+            if len(raw) > ceilings.FILE_BYTES // _BEST_COMPRESSION:  # then measure it, before keeping any
+                sum(map(len, _chunks(gzip.GzipFile(fileobj=io.BytesIO(raw)), "its decompressed size")))
             raw = gzip.decompress(raw)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"the gzip data are damaged ({error}); fetch the file again") from None

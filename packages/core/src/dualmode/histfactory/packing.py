@@ -8,17 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dualmode.histfactory.checks import LARGEST
+from dualmode.histfactory.curves import coefficients, comes_near_zero
 from dualmode.histfactory.panels import Shifts, alike_in_turn, pack_shifts
-from dualmode.histfactory.parameters import PER_BIN, Constraint
+from dualmode.histfactory.parameters import Constraint
 from dualmode.histfactory.poisson import peak
-from dualmode.histfactory.schema import Histosys, Normsys
+from dualmode.histfactory.schema import PER_BIN, Histosys, Normsys
 from dualmode.histfactory.spec import HISTOSYS_CODES, NORMSYS_CODES, Spec
-from dualmode.histfactory.table import LANES, LOG_OF_ZERO, Sizes, groups, write_table
+from dualmode.histfactory.table import LANES, Sizes, groups, write_table
 
 Sections = dict[str, np.ndarray]
 Norms = tuple[tuple[int, float, float], ...]  # parameter, hi, lo
-
-_LEAST_DIVISOR = 0.01  # of a normsys factor; dividing by it costs second derivatives two digits
 
 
 @dataclass
@@ -163,14 +162,12 @@ def _place_cells(rows: Sequence[_Row], n_rates: int) -> Sections:
         layers[layer_of[key]] |= channels
 
     spots = [layer_of[key] * n_rates + row.bins // LANES for key, row in zip(keys, rows, strict=True)]
-    cells, depth = np.unique(_join(spots)), np.zeros(len(layers) * n_rates, int)
+    cells = np.unique(_join(spots))
+    spots, depth = [np.searchsorted(cells, spot) for spot in spots], np.zeros(len(cells), int)
     for row, spot in zip(rows, spots, strict=True):
         depth[spot] = np.maximum(depth[spot], len(row.factors))
-    cells = cells[
-        np.argsort(depth[cells], kind="stable")
-    ]  # so that the processor can predict each loop's end
-    position, nominal = np.zeros_like(depth), np.zeros((len(cells), LANES))
-    position[cells] = np.arange(len(cells))
+    order = np.argsort(depth, kind="stable")  # so that the processor can predict each loop's end
+    cells, position, nominal = cells[order], np.argsort(order), np.zeros((len(cells), LANES))
     for row, spot in zip(rows, spots, strict=True):
         row.lanes = position[spot] * LANES + row.bins % LANES
         nominal.flat[row.lanes] = row.nominal
@@ -229,11 +226,8 @@ def _norms(rows: Sequence[_Row], first_source: int, code: str) -> Sections:
 
     columns, group, factors = _by_column(pars, lane_of[owner.astype(int)], entries[:, 1:], 1.0)
     order, par, start = _by_length(columns)
-    curves = _curves(factors[order], code)
-    powers = np.linspace(-1, 1, 81)[:, None] ** np.arange(1, 7)
-    # Between grid points h apart, a curve lies at most h² / 8 × its largest curvature below them.
-    sag = np.array([0, 2, 6, 12, 20, 30]) @ np.abs(curves["polynomial"]) * 0.025**2 / 8
-    near_zero = (1 + (powers @ curves["polynomial"]).min(1) - sag < _LEAST_DIVISOR).any(1)
+    curves = coefficients(factors[order], code)
+    near_zero = comes_near_zero(curves["polynomial"])
     delicate = np.diff(np.append(0, np.cumsum(near_zero))[start]) > 0
     return {
         "norm_block": group[order],
@@ -242,24 +236,6 @@ def _norms(rows: Sequence[_Row], first_source: int, code: str) -> Sections:
         "norm_delicate": delicate,
         **curves,
     }
-
-
-def _curves(factors: np.ndarray, code: str) -> Sections:
-    """`factors` holds hi and lo on axis 1. Where one is 0, terms like 0 log 0 are 0, as in ROOT."""
-    logs = np.log(np.where(factors > 0, factors, 1.0))
-    up, down = np.moveaxis(np.where(factors > 0, logs, LOG_OF_ZERO), 1, 0)
-    polynomial = np.zeros((len(factors), 6, LANES))
-    if code == "code1":  # at its kink, the slope of the lower side
-        polynomial.reshape(-1, LANES)[: len(factors)] = -logs[:, 1]
-        return {"up": up, "down": -down, "polynomial": polynomial}
-    # code4's sextic meets hi^α at 1 and lo^-α at -1 in value, slope and curvature. Its odd and even
-    # parts each meet half the difference and half the sum of those.
-    ends = np.stack([factors - 1, factors * logs, factors * logs**2], axis=1)
-    for first, sign in ((1, -1), (2, 1)):
-        k = np.arange(first, 7, 2)
-        solution = np.linalg.inv(np.array([k**0, k, k * (k - 1)]))
-        polynomial[:, k - 1] = solution @ ((ends[:, :, 0] + sign * ends[:, :, 1]) / 2)
-    return {"up": up, "down": -down, "polynomial": polynomial}
 
 
 def _factors(rows: Sequence[_Row], one: int, n_cells: int) -> Sections:

@@ -8,9 +8,17 @@ import numpy as np
 
 from dualmode.errors import InputError, unknown_name
 from dualmode.histfactory.checks import LARGEST, refuse_repeats
-from dualmode.histfactory.schema import KINDS, Channel, Modifier, Sample, Setting, Shapesys, Staterror, place
-
-PER_BIN = ("shapefactor", "shapesys", "staterror")
+from dualmode.histfactory.schema import (
+    KINDS,
+    PER_BIN,
+    Channel,
+    Modifier,
+    Sample,
+    Setting,
+    Shapesys,
+    Staterror,
+    place,
+)
 
 Use = tuple[Channel, Sample, Modifier]
 

@@ -64,6 +64,8 @@ Modifier = Histosys | Lumi | Normfactor | Normsys | Shapefactor | Shapesys | Sta
 KINDS = ("histosys", "lumi", "normfactor", "normsys", "shapefactor", "shapesys", "staterror")
 """In the order that pyhf gives their parameters."""
 
+PER_BIN = ("shapefactor", "shapesys", "staterror")
+
 
 class Sample(_Record, frozen=True):
     name: str

@@ -11,6 +11,7 @@ import numpy as np
 
 from dualmode.errors import InputError, unknown_name
 from dualmode.histfactory import schema
+from dualmode.histfactory.ceilings import check_size
 from dualmode.histfactory.checks import checked_channels, checked_counts, refuse_repeats
 from dualmode.histfactory.distributions import Distribution
 from dualmode.histfactory.parameters import Parameters, find_parameters
@@ -92,6 +93,7 @@ def make_spec(
         if code not in known:
             raise InputError(f"{kind}={code!r} is no interpolation code; choose from {', '.join(known)}")
     workspace = schema.parse(document)
+    check_size(workspace.channels)
     channels = checked_channels(workspace.channels)
     counts = checked_counts(channels, workspace.observations) if observed else None
     chosen = _choose(workspace.measurements, measurement)

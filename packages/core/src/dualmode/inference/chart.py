@@ -4,6 +4,7 @@
 framework's own transforms and matrix products would be most of the cost.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from dualmode.bounds import FAR, SoftBounds
-from dualmode.contract import Kernel
+from dualmode.contract import Kernel, Rule, Term, evaluate
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +39,22 @@ class Chart:
         return u if self.factor is None else u @ self.factor.T
 
     def constrain(self, u: np.ndarray) -> np.ndarray:
-        x = np.tile(self.base, (*u.shape[:-1], 1))
-        x[..., self.index] = self.bounds.constrain(self.mix(u))[0]
-        return x
+        return self.apply(u)[0]
+
+    def apply(self, u: np.ndarray) -> list[np.ndarray]:
+        """x, the log Jacobian up to a constant, and what `pull` needs. Leading axes are a batch."""
+        return evaluate(Term(KERNEL, Rule.value, (0, 1, 2), self._primals(u)), u.ndim - 1)
+
+    def _primals(self, u: np.ndarray) -> tuple[np.ndarray, ...]:
+        return np.asarray(u, float), *(x[(None,) * (u.ndim - 1)] for x in self._operands)
 
     def unconstrain(self, x: np.ndarray) -> np.ndarray:
         return self.unmix(self.bounds.unconstrain(x[..., self.index]))
 
-    def pull(self, u: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    def pull(self, u: np.ndarray, saved: np.ndarray, gradient: Any) -> np.ndarray:
         """A log density's gradient by x, as one by u that includes the Jacobian's."""
-        slope, _, tilt, _ = self.bounds.derivatives(self.mix(u))
-        by_mixed = gradient[..., self.index] * slope + tilt
-        return by_mixed if self.factor is None else by_mixed @ self.factor
+        cotangents = {0: np.asarray(gradient, float), 1: np.ones(u.shape[:-1])}
+        return evaluate(Term(KERNEL, Rule.vjp, (0,), self._primals(u), (saved,), cotangents), u.ndim - 1)[0]
 
     def unmix(self, mixed: np.ndarray) -> np.ndarray:
         return mixed if self.factor is None else linalg.solve_triangular(self.factor, mixed.T, lower=True).T
@@ -71,6 +76,10 @@ class Chart:
 
     def operands(self) -> list[np.ndarray]:
         """What `apply_chart` takes after u."""
+        return list(self._operands)
+
+    @functools.cached_property
+    def _operands(self) -> list[np.ndarray]:
         n = 0 if self.factor is None else -(-self.size // 4)
         square = np.zeros((0, 0)) if self.factor is None else np.pad(self.factor, (0, -self.size % 4))
         tiles = square.reshape(n, 4, n, 4).swapaxes(1, 2)[np.tril_indices(n)]

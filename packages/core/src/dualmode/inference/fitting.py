@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 
 from dualmode.contract import frontend_for, is_traced
 from dualmode.errors import InputError
+from dualmode.histfactory.ceilings import FITTED_PARAMETERS, require_at_most
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.inference.newton import Arithmetic, Minimum, minimise
 from dualmode.inference.threads import one_blas_thread
@@ -75,6 +76,7 @@ def fit(
         _check_start(model, data, start, limits, held)
         if wide:
             return jax.device_put(maximise(model, data, start, limits, held))
+    _require_fittable(model)
     table, data, *indices = model.operands(data)
     return compiled_fits(model.density, table, data, indices, model.inputs(start), limits, held)
 
@@ -88,6 +90,7 @@ def numpy_fit(model: Likelihood) -> Fit:
 
 def maximise(model: Likelihood, data: Any, start: np.ndarray, bounds: np.ndarray, held: np.ndarray) -> Fit:
     """One fit in NumPy, with no checks. It fails to converge from an impossible start."""
+    _require_fittable(model)
     density, operands, inputs = model.density, model.numpy_operands(data), model.numpy_inputs(start)
     lower, upper = (np.append(np.where(held, start, bound), inputs[len(held) :]) for bound in bounds.T)
 
@@ -100,6 +103,10 @@ def maximise(model: Likelihood, data: Any, start: np.ndarray, bounds: np.ndarray
             lambda x: -density.value_and_grad(x, *operands)[0], derivatives, inputs, lower, upper, NUMPY
         )
         return as_fit(found, len(held), np)
+
+
+def _require_fittable(model: Likelihood) -> None:
+    require_at_most(model.sizes.pars, FITTED_PARAMETERS, "parameters in this fit")
 
 
 def _while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from scipy import linalg, optimize
 
 from dualmode.bounds import FAR, SoftBounds
 from dualmode.inference.chart import Chart
-from dualmode.inference.threads import one_blas_thread
+from dualmode.inference.threads import one_blas_thread, usable_cores
 
 LARGEST_DENSE = 1500
 """Beyond this many parameters, a dense metric costs more per step than it is likely to save."""
@@ -30,18 +31,24 @@ class Target:
     chart: Chart
     starts: np.ndarray
     batched: bool = False
-    """Whether `value_and_grad` takes many points at once."""
+    """Whether `value_and_grad` takes many points at once, on any thread."""
 
     def in_chart(self, chart: Chart, u: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and gradient by u, with the chart's Jacobian."""
-        value, gradient = self.value_and_grad(chart.constrain(u))
-        log_jacobian = chart.bounds.constrain(chart.mix(u))[1].sum()
-        return float(value) + log_jacobian, chart.pull(u, np.asarray(gradient))
+        x, log_jacobian, saved = chart.apply(u)
+        value, gradient = self.value_and_grad(x)
+        return float(value) + float(log_jacobian), chart.pull(u, saved, gradient)
 
     def gradients(self, chart: Chart, points: np.ndarray) -> np.ndarray:
-        xs = chart.constrain(points)
-        found = self.value_and_grad(xs)[1] if self.batched else [self.value_and_grad(x)[1] for x in xs]
-        return chart.pull(points, np.asarray(found))
+        def of_batch(points: np.ndarray) -> np.ndarray:
+            xs, _, saved = chart.apply(points)
+            found = self.value_and_grad(xs)[1] if self.batched else [self.value_and_grad(x)[1] for x in xs]
+            return chart.pull(points, saved, found)
+
+        if not self.batched:
+            return of_batch(points)
+        with ThreadPoolExecutor(cores := usable_cores()) as pool:
+            return np.concatenate(list(pool.map(of_batch, np.array_split(points, cores))))
 
     def possible(self, chart: Chart, points: np.ndarray) -> np.ndarray:
         """The points, each drawn toward 0 until the density is positive there."""

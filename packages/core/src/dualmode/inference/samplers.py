@@ -38,6 +38,11 @@ def installed() -> dict[str, metadata.EntryPoint]:
     return {point.name: point for point in metadata.entry_points(group="dualmode.samplers")}
 
 
+def default_sampler() -> str:
+    """That of the first plugin that is installed."""
+    return next((name for name in ("numpyro", "pymc") if name in installed()), "native")
+
+
 def find_jax_runner(name: str) -> Callable[..., Any]:
     """A JAX sampler's `stages.MakeRunner`, with which another framework can run it on its own model."""
     find_sampler(name)

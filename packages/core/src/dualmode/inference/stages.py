@@ -88,8 +88,7 @@ def run_stages(
     record = run(
         Stage(chart, starts, settings.warmup - done, settings.draws, int(rng.integers(2**31)), accept, done)
     )
-    with one_blas_thread():
-        return chart.constrain(np.asarray(record.pop("position"), float)), record
+    return chart.constrain(np.asarray(record.pop("position"), float)), record
 
 
 def refine(target: Target, chart: Chart, points: np.ndarray) -> Chart:

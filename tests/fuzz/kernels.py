@@ -1,0 +1,249 @@
+"""Calls every rule of every built-in kernel with damaged tables, plans and arrays, under sanitizers.
+
+It builds the native code with GCC's AddressSanitizer and UBSan, or ThreadSanitizer, and calls it from
+several threads. From `tests/`: python -m fuzz.kernels
+"""
+
+import ctypes
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from dualmode import simd
+from dualmode.contract import DTYPES, Call, Kernel, Rule, Spec, dtype_code
+from dualmode.histfactory.likelihood import Likelihood
+from dualmode.histfactory.loading import load_spec
+from dualmode.inference.chart import KERNEL as CHART
+from dualmode.inference.chart import Chart
+from fuzz import driver
+from support.workspaces import MU, modifier, random_point, random_workspace, sample, workspace
+
+ROOT = Path(__file__).resolve().parents[2]
+SANITIZERS = {"address": ("address,undefined", "libasan.so"), "thread": ("thread", "libtsan.so")}
+
+
+class Buffer(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("shape", ctypes.c_void_p),
+        ("rank", ctypes.c_int64),
+        ("dtype", ctypes.c_int64),
+    )
+
+
+def build(folder, sanitizer):
+    """One instruction set stands for all: they share their source."""
+    csrc, own = ROOT / "csrc", ROOT / "tests/native"
+    sources = [
+        own / "sanitized.cpp",
+        *csrc.glob("kernels/*/*.cpp"),
+        csrc / "simd/builds.cpp",
+        csrc / "sampler/nuts.cpp",
+    ]
+    sources += [csrc / f"host/{name}.cpp" for name in ("frame", "run", "dense", "registry")]
+    flags = ["g++", "-std=c++20", "-O0", "-g1", "-w", "-fPIC", "-pthread", "-fvisibility=hidden"]
+    flags += [
+        f"-fsanitize={SANITIZERS[sanitizer][0]}",
+        "-fno-sanitize-recover=all",
+        "-Davx2=baseline",
+        "-Davx512=baseline",
+    ]
+    flags += [
+        f"-I{own}/emulated",
+        f"-I{csrc}",
+        f"-I{csrc}/include",
+        *["-mavx2"] * ("avx2" in simd.available()),
+    ]
+
+    def compiled(source):
+        name = "device" if source == sources[0] else "baseline"
+        subprocess.run(
+            [*flags, f"-DDM_BUILD={name}", "-c", source, "-o", out := folder / f"{source.name}.o"], check=True
+        )
+        return out
+
+    with ThreadPoolExecutor(2) as pool:
+        subprocess.run(
+            [*flags, "-shared", *pool.map(compiled, sources), "-o", folder / "sanitized.so"], check=True
+        )
+    return folder / "sanitized.so"
+
+
+@functools.cache
+def model(number):
+    wide = modifier("normsys", "a", {"hi": 60.0, "lo": 0.0})
+    document = random_workspace(number) if number else workspace({"SR": ([3], sample("s", [2.0], MU, wide))})
+    return Likelihood.from_spec(load_spec(document, normsys=["code4", "code1"][number % 2]))
+
+
+def valid_primals(rng):
+    kind = rng.choice(["yields", "logpdf", "logpdf", "logpdf", "chart", "cumprod", "window", "priors"])
+    if kind in ("yields", "logpdf"):
+        m, constrained = model(int(rng.integers(12))), rng.random() < 0.7
+        if kind == "yields":
+            return m.yields_kernel, [random_point(m, rng), m.table]
+        return m.density_kernel(constrained=constrained), [
+            random_point(m, rng),
+            m.table,
+            m.data if constrained else m.counts,
+        ]
+    n = int(rng.integers(1, 14))
+    if kind == "chart":
+        chart = Chart.unbounded(np.zeros(n))
+        return CHART, [
+            rng.normal(size=n),
+            *rng.choice([chart, chart.whitened(np.zeros(n), np.eye(n))]).operands(),
+        ]
+    if kind == "priors":
+        return Kernel("add_priors"), [
+            np.ones(n),
+            np.ones(n),
+            rng.integers(n, size=3, dtype=np.int32),
+            np.ones((3, 8)),
+        ]
+    x = rng.normal(size=rng.choice([0, 1, 2, 5, 9, 300], rng.integers(1, 3)))
+    if kind == "cumprod":
+        return Kernel("cumprod", (int(rng.integers(-1, x.ndim)),)), [x]
+    window = rng.integers([0, 1, 1, 1, 1, 0, -3, -3], [x.ndim, 7, 4, 4, 4, 3, 5, 5]).tolist()
+    return Kernel(str(rng.choice(["window.product", "window.logsumexp"])), tuple(window)), [x]
+
+
+def valid_call(rng):
+    """The kernel's name, the plan, the operands and then the results."""
+    kernel, primals = valid_primals(rng)
+    if rng.random() < 0.2 and kernel.name != "add_priors":
+        primals[0] = primals[0].astype(np.float32)
+    specs, rule = (
+        [Spec(x.shape, x.dtype) for x in primals],
+        Rule(rng.choice(sorted(kernel.description.rules))),
+    )
+    outputs, _, residuals = kernel.signature(specs)
+    smooth = [i for i, x in enumerate(primals) if kernel.is_differentiable(i, x.dtype)]
+
+    def some(indices, needed=True):
+        return tuple(i for i in indices if needed and rng.random() < 0.8)
+
+    results = {
+        Rule.value: range(len(outputs) + len(residuals)),
+        Rule.value_and_grad: [0, *(1 + i for i in smooth)],
+        Rule.hessian: [i * len(primals) + j for i in smooth for j in smooth],
+        **dict.fromkeys((Rule.vjp, Rule.hvp), smooth),
+    }.get(rule, range(len(outputs)))
+    pulls, pushes = rule in (Rule.vjp, Rule.hvp), rule in (Rule.jvp, Rule.hvp, Rule.d2)
+    call = Call(
+        kernel,
+        rule,
+        some(results),
+        some(range(len(outputs)), pulls),
+        some(smooth, pushes),
+        some(smooth, rule is Rule.d2),
+    )
+    linear = [*residuals[: call.n_residuals], *(outputs[i] for i in call.cotangents)]
+    linear += [specs[i] for i in (*call.tangents, *call.tangents2)]
+    batch = tuple(rng.choice([0, 1, 2, 7], rng.choice([0, 0, 1, 2]), p=[0.04, 0.2, 0.38, 0.38]))
+    shared = rng.random() < 0.3  # as in a batch of Hessian-vector products
+    arrays = [*primals, *(rng.normal(size=spec.shape).astype(spec.dtype) for spec in linear)]
+    own = [
+        [n if rng.random() < 0.6 and not (shared and i < len(primals)) else 1 for n in batch]
+        for i in range(len(arrays))
+    ]
+    arrays = [np.broadcast_to(x, (*lengths, *x.shape)).copy() for x, lengths in zip(arrays, own, strict=True)]
+    arrays += [np.empty(batch + spec.shape, spec.dtype) for spec in call.result_specs(specs)]
+    on_device = kernel.name.startswith("hist") and np.prod(batch) < 8 and rng.random() < 0.1
+    return "emulated:" * bool(on_device) + kernel.name, np.array(call.plan(len(batch)), np.int64), arrays
+
+
+def damage(plan, arrays, rng):
+    i, how = rng.integers(len(arrays)), rng.integers(10)
+    if how < 4 and len(arrays) > 1 and arrays[1].dtype == np.uint8 and arrays[1].size:
+        indices = (
+            arrays[1].reshape(-1).view(np.uint32)[-1500:]
+        )  # small ones, as large ones are simply refused
+        at = rng.integers(len(indices), size=rng.choice([1, 1, 3]))
+        indices[at] = rng.choice(
+            [0, 1, 5, 2**31, 2**32 - 1, *(indices[at].astype(int) + rng.choice([1, 1, 4])) % 2**32]
+        )
+    elif how < 5 and (x := arrays[i]).size:
+        x.flat[rng.integers(x.size)] = rng.choice(
+            [np.nan, np.inf, -np.inf, 0, -1e30] if x.dtype.kind == "f" else [0, 1, 127]
+        )
+    elif how < 6 and (x := arrays[i]).ndim:
+        arrays[i] = np.delete(x, slice(rng.choice([1, 8, 10**9])), rng.integers(x.ndim)).copy()
+    elif how < 7:
+        x = arrays[i]
+        arrays[i] = [np.zeros(x.shape, rng.choice(DTYPES)), x[None].copy(), x.ravel().copy(), np.zeros(())][
+            rng.integers(4)
+        ]
+    elif how < 8:
+        arrays.pop(i) if len(arrays) > 1 and rng.random() < 0.5 else arrays.insert(i, arrays[i].copy())
+    elif len(plan):
+        at = rng.integers(len(plan))
+        plan[at] = rng.choice([plan[at] + 1, plan[at] - 1, 0, -1, 17, 2**28 - 1, 2**40, 2**62, -(2**62)])
+    return plan[: rng.integers(len(plan) + 1)].copy() if rng.random() < 0.02 else plan
+
+
+def case(library, seed):
+    rng = np.random.default_rng(seed)
+    if rng.random() < 0.01:
+        step, outside = (
+            ctypes.c_double(rng.choice(x)) for x in ([0, 0.3, 1e9, np.nan], [np.nan, np.inf, -np.inf, -1e9])
+        )
+        assert np.isfinite(
+            library.walk(
+                ctypes.c_size_t(rng.integers(6)),
+                ctypes.c_uint64(seed),
+                int(rng.integers(-1, 6)),
+                step,
+                outside,
+            )
+        )
+        return "walked"
+    (name, plan, arrays), damages = valid_call(rng), rng.choice([0, 1, 1, 1, 2])
+    for _ in range(damages):
+        plan = damage(plan, arrays, rng)
+    shapes = [np.array(x.shape, np.int64) for x in arrays]
+    buffers = [
+        Buffer(x.ctypes.data, s.ctypes.data, x.ndim, dtype_code(x.dtype))
+        for x, s in zip(arrays, shapes, strict=True)
+    ]
+    sizes = ctypes.c_size_t(len(plan)), ctypes.c_size_t(len(buffers))
+    accepted = library.call(name.encode(), plan.ctypes, sizes[0], (Buffer * len(buffers))(*buffers), sizes[1])
+    assert accepted or damages or name.startswith("emulated"), "a valid call was refused"
+    return "refused" if not accepted else "ran, damaged" if damages else "ran"
+
+
+def main():
+    parser = driver.parser(__doc__)
+    parser.add_argument("--sanitizer", choices=SANITIZERS, default="address")
+    parser.add_argument("--library", help="one that is built already, with its runtime preloaded")
+    arguments = parser.parse_args()
+    if arguments.library:
+        library = ctypes.CDLL(arguments.library)
+        library.call.restype, library.walk.restype = ctypes.c_bool, ctypes.c_double
+        driver.run(functools.partial(case, library), arguments, threads=3)
+    runtimes = SANITIZERS[arguments.sanitizer][1], "libstdc++.so"
+    paths = (
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip() for name in runtimes
+    )
+    # Python keeps memory to the end, so leaks have a test of their own.
+    settings = {"LD_PRELOAD": " ".join(paths), "ASAN_OPTIONS": "detect_leaks=0", "OPENBLAS_NUM_THREADS": "1"}
+    with tempfile.TemporaryDirectory() as folder:
+        again = [
+            sys.executable,
+            "-m",
+            "fuzz.kernels",
+            *sys.argv[1:],
+            "--library",
+            build(Path(folder), arguments.sanitizer),
+        ]
+        sys.exit(subprocess.run(again, env=os.environ | settings).returncode)
+
+
+if __name__ == "__main__":
+    main()
