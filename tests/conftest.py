@@ -1,9 +1,13 @@
 import functools
+import gc
 import json
 import os
+import signal
+import sys
 
 import jax
 import pytest
+import threadpoolctl
 
 from dualmode import histfactory, simd
 from support import command, workspaces
@@ -11,6 +15,10 @@ from support import command, workspaces
 # Most of the suite's time is compilation of programs that run once.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ["NUMBA_OPT"] = "0"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, at the other test process's cost
+threadpoolctl.threadpool_limits(1)
+gc.set_threshold(100_000, 20, 20)  # compilers leave millions of objects for each collection to visit
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's children would ignore Ctrl-C
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_default_device", "cpu")  # tests/gpu asks for its device
@@ -20,6 +28,14 @@ jax.config.update("jax_default_device", "cpu")  # tests/gpu asks for its device
 def _own_cache(tmp_path_factory):
     """Commands that the tests start share compiled code with each other, and not with the user."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp() / "cache")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _pyhf_on_numpy():
+    """Its back end is global, and on JAX every new model costs seconds."""
+    yield
+    if "pyhf" in sys.modules:
+        sys.modules["pyhf"].set_backend("numpy")
 
 
 @pytest.fixture(params=simd.available())

@@ -116,7 +116,8 @@ def load(round):
         model.density.value_and_grad(model.init, *model.operands())
 
 model = histfactory.load(small())
-descend = jax.jit(lambda n: jax.lax.fori_loop(0, n, lambda _, x: x + 1e-9 * jax.grad(model.logpdf)(x), model.init))
+step = lambda _, x: x + 1e-9 * jax.grad(model.logpdf)(x)
+descend = jax.jit(lambda n: jax.lax.fori_loop(0, n, step, model.init))
 print(growth(lambda round: descend(10**6 if round else 1000).block_until_ready()), growth(load))
 """
 

@@ -65,6 +65,7 @@ def test_json_and_the_posterior_file(dualmode, tmp_path):
         (["sample", "--example", "--sampler", "numpiro"], "nearest names are 'numpyro'"),
         (["sample", "--example", "--target-accept", "1.5"], "between 0 and 1"),
         (["sample", "--example", "--out", "no/such/folder.nc"], "can't write"),
+        (["sample", "--example", "--out", ""], "the name is empty"),
         (["inspect", "--example", "--measurement", "serch"], "nearest names are 'search'"),
     ],
 )

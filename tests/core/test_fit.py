@@ -7,7 +7,6 @@ from scipy import optimize
 import dualmode as dm
 from dualmode import histfactory
 from dualmode.contract import Rule, Term, evaluate
-from dualmode.histfactory import reference
 from dualmode.inference.compiled_fits import JAX
 from dualmode.inference.fitting import NUMPY
 from dualmode.inference.newton import minimise
@@ -38,8 +37,11 @@ def test_published_workspaces(name):
     assert fit.logpdf >= minuit(model) - 1e-4
     pars = np.asarray(fit.pars)
     free = ~model.fixed & (model.bounds[:, 0] < pars) & (pars < model.bounds[:, 1])
-    hessian = jax.jit(jax.hessian(lambda *args: reference.logpdf((*model.sizes, 1), *args)[0]))
-    covariance = np.linalg.inv(-np.asarray(hessian(pars, model.table, model.data))[np.ix_(free, free)])
+    steps = 1e-4 * np.diag(fit.errors)[free]
+    above, below = (
+        model.density.value_and_grad(pars + s, *model.operands())[1][:, free] for s in (steps, -steps)
+    )
+    covariance = np.linalg.inv((below - above) / (2 * steps.sum(1, keepdims=True)))
     np.testing.assert_allclose(np.asarray(fit.errors)[free], np.sqrt(np.diag(covariance)), rtol=1e-3)
     assert not np.asarray(fit.covariance)[~free].any()
     assert_agree(np.diag(fit.correlations), 1.0 * free)
@@ -138,3 +140,9 @@ def test_a_factor_of_a_signal_that_is_held_at_zero_and_a_start_outside_new_bound
         "k": np.inf,
         "mu": 0,
     }
+
+
+def test_a_kink_on_the_lower_bound_is_left():
+    shift = modifier("histosys", "a", {"hi_data": [60.0], "lo_data": [55.0]})
+    model = histfactory.load(workspace({"SR": ([70], sample("b", [50.0], shift))}), histosys="code0")
+    assert_agree(dm.fit(model, bounds={"a": (0, 5)}).pars, [np.roots([1, 15, -20]).max()], 1e-5)

@@ -181,3 +181,30 @@ def test_a_kernel_with_an_inverse(xp):
     f = dm.invertible(lambda x: cube(cube(2 * x)))
     assert f.explain(X) == []
     assert_agree(jax.jacrev(f)(X), np.diag(18 * (2 * X) ** 8))
+
+
+def test_tangents_that_drift_while_the_values_rest_are_caught():
+    def total(p, length):
+        def inverse(carry, _):
+            before = (carry[0] - p) / 0.7
+            return before, carry[1] - before**2
+
+        return dm.reversible_scan(
+            lambda c, _: (0.7 * c[0] + p, c[1] + c[0] ** 2), inverse, (0.0, 0.0), length=length
+        )[1]
+
+    assert jax.hessian(total)(0.0, 3) == pytest.approx(2 * (1 + 1.7**2))
+    with pytest.raises(Exception, match="drifted"):
+        jax.hessian(total)(0.0, 200).block_until_ready()
+
+
+def test_a_custom_rule_gets_weights_that_are_sliced_inside_the_function():
+    scaled = dm.custom_ivjp(lambda x, w: x * w)
+    scaled.defivjp(lambda inputs, y, c: ((y / inputs[1], inputs[1]), (c * inputs[1], c * y / inputs[1])))
+
+    def f(x, weights):
+        for i in range(3):
+            x = scaled(x, weights[i])
+        return x
+
+    assert_agree(jax.grad(dm.invertible(f), 1)(2.0, np.array([3.0, 5.0, 7.0])), [70.0, 42.0, 30.0])

@@ -161,7 +161,12 @@ def valid_call(rng):
 
 def damage(plan, arrays, rng):
     i, how = rng.integers(len(arrays)), rng.integers(10)
-    if how < 4 and len(arrays) > 1 and arrays[1].dtype == np.uint8 and arrays[1].size:
+    if (
+        how < 4
+        and len(arrays) > 1
+        and arrays[1].dtype == np.uint8
+        and arrays[1].size % 4 == 0 < arrays[1].size
+    ):
         indices = (
             arrays[1].reshape(-1).view(np.uint32)[-1500:]
         )  # small ones, as large ones are simply refused

@@ -112,7 +112,7 @@ def case(seed):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("error")
         if rng.random() < 0.3:
-            document, patchset = signal_grid()
+            document, patchset = copy.deepcopy(signal_grid())
             patchset["metadata"]["digests"]["sha256"] = digest(document)
             options["patchset"] = write(Path(folder, "patchset.json"), damage(patchset, rng), rng)
             options["patch"] = rng.choice(["heavy", "200,50", "other"])

@@ -14,6 +14,7 @@ from support.workspaces import random_point, saved, signal_grid
 
 def test_all_64_published_points_against_pyhfs_own_patching():
     """Slopes are fourth-order differences of pyhf's rates: compiling its gradient 64 times takes minutes."""
+    pyhf.set_backend("numpy")
     paths = published.path("3L_RJR_bkg"), published.path("3L_RJR_patchset")
     background, document = (json.loads(path.read_text()) for path in paths)
     workspace, theirs = pyhf.Workspace(background, validate=False), pyhf.PatchSet(document)
@@ -74,6 +75,12 @@ def test_on_the_command_line(dualmode, tmp_path, command):
         (lambda o: o["source"]["observations"][0]["data"].reverse(), "sha256 digest"),
         (lambda o: o.update(patch="midle"), "nearest names are 'middle'"),
         (lambda o: o.update(patch=(210, 50)), "nearest are 'middle' at"),
+        (
+            lambda o: o.update(
+                patchset=None, patch=[{"op": "copy", "from": "/channels", "path": "/channels/-"}] * 60
+            ),
+            "patch copies",
+        ),
         (lambda o: o.update(patch=None), "choose one"),
         (lambda o: o.update(patchset=o["source"]), "this is a workspace"),
         (lambda o: o.update(patch=o.pop("patchset")), "this is a patchset"),

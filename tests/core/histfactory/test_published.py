@@ -26,7 +26,7 @@ def test_native_kernels(name, build):
     published.check_points(model.logpdf, model.expected_yields, name)
 
 
-@pytest.mark.parametrize("name", ["staus_bkg", "3L_RJR_bkg"])  # test_fit.py uses it on all of them
+@pytest.mark.parametrize("name", ["staus_bkg", "3L_RJR_bkg", "agc_ttbar"])
 def test_jax_numpy_reference(name):
     model = published.model(name)
     table, data = jax.numpy.asarray(model.table), jax.numpy.asarray(model.data)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield (partial := Path(folder.name, target.name))
         with partial.open("rb") as written:
             os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, partial)
         partial.replace(target)
 
 

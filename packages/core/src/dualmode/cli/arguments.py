@@ -29,13 +29,15 @@ def make_parser() -> argparse.ArgumentParser:
     sample.add_argument(
         "--limit", action="store_true", help="add the POI's 95%% credible and CLs upper limits"
     )
-    sample.add_argument("--plots", metavar="DIR", help="write plots of the posterior into this folder")
-    sample.add_argument("--out", metavar="FILE", help="write the posterior to this netCDF file")
+    sample.add_argument(
+        "--plots", type=_path, metavar="DIR", help="write plots of the posterior into this folder"
+    )
+    sample.add_argument("--out", type=_path, metavar="FILE", help="write the posterior to this netCDF file")
 
     scan = add_command("scan", "fit every patch of a patchset and find its limits, on Dask")
     _add_sampling(scan, "native")
     scan.add_argument(
-        "--out", metavar="DIR", required=True, help="the folder for the results; a rerun resumes"
+        "--out", type=_path, metavar="DIR", required=True, help="the folder for the results; a rerun resumes"
     )
     cluster = scan.add_mutually_exclusive_group()
     cluster.add_argument("--scheduler", metavar="ADDRESS", help="an existing Dask scheduler")
@@ -43,6 +45,12 @@ def make_parser() -> argparse.ArgumentParser:
         "--workers", type=int, metavar="N", help="of the local cluster (default: one per core)"
     )
     return parser
+
+
+def _path(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("the name is empty; is a shell variable unset?")
+    return text
 
 
 def _add_workspace(command: argparse.ArgumentParser) -> None:
@@ -55,7 +63,7 @@ def _add_workspace(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--poi", metavar="NAME", help="the parameter of interest (default: the measurement's)"
     )
-    command.add_argument("--patchset", metavar="FILE", help="a pyhf patchset for the workspace")
+    command.add_argument("--patchset", type=_path, metavar="FILE", help="a pyhf patchset for the workspace")
     for flag, metavar, meaning in (
         (
             "patch",
@@ -68,11 +76,12 @@ def _add_workspace(command: argparse.ArgumentParser) -> None:
 
 
 def _add_sampling(command: argparse.ArgumentParser, sampler: str | None) -> None:
+    default = sampler or "numpyro, if installed"
     command.add_argument(
         "--sampler",
         default=sampler,
         metavar="NAME",
-        help=f"native (the fastest), numpyro, pymc, nutpie or blackjax (default: {sampler or 'numpyro, if installed'})",
+        help=f"native (the fastest), numpyro, pymc, nutpie or blackjax (default: {default})",
     )
     command.add_argument(
         "--prior",

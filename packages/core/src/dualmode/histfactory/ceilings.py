@@ -8,6 +8,8 @@ from dualmode.histfactory.schema import PER_BIN, Channel, Normsys
 FILE_BYTES = 2**30
 """Before and after decompression."""
 NESTING = 64
+COPIED_BYTES = 2**23
+"""By one JSON Patch, each of whose copies could double the workspace."""
 BINS, PARAMETERS, SAMPLES_IN_A_CHANNEL, ENTRIES = 1_000_000, 200_000, 1_000, 50_000_000
 FITTED_PARAMETERS = 5_000
 """A fit holds several dense matrices."""

@@ -91,6 +91,15 @@ class Likelihood:
         return self.fixed | (self.bounds[:, 0] == self.bounds[:, 1])
 
     @property
+    def kinked(self) -> np.ndarray:
+        """The parameters whose slope may jump at 0, under code0 or code1."""
+        spec, kinked = self.spec, np.zeros(len(self.fixed), bool)
+        if spec.normsys == "code1" or spec.histosys == "code0":
+            for name, kind in spec.parameters.kinds.items():
+                kinked[spec.parameters.slices[name]] = kind in ("histosys", "normsys")
+        return kinked
+
+    @property
     def poi_index(self) -> int | None:
         """None if the measurement's POI is no parameter, as in background-only workspaces."""
         return self.spec.poi_index

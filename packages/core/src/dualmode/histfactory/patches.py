@@ -12,6 +12,7 @@ import jsonpointer
 import msgspec
 
 from dualmode.errors import InputError, unknown_name
+from dualmode.histfactory.ceilings import COPIED_BYTES, require_at_most
 from dualmode.histfactory.checks import refuse_repeats
 from dualmode.histfactory.files import is_path, naming, read_document
 
@@ -154,8 +155,12 @@ def patched(workspace: Any, patchset: Any, patch: Any) -> Any:
 def apply(workspace: Any, operations: Operations) -> Any:
     """Changes neither argument."""
     workspace, operations = pickle.loads(pickle.dumps((workspace, operations)))  # deepcopy, but quick
+    copied = 0
     for number, operation in enumerate(operations, 1):
         try:
+            if operation.get("op") == "copy" and isinstance(origin := operation.get("from"), str):
+                copied += len(pickle.dumps(jsonpointer.resolve_pointer(workspace, origin, None)))
+                require_at_most(copied, COPIED_BYTES, "bytes that the patch copies", "add the values instead")
             workspace = jsonpatch.JsonPatch([operation]).apply(workspace, in_place=True)
         except (
             jsonpatch.JsonPatchException,

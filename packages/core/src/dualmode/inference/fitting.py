@@ -15,6 +15,9 @@ from dualmode.inference.threads import one_blas_thread
 
 ArrayLike = Any
 
+OFF_KINK = 1e-30
+"""Far enough from a kink to have one side's slope, even in float32."""
+
 
 class Fit(NamedTuple):
     """A fit's result. A parameter that is fixed, or ends on a bound, has zero error and covariance."""
@@ -78,7 +81,9 @@ def fit(
             return jax.device_put(maximise(model, data, start, limits, held))
     _require_fittable(model)
     table, data, *indices = model.operands(data)
-    return compiled_fits(model.density, table, data, indices, model.inputs(start), limits, held)
+    return compiled_fits(
+        model.density, table, data, indices, model.inputs(start), _off_kinks(model, limits), held
+    )
 
 
 def numpy_fit(model: Likelihood) -> Fit:
@@ -92,7 +97,9 @@ def maximise(model: Likelihood, data: Any, start: np.ndarray, bounds: np.ndarray
     """One fit in NumPy, with no checks. It fails to converge from an impossible start."""
     _require_fittable(model)
     density, operands, inputs = model.density, model.numpy_operands(data), model.numpy_inputs(start)
-    lower, upper = (np.append(np.where(held, start, bound), inputs[len(held) :]) for bound in bounds.T)
+    lower, upper = (
+        np.append(np.where(held, start, bound), inputs[len(held) :]) for bound in _off_kinks(model, bounds).T
+    )
 
     def derivatives(x: np.ndarray) -> tuple[Any, Any, Any]:
         value, gradient = density.value_and_grad(x, *operands)
@@ -103,6 +110,11 @@ def maximise(model: Likelihood, data: Any, start: np.ndarray, bounds: np.ndarray
             lambda x: -density.value_and_grad(x, *operands)[0], derivatives, inputs, lower, upper, NUMPY
         )
         return as_fit(found, len(held), np)
+
+
+def _off_kinks(model: Likelihood, bounds: Any) -> Any:
+    """At a lower bound of 0, the kernel would give the slope of the side that is out of bounds."""
+    return bounds + (bounds == 0) * np.outer(model.kinked, [OFF_KINK, 0])
 
 
 def _require_fittable(model: Likelihood) -> None:

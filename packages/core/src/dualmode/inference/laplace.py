@@ -110,7 +110,8 @@ def _mode(target: Target, chart: Chart) -> tuple[np.ndarray, np.ndarray]:
         try:
             hessian = np.asarray(target.hessian(x), float)[np.ix_(chart.index, chart.index)]
         except Exception as error:  # each framework has its own way of lacking a second derivative
-            raise _NoMetricError(f"the model has no Hessian ({str(error).strip().splitlines()[0]})") from None
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise _NoMetricError(f"the model has no Hessian ({reason})") from None
         slope, bend, _, log_bend = chart.bounds.derivatives(u)
         diagonal = np.asarray(target.value_and_grad(x)[1])[chart.index] * bend + log_bend
         total = -(slope[:, None] * hessian * slope + np.diag(diagonal))

@@ -9,25 +9,24 @@ from typing import Any
 import numpy as np
 
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.inference.fitting import Fit, maximise
+from dualmode.inference.fitting import OFF_KINK, Fit, maximise
 from dualmode.inference.threads import one_blas_thread
 
-_OFF_ZERO = 1e-100  # where the slope is that of one side
 _MOST_FLIPS, _FLAT, _ENOUGH = 50, 1e-8, 1e-7
 
 
 def summit(model: Likelihood, data: Any, start: np.ndarray, bounds: np.ndarray, held: np.ndarray) -> Fit:
     """Like `maximise`. On a kink or an open direction it can converge too, and then has NaN errors."""
-    kinked = _kinked(model) & ~held & (bounds[:, 0] < 0) & (bounds[:, 1] > 0)
+    kinked = model.kinked & ~held & (bounds[:, 0] < 0) & (bounds[:, 1] > 0)
     side, operands = np.where(start > 0, 1.0, -1.0), model.numpy_operands(data)
     # Each kink is a bound between two smooth problems. Cross it wherever the far side rises.
     for _ in range(_MOST_FLIPS):
         box = bounds.copy()
-        box[kinked & (side > 0), 0], box[kinked & (side < 0), 1] = _OFF_ZERO, -_OFF_ZERO
+        box[kinked & (side > 0), 0], box[kinked & (side < 0), 1] = OFF_KINK, -OFF_KINK
         fit = maximise(model, data, start, box, held)
         if not (fit.converged or _is_stationary(model, operands, fit, box, held)):
             return fit
-        on_kink = kinked & (np.abs(fit.pars) <= _OFF_ZERO)
+        on_kink = kinked & (np.abs(fit.pars) <= 2 * OFF_KINK)
         start = np.where(on_kink, -fit.pars, fit.pars)
         slope = model.density.value_and_grad(model.numpy_inputs(start), *operands)[1][: len(start)]
         if not (crossing := on_kink & (slope * side < -1e-6)).any():
@@ -35,14 +34,6 @@ def summit(model: Likelihood, data: Any, start: np.ndarray, bounds: np.ndarray, 
             return Fit(fit.pars, fit.errors + unknown, fit.covariance + unknown, fit.logpdf, np.True_)
         side[crossing] *= -1
     return fit._replace(converged=np.False_)
-
-
-def _kinked(model: Likelihood) -> np.ndarray:
-    spec, kinked = model.spec, np.zeros(len(model.fixed), bool)
-    if spec.normsys == "code1" or spec.histosys == "code0":
-        for name, kind in spec.parameters.kinds.items():
-            kinked[spec.parameters.slices[name]] = kind in ("histosys", "normsys")
-    return kinked
 
 
 def _is_stationary(model: Likelihood, operands: Any, fit: Fit, box: np.ndarray, held: np.ndarray) -> bool:

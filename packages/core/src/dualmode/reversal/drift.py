@@ -1,7 +1,6 @@
 """Catches a reconstruction that has strayed, which would otherwise give a wrong gradient in silence."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -29,16 +28,29 @@ class Guard:
             raise InputError(f"rtol must be positive, not {self.rtol!r}")
 
     def measure(self, rebuilt: Arrays, true: Arrays, later: Arrays) -> jax.Array:
-        """The worst error, in tolerances.
+        """The worst error, in tolerances. Its tangent is the same measure of the arrays' tangents.
 
-        Each array is measured by its own size. One that starts near 0, as a momentum may, is measured by
+        Second order is forward mode through the backward pass, so it rebuilds tangents too, and those can
+        stray where the values don't, as in a damped system at rest.
+        """
+
+        def jvp(primals: Any, dots: Any) -> tuple[jax.Array, jax.Array]:
+            return self._measure(*primals), self._measure(
+                *([x for x in part if is_smooth(x)] for part in dots)
+            )
+
+        measure = jax.custom_jvp(self._measure)
+        measure.defjvp(jvp)
+        return measure(list(rebuilt), list(true), list(later))
+
+    def _measure(self, rebuilt: Arrays, true: Arrays, later: Arrays) -> jax.Array:
+        """Each array is measured by its own size. One that starts near 0, as a momentum may, is measured by
         its `later` size instead, but not beyond the size of the whole true state.
         """
 
         def size(x: jax.Array) -> jax.Array:
             return jnp.max(jnp.abs(x), initial=0).astype(float)
 
-        rebuilt, true, later = jax.lax.stop_gradient((list(rebuilt), list(true), list(later)))
         whole = functools.reduce(jnp.maximum, [size(x) for x in true if is_smooth(x)], jnp.zeros(()))
         worst = jnp.zeros(())
         for ours, theirs, after in zip(rebuilt, true, later, strict=True):
@@ -57,6 +69,15 @@ class Guard:
 
     def enforce(self, worst: jax.Array, cotangents: ByIndex) -> ByIndex:
         """Past the tolerance, raises or makes the cotangents NaN, which a sampler takes as a divergence."""
+
+        def jvp(primals: Any, dots: Any) -> tuple[ByIndex, ByIndex]:
+            return self._enforce(*primals), self._enforce(jnp.maximum(primals[0], dots[0]), dots[1])
+
+        enforce = jax.custom_jvp(self._enforce)
+        enforce.defjvp(jvp)
+        return enforce(worst, dict(cotangents))
+
+    def _enforce(self, worst: jax.Array, cotangents: ByIndex) -> ByIndex:
         if self.on_drift == "raise":
 
             def report(worst: jax.Array) -> jax.Array:
@@ -74,5 +95,10 @@ class Guard:
         return worst
 
 
-def worst_of(measures: Sequence[jax.Array]) -> jax.Array:
-    return functools.reduce(jnp.maximum, measures, jnp.zeros(()))
+@jax.custom_jvp
+def worst_of(arrays: Arrays) -> jax.Array:
+    """The largest magnitude. As with `Guard.measure`, its tangent is the same of their tangents."""
+    return functools.reduce(jnp.maximum, [jnp.max(jnp.abs(x), initial=0) for x in arrays], jnp.zeros(()))
+
+
+worst_of.defjvp(lambda primals, dots: (worst_of(*primals), worst_of(*dots)))

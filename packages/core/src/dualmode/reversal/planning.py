@@ -119,7 +119,13 @@ def plan(graph: Graph) -> list[Step]:
         missing = [v for v in dict.fromkeys(operation.inputs) if v not in known]
         options = []
         if missing and known.issuperset(operation.outputs):
-            for unknown in (missing, *([v] for v in missing if len(missing) > 1)):
+            candidates = [missing, *([v] for v in missing if len(missing) > 1)]
+            if (
+                operation.custom
+            ):  # its rule can't decline, so it gets whatever is cheap, such as sliced weights
+                hard = [v for v in missing if (past := ancestry([v])) is None or any(o.custom for o in past)]
+                candidates = [hard] if hard else []
+            for unknown in candidates:
                 rerun = ancestry([v for v in missing if v not in unknown])
                 gained = {v for other in rerun or () for v in other.outputs}
                 if (

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from dualmode.errors import InputError
-from dualmode.reversal.drift import Guard, OnDrift
+from dualmode.reversal.drift import Guard, OnDrift, worst_of
 from dualmode.reversal.traced import Arrays, ByIndex, Passes, Program, as_arrays, hoist, is_smooth, pull_back
 
 _ADVICE = (
@@ -150,7 +150,7 @@ class _Scan(Passes):
         ) -> tuple[Any, None]:
             (after, totals, worst), (start, true) = state, row
             rebuilt, totals = self.over_stretch(start, undo, (after, totals), reverse=True)
-            return (true, totals, jnp.maximum(worst, self.guard.measure(rebuilt, true, after))), None
+            return (true, totals, worst_of([worst, self.guard.measure(rebuilt, true, after)])), None
 
         totals = {j: jnp.zeros_like(primals[j]) for j in (*flowing, *collected)} | {
             first + j: c for j, c in cotangents.items()

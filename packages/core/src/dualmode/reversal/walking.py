@@ -115,7 +115,7 @@ class _Walk(Passes):
             if not moving.isdisjoint(operation.inputs):
                 moving.update(v for v in operation.outputs if is_smooth(graph.types[v]))
 
-        largest = worst_of([jnp.max(jnp.abs(y), initial=0) for y in residuals if is_smooth(y)])
+        largest = worst_of([y for y in residuals if is_smooth(y)])
         totals: dict[int, jax.Array] = {}
         drifts: list[jax.Array] = []
 
