@@ -47,6 +47,8 @@ def test_encodings(content, tmp_path):
         (gzip.compress(TEXT.encode())[:50], "gzip data are damaged"),
         ('{"é": 1}'.encode("latin-1"), "save the file as UTF-8"),
         (b"[" * 100000, "nested"),
+        (rb'{"name": "\ud800"}', "surrogate"),
+        (b'{"name": "SR", "data": [1], "data": [2]}', "'SR' has the key 'data' twice"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -66,7 +66,15 @@ def read_json(path: str | os.PathLike[str]) -> Any:
     if _depth(text) > ceilings.NESTING:
         raise InputError(f"it is nested more than {ceilings.NESTING} deep, which no workspace or patchset is")
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        document = json.loads(text, object_pairs_hook=_without_repeats)
+        if "\\ud" in text or "\\uD" in text:
+            json.dumps(document, ensure_ascii=False).encode()
+        return document
+    except UnicodeEncodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 20]
+        raise InputError(
+            f"a name holds half of a surrogate pair, near {near!a}; correct its escapes"
+        ) from None
     except json.JSONDecodeError as error:
         raise InputError(_explain(text, error)) from None
     except InputError:
