@@ -111,6 +111,7 @@ def case(seed):
     rng, options = random.Random(seed), {}
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", ".* count as two")
         if rng.random() < 0.3:
             document, patchset = copy.deepcopy(signal_grid())
             patchset["metadata"]["digests"]["sha256"] = digest(document)

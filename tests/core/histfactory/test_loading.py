@@ -47,6 +47,9 @@ def test_encodings(content, tmp_path):
         (gzip.compress(TEXT.encode())[:50], "gzip data are damaged"),
         ('{"é": 1}'.encode("latin-1"), "save the file as UTF-8"),
         (b"[" * 100000, "nested"),
+        (b"// a note\n{}", "line 1 has a comment"),
+        (b"```json\n{}\n```", "Markdown fence"),
+        (b'{"a": [1, ]}', "a comma stands before"),
         (rb'{"name": "\ud800"}', "surrogate"),
         (b'{"name": "SR", "data": [1], "data": [2]}', "'SR' has the key 'data' twice"),
     ],
@@ -56,6 +59,12 @@ def test_other_files_are_named(content, message, tmp_path):
     (path := tmp_path / "given.json").write_bytes(content)
     with pytest.raises(dm.InputError, match=f"given.json: .*{message}"):
         histfactory.load(path)
+
+
+@pytest.mark.parametrize("spelling", ["rate ", "Rate", "rate.", "ｒate"])
+def test_a_name_that_is_spelt_two_ways_is_pointed_out(spelling):
+    with pytest.warns(UserWarning, match="modifiers .* count as two"):
+        histfactory.load(json.loads(TEXT.replace('"rate"', json.dumps(spelling), 1)))
 
 
 def one_sample(*modifiers, data=(5.0, 6.0), **options):

@@ -9,6 +9,7 @@ from dualmode.storage import to_json
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
     """The first columns are text, aligned left. No cell is ever cut, so names can be copied."""
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
         cells = enumerate(zip(row, widths, strict=True))

@@ -1,6 +1,8 @@
 """What a workspace must satisfy beyond its shape."""
 
 import math
+import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -70,6 +72,23 @@ def checked_counts(channels: Sequence[Channel], observations: Sequence[Observati
                 f"{where}, bin {np.argmin(counts)}: the observed count {min(counts):g} is negative"
             )
     return np.concatenate([by_name[channel.name] for channel in channels])
+
+
+def warn_of_lookalikes(channels: Sequence[Channel]) -> None:
+    """Names must match exactly, as in pyhf, so a stray space would quietly split one parameter in two."""
+    samples = [sample for channel in channels for sample in channel.samples]
+    modifiers = {modifier.name for sample in samples for modifier in sample.modifiers}
+    for kind, names in (("samples", {sample.name for sample in samples}), ("modifiers", modifiers)):
+        seen: dict[str, str] = {}
+        for name in sorted(names):
+            if (
+                first := seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" \t."), name)
+            ) != name:
+                warnings.warn(
+                    f"The {kind} {first!a} and {name!a} count as two. If they are one, spell them alike.",
+                    stacklevel=5,
+                )
+                break
 
 
 def refuse_repeats(kind: str, names: Iterable[str]) -> None:

@@ -160,5 +160,13 @@ def _explain(text: str, error: json.JSONDecodeError) -> str:
             f"this is a Python dict dump, not JSON (line {error.lineno}, column {error.colno}); "
             "write it with json.dump rather than print or str"
         )
+    if here.startswith(("//", "/*", "#")):
+        return f"line {error.lineno} has a comment, which JSON doesn't allow; remove it"
+    if here.startswith("```"):
+        return f"line {error.lineno} is a Markdown fence; keep only the JSON inside it"
+    if re.match(r",\s*[]}]", text[error.pos :][:200]) or (
+        here[:1] in ("]", "}") and text[: error.pos].rstrip().endswith(",")
+    ):
+        return f"a comma stands before the closing bracket at line {error.lineno}; remove it"
     cut = "; the file seems to be cut short" if error.pos >= len(text.rstrip()) else ""
     return f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}{cut}"

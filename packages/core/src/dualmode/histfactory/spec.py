@@ -12,7 +12,7 @@ import numpy as np
 from dualmode.errors import InputError, unknown_name
 from dualmode.histfactory import schema
 from dualmode.histfactory.ceilings import check_size
-from dualmode.histfactory.checks import checked_channels, checked_counts, refuse_repeats
+from dualmode.histfactory.checks import checked_channels, checked_counts, refuse_repeats, warn_of_lookalikes
 from dualmode.histfactory.distributions import Distribution
 from dualmode.histfactory.parameters import Parameters, find_parameters
 
@@ -95,6 +95,7 @@ def make_spec(
     workspace = schema.parse(document)
     check_size(workspace.channels)
     channels = checked_channels(workspace.channels)
+    warn_of_lookalikes(channels)
     counts = checked_counts(channels, workspace.observations) if observed else None
     chosen = _choose(workspace.measurements, measurement)
     parameters = find_parameters(channels, chosen.config.parameters)
