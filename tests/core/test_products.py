@@ -220,3 +220,8 @@ def test_a_traced_minus_infinity_gives_no_nan():
 def test_float32_products_that_would_overflow_behind_a_zero():
     x = np.float32([3] * 5 + [0] + [3] * 194)
     assert not jax.grad(lambda x: dm.cumprod(x).sum())(x)[6:].any()
+
+
+def test_padding_that_would_fill_the_memory_is_refused():
+    with pytest.raises(ValueError, match="far longer"):
+        dm.reduce_window(jnp.ones(3), 1.0, jnp.multiply, (2**28,), (1,), [(2**28, 0)])

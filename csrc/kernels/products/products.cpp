@@ -38,7 +38,11 @@ int32_t window_shapes(const dm_call *call, dm_shape *out) {
   if (least < 1 || std::max({most, pad, length}) >= kMost || cut <= -kMost ||
       place(w, length).padded >= kMost)
     return dm_fail(call, "a window's width, stride and dilations must be from 1 to 2^31");
-  out->shape[w.axis] = place(w, length).count;
+  const Placement placed = place(w, length);  // the padded line is held in memory
+  if (placed.count && placed.padded > (1 << 20) + 64 * (length + placed.count))
+    return dm_fail(
+        call, "the padding or dilation is far longer than the array and the result; reduce it");
+  out->shape[w.axis] = placed.count;
   return DM_OK;
 }
 

@@ -55,7 +55,7 @@ struct Line {
     __builtin_memcpy(&w, call->options, sizeof w);
     axis = split(*call->primals, w.axis);
     placed = place(w, axis.length);
-    if (!placed.count) placed.padded = 0;
+    if (!placed.count || !axis.outer || !axis.inner) placed.padded = 0;
     Arena::provide([&](Arena &arena) {
       T **const arrays[] = {&z, &prefix, &suffix, &by_prefix, &by_suffix};
       for (T **array : arrays) arena.take(*array, placed.padded);

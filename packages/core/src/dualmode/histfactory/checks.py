@@ -78,6 +78,7 @@ def warn_of_lookalikes(channels: Sequence[Channel]) -> None:
     """Names must match exactly, as in pyhf, so a stray space would quietly split one parameter in two."""
     samples = [sample for channel in channels for sample in channel.samples]
     modifiers = {modifier.name for sample in samples for modifier in sample.modifiers}
+    modifiers.discard("lumi")  # published files also have a normsys named "Lumi"
     for kind, names in (("samples", {sample.name for sample in samples}), ("modifiers", modifiers)):
         seen: dict[str, str] = {}
         for name in sorted(names):
