@@ -80,7 +80,8 @@ def main() -> None:
         each = [stats.chisquare(np.bincount(column * 10 // RANKS, minlength=10)).pvalue for column in found.T]
         # The chance that the smallest of so many p-values is this small
         table.add(
-            label, [stats.beta(1, len(each)).cdf(min(each)), 100 * ((found >= 5) & (found < 95)).mean()]
+            label,
+            [round(stats.beta(1, len(each)).cdf(min(each)), 6), 100 * ((found >= 5) & (found < 95)).mean()],
         )
 
 

@@ -35,16 +35,16 @@ def main() -> None:
     paths = harness.workspaces(harness.workspace_parser(__doc__).parse_args())
     harness.describe_machine()
     logging.disable()  # pyhf would spend its time formatting a failed fit's matrices
-    columns = ["workspace", "dualmode", "its compilation", "pyhf", "its compilation", "× pyhf"]
+    columns = ["workspace", "dualmode", "pyhf", "its compilation", "× pyhf"]
     table = harness.Table("A fit with errors, s", columns)
     for path in paths:
         model = dm.histfactory.load(path)
-        first, *later = (harness.seconds(lambda: jax.block_until_ready(dm.fit(model))) for _ in range(4))  # noqa: B023
+        _, *later = (harness.seconds(lambda: jax.block_until_ready(dm.fit(model))) for _ in range(4))  # noqa: B023
         fit, ours = dm.fit(model), float(np.median(later))
         best, compiling, theirs = with_pyhf(path)
         if not fit.converged or fit.logpdf < model.logpdf(best) - 1e-4:
             print(f"WORSE: on {path.stem} we reach {fit.logpdf}, and pyhf {model.logpdf(best)}")
-        table.add(path.stem, [ours, first - ours, theirs, compiling, theirs / ours])
+        table.add(path.stem, [ours, theirs, compiling, theirs / ours])
     table.add_geometric_mean()
 
 

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,13 @@ def time_cls(path: Path) -> None:
         "pyhf with PyhfOptimizer": ("numpy", dm.PyhfOptimizer(), hypotest),
         "dm.cls": ("numpy", "scipy", lambda: dm.cls(model, 1.0)),
     }
-    for name, (backend, optimiser, test) in ways.items():
-        pyhf.set_backend(backend, optimiser)
-        first = harness.seconds(test)
-        found[name] = first, min(harness.seconds(test) for _ in range(3)), np.hstack(test())
+    times: dict[str, list[float]] = {name: [] for name in ways}
+    for _ in range(5):  # in turns, so that all see the same machine
+        for name, (backend, optimiser, test) in ways.items():
+            pyhf.set_backend(backend, optimiser)
+            began, values = time.perf_counter(), np.hstack(test())
+            times[name].append(time.perf_counter() - began)
+            found[name] = times[name][0], float(np.median(times[name][1:] or times[name])), values
     tight, default, *ours = found.values()
     for _, _, values in ours:
         harness.require_equal("CLs", values / tight[2], np.ones(6), 1e-3)

@@ -187,9 +187,10 @@ def damage(plan, arrays, rng):
         ]
     elif how < 8:
         arrays.pop(i) if len(arrays) > 1 and rng.random() < 0.5 else arrays.insert(i, arrays[i].copy())
-    elif len(plan):
+    elif len(plan):  # a table's sizes go up to 2^28, but a window's result that long would be computed
         at = rng.integers(len(plan))
-        plan[at] = rng.choice([plan[at] + 1, plan[at] - 1, 0, -1, 17, 2**28 - 1, 2**40, 2**62, -(2**62)])
+        large = 2**28 - 1 if any(x.dtype == np.uint8 for x in arrays) else 2**12
+        plan[at] = rng.choice([plan[at] + 1, plan[at] - 1, 0, -1, 17, large, 2**40, 2**62, -(2**62)])
     return plan[: rng.integers(len(plan) + 1)].copy() if rng.random() < 0.02 else plan
 
 
@@ -237,7 +238,11 @@ def main():
         subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip() for name in runtimes
     )
     # Python keeps memory to the end, so leaks have a test of their own.
-    settings = {"LD_PRELOAD": " ".join(paths), "ASAN_OPTIONS": "detect_leaks=0", "OPENBLAS_NUM_THREADS": "1"}
+    settings = {
+        "LD_PRELOAD": " ".join(paths),
+        "ASAN_OPTIONS": "detect_leaks=0:hard_rss_limit_mb=6000",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
     with tempfile.TemporaryDirectory() as folder:
         again = [
             sys.executable,

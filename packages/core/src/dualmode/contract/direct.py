@@ -11,7 +11,9 @@ from dualmode.contract.kernel import Spec
 
 def evaluate(term: Term, batch_rank: int = 0) -> list[np.ndarray]:
     """The wanted results. Every operand starts with `batch_rank` axes, which broadcast."""
-    operands = [np.require(operand, requirements=("C", "A")) for operand in term.operands]
+    operands = [
+        x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in map(np.asarray, term.operands)
+    ]
     primals = tuple(Spec(x.shape[batch_rank:], x.dtype) for x in operands[: len(term.primals)])
     plan, specs = _prepare(term.call, primals, batch_rank)
     batch = np.broadcast_shapes(*(x.shape[:batch_rank] for x in operands)) if batch_rank else ()

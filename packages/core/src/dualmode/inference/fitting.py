@@ -1,5 +1,6 @@
 """Maximum-likelihood fits of a workspace."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -101,13 +102,16 @@ def maximise(model: Likelihood, data: Any, start: np.ndarray, bounds: np.ndarray
         np.append(np.where(held, start, bound), inputs[len(held) :]) for bound in _off_kinks(model, bounds).T
     )
 
-    def derivatives(x: np.ndarray) -> tuple[Any, Any, Any]:
-        value, gradient = density.value_and_grad(x, *operands)
-        return -value, -gradient, -density.hessian(x, *operands)
+    # By bytes, so that they can be cached: a step that is taken asks again, and so does one that isn't.
+    first = functools.lru_cache(1)(lambda x: density.value_and_grad(np.frombuffer(x), *operands))
+
+    @functools.lru_cache(1)
+    def both(x: bytes) -> tuple[Any, Any, Any]:
+        return -first(x)[0], -first(x)[1], -density.hessian(np.frombuffer(x), *operands)
 
     with np.errstate(all="ignore"), one_blas_thread():
         found = minimise(
-            lambda x: -density.value_and_grad(x, *operands)[0], derivatives, inputs, lower, upper, NUMPY
+            lambda x: -first(x.tobytes())[0], lambda x: both(x.tobytes()), inputs, lower, upper, NUMPY
         )
         return as_fit(found, len(held), np)
 

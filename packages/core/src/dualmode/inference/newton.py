@@ -114,7 +114,7 @@ def minimise(
         gained = p.cost - cost(xp.where(factored, x, p.x))
         within_noise = (xp.abs(expected) < noise) & (gained > -noise) & ~state.indefinite
         accept = factored & ~converged & (within_noise | ((expected > 0) & (gained > 1e-3 * expected)))
-        eased = xp.where(gained > expected / 2, damping / 8, damping)
+        eased = xp.where(gained > expected / 2, damping / 20, damping)
         damping = xp.where(
             accept, xp.where(within_noise | (eased < 1e-7), 0, eased), xp.maximum(6 * damping, 1e-4)
         )
@@ -133,7 +133,7 @@ def minimise(
         return ~state.converged & ~hopeless
 
     no = xp.array(False)
-    first = _State(evaluate(xp.clip(start, lower, upper)), xp.asarray(1e-3, start.dtype), no, xp.array(0), no)
+    first = _State(evaluate(xp.clip(start, lower, upper)), xp.asarray(1e-2, start.dtype), no, xp.array(0), no)
     last = while_loop(unfinished, advance, first)
     root, unit = factor(last.point, held(last.point), 0.0)
     covariance = unit[:, None] * cho_solve(root, xp.diag(unit))
