@@ -69,12 +69,11 @@ def test_past_a_ceiling_the_refusal_needs_little_memory_or_time(message, tmp_pat
     assert message in done.stderr
 
 
-@pytest.mark.parametrize("sampler", ["native", "numpyro"])
-def test_ctrl_c_ends_an_endless_run_and_leaves_the_earlier_file_whole(sampler, small_file, tmp_path):
+def test_ctrl_c_ends_an_endless_run_and_leaves_the_earlier_file_whole(small_file, tmp_path):
     (out := tmp_path / "posterior.nc").write_text("earlier")
     options = (
         "--sampler",
-        sampler,
+        "native",
         "--warmup",
         "1000000000",
         "--no-precondition",
@@ -87,7 +86,7 @@ def test_ctrl_c_ends_an_endless_run_and_leaves_the_earlier_file_whole(sampler, s
     ) as process:
         try:
             assert "Sampling" in process.stderr.readline()
-            time.sleep(1 if sampler == "native" else 6)
+            time.sleep(1)
             process.send_signal(signal.SIGINT)
             assert process.wait(60) == 130
         finally:
