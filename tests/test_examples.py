@@ -16,6 +16,7 @@ def printed_estimates(script, capsys):
     return np.array(re.findall(r"= (\S+) ± ([\d.]+)", capsys.readouterr().out), float)
 
 
+@pytest.mark.slow
 def test_the_frameworks_examples_agree(capsys):
     found = np.concatenate(
         [printed_estimates(f"{name}_workspace.py", capsys) for name in ("numpyro", "pymc", "blackjax")]
@@ -24,6 +25,7 @@ def test_the_frameworks_examples_agree(capsys):
     assert (np.ptp(found, axis=0) < 0.3 * found[0, 1]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "truth"),
     [("numba_solver.py", 0.4), ("survival.py", 0.95 * 0.9 * 0.85 * 0.8 * 0.8 * 0.85), ("symplectic.py", 1)],

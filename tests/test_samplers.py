@@ -58,7 +58,10 @@ def test_rejected_steps_fixed_parameters_and_seeds(sampler):
 
 @pytest.mark.parametrize(
     ("name", "poi", "mean", "sd", "rounding"),
-    [("sbottom_C_signal", "mu_SIG", 3.4, 2.2, 0.05), ("ttbar_ljets_pruned", "ttbarXsec", 0.997, 0.042, 5e-4)],
+    [
+        ("sbottom_C_signal", "mu_SIG", 3.4, 2.2, 0.05),
+        pytest.param("ttbar_ljets_pruned", "ttbarXsec", 0.997, 0.042, 5e-4, marks=pytest.mark.slow),
+    ],
 )
 def test_published_posteriors_from_the_command_line(sampler, name, poi, mean, sd, rounding, dualmode):
     report = dualmode(
