@@ -17,9 +17,18 @@ from support.kernels import small_model
 from support.posteriors import assert_is_small_posterior
 from support.workspaces import MU, modifier, sample, saved, workspace
 
-pytestmark = pytest.mark.parametrize("sampler", sorted(installed()))
+every_sampler = pytest.mark.parametrize("sampler", sorted(installed()))
+# Numba takes 10 s or more to compile each model.
+numba_on_request = pytest.mark.parametrize(
+    "sampler",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in ("pymc", "nutpie")))
+        for name in sorted(installed())
+    ],
+)
 
 
+@numba_on_request
 def test_layout_and_the_samplers_own_adaptation(sampler):
     model = small_model()
     result = find_sampler(sampler)(
@@ -35,6 +44,7 @@ def test_layout_and_the_samplers_own_adaptation(sampler):
     assert (posterior.attrs["sampler"], posterior.attrs["workspace_digest"]) == (sampler, model.spec.digest)
 
 
+@numba_on_request
 def test_rejected_steps_fixed_parameters_and_seeds(sampler):
     """The rate, 2 mu + 1, is negative over part of mu's range."""
     settings = [{"name": "mu", "bounds": [[-3, 20]]}, {"name": "k", "fixed": True, "inits": [0.5]}]
@@ -63,6 +73,7 @@ def test_rejected_steps_fixed_parameters_and_seeds(sampler):
         pytest.param("ttbar_ljets_pruned", "ttbarXsec", 0.997, 0.042, 5e-4, marks=pytest.mark.slow),
     ],
 )
+@every_sampler
 def test_published_posteriors_from_the_command_line(sampler, name, poi, mean, sd, rounding, dualmode):
     report = dualmode(
         "sample",
@@ -84,6 +95,7 @@ def test_published_posteriors_from_the_command_line(sampler, name, poi, mean, sd
     )
 
 
+@numba_on_request
 def test_a_users_own_narrow_ridge_is_preconditioned(sampler):
     """x ~ Normal(0, 1) and y ~ Normal(x, 0.001): a diagonal metric needs hundreds of steps per draw."""
     options = {"draws": 600, "warmup": 200, "chains": 2, "progress": False}
@@ -105,6 +117,7 @@ def test_a_users_own_narrow_ridge_is_preconditioned(sampler):
     assert result["posterior"]["y"].std() == pytest.approx(1, rel=0.15)
 
 
+@every_sampler
 def test_a_prior_from_the_command_line(sampler, dualmode, tmp_path):
     """Gamma(2, 1) and 5 counts at the rate 2 mu k, with k fixed at 1.5, give Gamma(7, 4)."""
     signal = sample("s", [2.0], MU, modifier("normfactor", "k"))
@@ -116,6 +129,7 @@ def test_a_prior_from_the_command_line(sampler, dualmode, tmp_path):
     assert (found["mean"], found["sd"]) == pytest.approx((7 / 4, 7**0.5 / 4), abs=0.08)
 
 
+@every_sampler
 def test_vectorised_chains(sampler, dualmode, small_file, tmp_path):
     options = "--chains", 32, "--draws", 100, "--warmup", 200, "--out", tmp_path / "out.nc"
     status, _, err = dualmode(
