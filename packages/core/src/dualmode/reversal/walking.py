@@ -136,7 +136,9 @@ class _Walk(Passes):
                     zip(operation.outputs, operation.run(*(values[v] for v in operation.inputs)), strict=True)
                 )
                 true, rebuilt = [again[v] for v in step.verified], [values[v] for v in step.verified]
-                drifts.append(self.guard.measure(rebuilt, true, [largest] * len(true)))
+                # Values only: an intermediate's true tangent can be 0, which leaves rounding no scale.
+                compared = jax.lax.stop_gradient((rebuilt, true, [largest] * len(true)))
+                drifts.append(self.guard.measure(*compared))
         found = {i: totals.get(graph.inputs[i], jnp.zeros_like(primals[i])) for i in wanted}
         return self.guard.enforce(worst_of(drifts), found) if drifts else found
 
