@@ -1,13 +1,51 @@
 """How a kernel's results and shapes become a probabilistic model's sites, for both plugins."""
 
+import keyword
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from inspect import Parameter, Signature
+from typing import Any, TypeVar
 
 import jax
 
 Dims = tuple[str, ...]
+T = TypeVar("T")
+
+
+def check_names(names: Sequence[str] | None, reserved: Collection[str]) -> tuple[str, ...] | None:
+    """A distribution's parameter names, which must be usable as keywords beside the framework's own."""
+    if names is None:
+        return None
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"params must list the parameters' names, as in ('loc', 'scale'), not {names!r}")
+    checked = tuple(names)
+    for name in checked:
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise ValueError(f"params: {name!r} can't be a keyword; use letters, digits and underscores")
+        if name in reserved:
+            raise ValueError(f"params: the framework's distributions use {name!r} themselves; rename it")
+        if checked.count(name) > 1:
+            raise ValueError(f"params names {name!r} twice; give each parameter its own name")
+    return checked
+
+
+def bind_parameters(
+    names: tuple[str, ...] | None, args: Sequence[T], keywords: Mapping[str, T]
+) -> tuple[T, ...]:
+    """A distribution's parameters in order, whether they were given by position or by name."""
+    if names is None:
+        if keywords:
+            raise TypeError(
+                f"this distribution's parameters have no names, so it can't take {next(iter(keywords))}=; "
+                "give them by position, or name them with distribution(..., params=...)"
+            )
+        return tuple(args)
+    signature = Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names])
+    try:
+        return signature.bind(*args, **keywords).args
+    except TypeError as error:
+        raise TypeError(f"{error}; this distribution's parameters are {', '.join(names)}") from None
 
 
 def split_aux(op: Callable[..., Any], result: Any) -> tuple[Any, Any]:
