@@ -7,9 +7,12 @@ import pytest
 
 from dualmode import InputError, histfactory
 from dualmode.histfactory import padding, reference
+from dualmode.histfactory.patches import digest
+from dualmode.inference.settings import Settings
+from dualmode.scan.point import Job
 from support import published
 from support.agreement import assert_agree
-from support.workspaces import random_point, saved, signal_grid
+from support.workspaces import LUMI, counting, random_point, saved, signal_grid, small
 
 
 def test_all_64_published_points_against_pyhfs_own_patching():
@@ -58,6 +61,61 @@ def test_every_way_of_naming_a_patch(tmp_path):
     ):
         assert histfactory.load(background, **options).spec == expected
     assert (background, patchset) == signal_grid()
+
+
+WIDE_MU = {"name": "mu", "inits": [2.0], "bounds": [[-1.0, 30.0]]}
+LUMI_AGAIN = {"name": "lumi", "inits": [1.1], "bounds": [[0.7, 1.3]], "auxdata": [1.1], "sigmas": [0.1]}
+
+
+@pytest.mark.parametrize("measurement", [None, "second"])
+@pytest.mark.parametrize(
+    "operations",
+    [
+        [{"op": "add", "path": "/parameters/-", "value": WIDE_MU}],
+        [{"op": "add", "path": "/parameters", "value": [WIDE_MU, LUMI_AGAIN]}],
+        [{"op": "add", "path": "/parameters/0/fixed", "value": True}],
+        [{"op": "copy", "from": "/parameters/0/auxdata", "path": "/parameters/0/inits"}],
+        [
+            {
+                "op": "copy",
+                "from": "/parameters/0/auxdata/0",
+                "path": "/channels/1/samples/0/modifiers/0/data/hi",
+            }
+        ],
+    ],
+)
+def test_a_patch_to_the_parameters_as_in_pyhf(operations, measurement):
+    pyhf.set_backend("numpy")
+    document, (_, patchset) = small(), signal_grid(["only"])
+    second = {"poi": "mu", "parameters": [{**LUMI, "auxdata": [0.97]}, {"name": "jes", "fixed": True}]}
+    document["measurements"].append({"name": "second", "config": second})
+    patchset["metadata"]["digests"]["sha256"] = digest(document)
+    patchset["patches"][0]["patch"] = operations
+    theirs = pyhf.Workspace(document)
+    peer = theirs.model(measurement_name=measurement, patches=[operations])
+
+    job = Job(document, measurement, None, {}, "native", Settings())
+    scanned, _ = job.models(histfactory.read_patchset(patchset).find("only"), histfactory.Model)
+    for model in (
+        histfactory.load(document, measurement=measurement, patch=operations),
+        histfactory.load(document, measurement=measurement, patchset=patchset, patch="only"),
+        scanned,
+    ):
+        assert model.init.tolist() == peer.config.suggested_init()
+        assert model.bounds.tolist() == [list(pair) for pair in peer.config.suggested_bounds()]
+        assert model.fixed.tolist() == peer.config.suggested_fixed()
+        assert_agree(model.data, theirs.data(peer))
+        assert_agree(model.numpy_yields(model.init), peer.expected_actualdata(model.init))
+
+
+def test_a_patch_to_the_parameters_of_a_bare_or_unknown_measurement():
+    document, operations = counting(5, 2.0, 3.0), [{"op": "add", "path": "/parameters/-", "value": WIDE_MU}]
+    del document["measurements"][0]["config"]["parameters"]
+    assert histfactory.load(document, patch=operations).init.tolist() == [2.0]
+    with pytest.raises(InputError, match="nearest names are 'first'"):
+        histfactory.load(document, patch=operations, measurement="frist")
+    with pytest.raises(InputError, match=r"operation 1 \(remove /parameters/3\)"):
+        histfactory.load(document, patch=[{"op": "remove", "path": "/parameters/3"}])
 
 
 @pytest.mark.parametrize("command", ["inspect", "fit"])

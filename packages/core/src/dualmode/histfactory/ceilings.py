@@ -36,8 +36,7 @@ def check_size(channels: Sequence[Channel]) -> None:
                 parameters[modifier.name, ""], entries = 1, entries + 1
                 continue
             kind, entries = modifier.kind, entries + bins
-            parameters[modifier.name, channel.name if kind == "staterror" else ""] = (
-                bins if kind in PER_BIN else 1
-            )
+            key = modifier.name, channel.name if kind == "staterror" else ""
+            parameters[key] = max(parameters.get(key, 0), bins if kind in PER_BIN else 1)
     require_at_most(sum(parameters.values()), PARAMETERS, "parameters")
     require_at_most(entries, ENTRIES, "pairs of a modifier and a bin")

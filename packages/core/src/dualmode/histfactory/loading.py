@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dualmode.histfactory.files import is_path, naming, read_document
+from dualmode.histfactory.pyhf_model import as_workspace, interpolation_codes, is_pyhf_model
 from dualmode.histfactory.schema import refuse_other_formats
 from dualmode.histfactory.spec import Spec, make_spec
 
@@ -20,12 +21,9 @@ def load_spec(
 ) -> Spec:
     """The arguments are those of `histfactory.load`."""
     codes, observed = {"normsys": "code4", "histosys": "code4p"}, True
-    if hasattr(source, "spec") and hasattr(source, "config"):
-        settings = source.config.modifier_settings
-        # Where its settings leave a type out, pyhf falls back on the older code.
-        older = {"normsys": "code1", "histosys": "code0"}
-        codes = {kind: settings.get(kind, {}).get("interpcode", code) for kind, code in older.items()}
-        source, observed = _as_workspace(source), False
+    if is_pyhf_model(source):
+        codes |= interpolation_codes(source)
+        source, observed = as_workspace(source), False
     elif not is_path(source) and not isinstance(source, Mapping):
         raise TypeError(f"load takes a path, dict, pyhf.Workspace or pyhf.Model, not {type(source).__name__}")
     with naming(source):
@@ -35,7 +33,7 @@ def load_spec(
 
         with naming(source):
             refuse_other_formats(document)
-        document = patched(document, patchset, patch)
+        document = patched(document, patchset, patch, measurement)
     with naming(f"{source}, once patched" if is_patched and is_path(source) else source):
         return make_spec(
             document,
@@ -45,9 +43,3 @@ def load_spec(
             histosys=histosys or codes["histosys"],
             observed=observed,
         )
-
-
-def _as_workspace(model: Any) -> dict[str, Any]:
-    config = {"poi": model.config.poi_name, "parameters": model.spec.get("parameters", [])}
-    measurements = [{"name": "measurement", "config": config}]
-    return {"channels": model.spec["channels"], "observations": [], "measurements": measurements}

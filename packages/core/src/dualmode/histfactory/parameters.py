@@ -143,12 +143,7 @@ def _defaults(uses: Sequence[Use]) -> _Group:
     if modifier.kind == "lumi":
         return _Group(None, None, [False])
     if modifier.kind == "shapefactor":
-        for use in uses:
-            if use[0].n_bins > n:
-                raise InputError(
-                    f"{place(*use)}: the channel has {use[0].n_bins} bins, but this shapefactor has {n} "
-                    f"from channel {channel.name!r}; rename one"
-                )
+        n = max(channel.n_bins for channel, _, _ in uses)  # a shorter channel shares the first parameters
         return _Group([1.0] * n, [(0.0, 10.0)] * n, [False] * n)
     if isinstance(modifier, Shapesys):
         pairs = list(zip(sample.data, modifier.data, strict=True))
@@ -202,7 +197,11 @@ def _apply_setting(group: _Group, kind: str, setting: Setting) -> None:
         for i, value in enumerate(values or ()):
             if need := _unmet(key, kind, value):
                 raise InputError(f"{where}: {key}[{i}] is {value}; it must be {need}")
-    if setting.fixed is not None:
+    if isinstance(setting.fixed, list):
+        if len(setting.fixed) != size:
+            raise InputError(f"{where}: 'fixed' has {len(setting.fixed)} entries, and it needs {size}")
+        group.fixed = setting.fixed
+    elif setting.fixed is not None:
         group.fixed = [setting.fixed] * size
 
 

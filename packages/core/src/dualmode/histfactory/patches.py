@@ -132,7 +132,7 @@ def read_patchset(source: Any) -> Patchset:
         return Patchset(labels, digests, parsed.patches)
 
 
-def patched(workspace: Any, patchset: Any, patch: Any) -> Any:
+def patched(workspace: Any, patchset: Any, patch: Any, measurement: str | None = None) -> Any:
     """With a patchset, `patch` picks one of it. Without, it is a JSON Patch, its path, or a list."""
     if patchset is not None:
         patchset = read_patchset(patchset)
@@ -141,23 +141,28 @@ def patched(workspace: Any, patchset: Any, patch: Any) -> Any:
             raise InputError(f"choose one of the patchset's patches, such as {patchset.patches[0].name!r}")
         chosen = patchset.find(patch)
         with naming(f"patch {chosen.name!r}"):
-            return apply(workspace, chosen.patch)
+            return apply(workspace, chosen.patch, measurement)
     several = isinstance(patch, list | tuple) and not any(isinstance(each, Mapping) for each in patch)
     for each in [] if patch is None else patch if several else [patch]:
         with naming(each):
             document = read_document(each if is_path(each) else getattr(each, "patch", each))
             if isinstance(document, dict) and "patches" in document:
                 raise InputError("this is a patchset; give it as the patchset, and name one of its patches")
-            workspace = apply(workspace, _convert(document, Operations, "JSON Patch"))
+            workspace = apply(workspace, _convert(document, Operations, "JSON Patch"), measurement)
     return workspace
 
 
-def apply(workspace: Any, operations: Operations) -> Any:
-    """Changes neither argument."""
+def apply(workspace: Any, operations: Operations, measurement: str | None = None) -> Any:
+    """A patched copy of the workspace.
+
+    As in pyhf's `Workspace.model`, `/parameters` stands for the settings of `measurement`, by default the
+    first.
+    """
     workspace, operations = pickle.loads(pickle.dumps((workspace, operations)))  # deepcopy, but quick
     copied = 0
-    for number, operation in enumerate(operations, 1):
+    for number, written in enumerate(operations, 1):
         try:
+            operation = _redirected(written, workspace, measurement)
             if operation.get("op") == "copy" and isinstance(origin := operation.get("from"), str):
                 copied += len(pickle.dumps(jsonpointer.resolve_pointer(workspace, origin, None)))
                 require_at_most(copied, COPIED_BYTES, "bytes that the patch copies", "add the values instead")
@@ -170,10 +175,35 @@ def apply(workspace: Any, operations: Operations) -> Any:
         ) as error:
             reason = str(error).split(" in {")[0][:200]  # it would quote the whole workspace
             raise InputError(
-                f"operation {number} ({operation.get('op')} {operation.get('path')}) doesn't fit the "
+                f"operation {number} ({written.get('op')} {written.get('path')}) doesn't fit the "
                 f"workspace: {reason}"
             ) from None
     return workspace
+
+
+def _redirected(operation: dict[str, Any], workspace: Any, measurement: str | None) -> dict[str, Any]:
+    """The operation, with its pointers into `/parameters` leading into the measurement instead."""
+    redirected = dict(operation)
+    for key in ("path", "from"):
+        pointer = operation.get(key)
+        if isinstance(pointer, str) and pointer.split("/")[:2] == ["", "parameters"]:
+            redirected[key] = _config_pointer(workspace, measurement) + pointer
+    return redirected
+
+
+def _config_pointer(workspace: Any, measurement: str | None) -> str:
+    """Where the measurement's config is. One that has no list of settings is given an empty one."""
+    index = 0
+    if measurement is not None:
+        names = [each["name"] for each in workspace["measurements"]]
+        if measurement not in names:
+            raise unknown_name("measurement", measurement, map(str, names))
+        index = names.index(measurement)
+    pointer = f"/measurements/{index}/config"
+    config = jsonpointer.resolve_pointer(workspace, pointer)
+    if "parameters" not in config:
+        config["parameters"] = []
+    return pointer
 
 
 def _convert(document: Any, shape: Any, what: str) -> Any:

@@ -94,7 +94,8 @@ class Setting(_Record, frozen=True):
     auxdata: list[float] | None = None
     factors: list[float] | None = None
     sigmas: list[float] | None = None
-    fixed: bool | None = None
+    fixed: bool | list[bool] | None = None
+    """One flag for all of the modifier's parameters, or one for each."""
 
 
 class Config(_Record, frozen=True):

@@ -10,6 +10,7 @@ from scipy.optimize import OptimizeResult
 from dualmode.errors import InputError
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.loading import load_spec
+from dualmode.histfactory.pyhf_model import refuse_unsupported
 from dualmode.inference.profiling import summit
 
 
@@ -84,11 +85,10 @@ class PyhfOptimizer:
         return returned if len(returned) > 1 else result.x
 
     def _model(self, pdf: Any) -> Likelihood:
-        if pdf not in self._models:
-            main = pdf.main_model
-            if pdf.batch_size or main.clip_sample_data is not None or main.clip_bin_data is not None:
-                raise InputError(
-                    "dualmode can't fit a batched or clipped pyhf.Model; use pyhf's own optimiser"
-                )
+        if pdf.batch_size:
+            raise InputError("a fit has one set of parameters; build the pyhf.Model without batch_size")
+        if pdf in self._models:
+            refuse_unsupported(pdf)  # it may have been changed since it was loaded
+        else:
             self._models[pdf] = Likelihood.from_spec(load_spec(pdf))
         return self._models[pdf]

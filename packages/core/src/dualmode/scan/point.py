@@ -34,7 +34,8 @@ class Job:
 
     def models(self, patch: Patch, kind: type[AnyModel]) -> tuple[AnyModel, AnyModel]:
         """The likelihood, with its fixed values; and the same with the priors too."""
-        spec = load_spec(apply(self.workspace, patch.patch), measurement=self.measurement, poi=self.poi)
+        workspace = apply(self.workspace, patch.patch, self.measurement)
+        spec = load_spec(workspace, measurement=self.measurement, poi=self.poi)
         texts = {name: prior for name, prior in self.priors.items() if isinstance(prior, str)}
         fixed = {name: value for name, value in self.priors.items() if name not in texts}
         likelihood = kind.from_spec(spec).with_priors(fixed)
