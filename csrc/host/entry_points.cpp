@@ -5,6 +5,7 @@
 
 #include "host/entry_points.h"
 #include "host/run.h"
+#include "host/shutdown.h"
 
 namespace dualmode {
 namespace {
@@ -25,6 +26,8 @@ int64_t with_kernel(const char *name, Action action) {
     action(*entry);
     return 0;
   } catch (const std::exception &error) {
+    const InterpreterUse use;
+    if (!use.allowed()) return 1;
     const bool foreign_thread = !PyGILState_GetThisThreadState();
     const PyGILState_STATE state = PyGILState_Ensure();
     PyErr_Format(PyExc_RuntimeError, "kernel '%s': %s", name, error.what());

@@ -6,10 +6,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstring>
+#include <thread>
 
 #include "host/frame.h"
 #include "host/registry.h"
+#include "host/shutdown.h"
 
 namespace nb = nanobind;
 
@@ -37,7 +40,8 @@ struct PythonKernel {
 
 template <class Action>
 int32_t in_python(const dm_call *call, Action action) {
-  if (!nb::is_alive()) return dm_fail(call, "Python is shutting down");
+  const InterpreterUse use;
+  if (!use.allowed()) return dm_fail(call, "Python is shutting down");
   PythonKernel &self = *static_cast<PythonKernel *>(call->context);
   nb::gil_scoped_acquire locked;
   try {
@@ -163,7 +167,9 @@ void add_python_kernel(const std::string &name, nb::object bridge, nb::dict fiel
                   .d2 = rule.operator()<Rule::d2>(),
                   .value_and_grad = rule.operator()<Rule::value_and_grad>(),
                   .hessian = rule.operator()<Rule::hessian>()};
-  if (add_kernel(name, &self->kernel).kernel.context != self)
+  const auto owner = nb::cast<std::string>(fields["owner"]);
+  const Sharing sharing = {.owner = owner, .needs_interpreter = true};
+  if (add_kernel(name, &self->kernel, sharing).kernel.context != self)
     throw std::invalid_argument("the kernel name '" + name + "' is taken");
 }
 
@@ -175,9 +181,20 @@ void set_compiled_rule(const std::string &name, size_t rule, uintptr_t address) 
       reinterpret_cast<dm_rule>(address);
 }
 
+// An exit handler. Programs that are still running fail at their next call of a Python kernel.
+void finish_calls() {
+  close_interpreter();
+  while (interpreter_in_use()) {
+    if (PyErr_CheckSignals()) throw nb::python_error();  // Ctrl-C, on a rule that never returns
+    nb::gil_scoped_release unlocked;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
 }  // namespace
 
 void bind_python_kernels(nb::module_ &module) {
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(finish_calls));
   module.def("add_python_kernel", add_python_kernel);
   module.def("set_compiled_rule", set_compiled_rule);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <stdexcept>
 
@@ -41,12 +42,15 @@ dm_kernel checked_copy(const std::string &name, const dm_kernel *given) {
 
 }  // namespace
 
-Registered &add_kernel(std::string_view name, const dm_kernel *kernel) {
+Registered &add_kernel(std::string_view name, const dm_kernel *kernel, Sharing sharing) {
+  static auto &turns = *new std::map<std::string, std::recursive_mutex>;
   auto entry = std::make_unique<Registered>();
   entry->name = name;
   entry->kernel = checked_copy(entry->name, kernel);
   std::lock_guard hold(adding);
   if (Registered *first = find_kernel(name)) return *first;
+  entry->turn = &turns[std::string(sharing.owner.empty() ? name : sharing.owner)];
+  entry->needs_interpreter = sharing.needs_interpreter;
   entry->next = bucket_of(name);
   return *(bucket_of(name) = entry.release());
 }

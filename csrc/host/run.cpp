@@ -6,9 +6,11 @@
 #include <condition_variable>
 #include <cstring>
 #include <limits>
+#include <optional>
 #include <stdexcept>
 
 #include "host/dense.h"
+#include "host/shutdown.h"
 
 namespace dualmode {
 namespace {
@@ -165,8 +167,11 @@ void run(Registered &entry, Frame &frame, Workers *workers) {
           : run_points(frame, rule, begin, end);
   };
 
+  std::optional<InterpreterUse> use;
+  if (entry.needs_interpreter && !use.emplace().allowed())
+    throw std::runtime_error("Python is shutting down");
   if (!(entry.kernel.flags & DM_THREAD_SAFE)) {
-    std::lock_guard hold(entry.turn);
+    std::lock_guard hold(*entry.turn);
     work(0, count);
   } else if (workers && count > 2) {
     run_shared(work, count, *workers);

@@ -46,7 +46,7 @@ def build(folder, sanitizer):
         csrc / "simd/builds.cpp",
         csrc / "sampler/nuts.cpp",
     ]
-    sources += [csrc / f"host/{name}.cpp" for name in ("frame", "run", "dense", "registry")]
+    sources += [csrc / f"host/{name}.cpp" for name in ("frame", "run", "dense", "registry", "shutdown")]
     flags = ["g++", "-std=c++20", "-O0", "-g1", "-w", "-fPIC", "-pthread", "-fvisibility=hidden"]
     flags += [
         f"-fsanitize={SANITIZERS[sanitizer][0]}",

@@ -41,6 +41,8 @@ class Op:
     inverse: Function | None = None
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Tells it from every other op, and survives pickling."""
+    owner: str | None = None
+    """The token of an op whose lock it shares, as an inverse shares its kernel's."""
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         from dualmode.authoring.instance import apply  # which needs this class

@@ -2,23 +2,34 @@
 
 import functools
 import os
-from contextlib import AbstractContextManager
-from typing import Any
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import threadpoolctl
+
+_limiting = threading.Lock()
 
 
 def usable_cores() -> int:
     return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """NumPy and SciPy each bring a pool of spinning threads, which at a few hundred parameters cost more
     than they save. One thread also makes the rounding the same however many cores there are."""
-    return _controller().limit(limits=1, user_api="blas")
+    # The count belongs to the process, so one caller at a time sets and restores it. A second would take
+    # the first one's limit for the user's own setting, and put that back.
+    with ExitStack() as stack:
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_controller().limit(limits=1, user_api="blas"))
+        yield
 
 
 @functools.cache
-def _controller() -> Any:
+def _controller() -> threadpoolctl.ThreadpoolController:
     import scipy.linalg  # noqa: F401  (the controller sees only the libraries that are loaded)
-    import threadpoolctl
 
     return threadpoolctl.ThreadpoolController()
