@@ -36,6 +36,7 @@ class Bridge:
             "dtypes": DTYPES,
             "linear": op.is_linear,
             "thread_safe": op.thread_safe,
+            "owner": op.owner or op.token,
             "density": op.density,
             "n_primals": layout.arguments.num_leaves,
             "n_outputs": layout.outputs.num_leaves,
@@ -55,7 +56,7 @@ class Bridge:
 
     def shapes(self, primals: Sequence[NativeSpec]) -> list[NativeSpec]:
         own, specs = self.layout, [Spec(tuple(shape), DTYPES[code - 1]) for shape, code in primals]
-        layout, found = describe(self.op, own.arguments, own.options, own.wide, specs)
+        layout, found = describe(self.op, own.arguments, own.options, own.wide, own.casts, specs)
         if layout != own:
             raise RuleError("the dtypes, or the structure of the outputs, changed with the arguments' shapes")
         return [(spec.shape, dtype_code(spec.dtype)) for spec in found]
@@ -82,9 +83,8 @@ class Bridge:
         """A result as a contiguous array of exactly this shape and dtype, or an error."""
         array = np.asarray(value, order="C")
         is_number = isinstance(value, int | float | complex) and np.can_cast(array.dtype, dtype, "same_kind")
-        # A caller without 64-bit types has made them 32-bit in `out`, and NumPy can't know that.
-        narrowed = not self.layout.wide and array.dtype.kind == dtype.kind
-        if array.shape != shape or not (array.dtype == dtype or is_number or narrowed):
+        is_cast = self.layout.casts and array.dtype.kind == dtype.kind
+        if array.shape != shape or not (array.dtype == dtype or is_number or is_cast):
             raise mismatch(self.op, Rule(rule), index, value, Spec(shape, dtype))
         return array.astype(dtype, copy=False).view(dtype)
 

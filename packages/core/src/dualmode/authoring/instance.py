@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -69,6 +69,8 @@ class Instance(Kernel):
             value = None if results[index] is None else jnp.asarray(results[index])
             if value is not None and value.weak_type:
                 value = value.astype(jnp.result_type(value, spec.dtype))
+            if value is not None and layout.casts and value.dtype.kind == spec.dtype.kind:
+                value = value.astype(spec.dtype)
             if value is None or (value.shape, value.dtype) != spec:
                 raise mismatch(op, call.rule, index, value, spec)
             checked.append(value)
@@ -96,6 +98,7 @@ def _inverter(forward: Instance, primals: tuple[Any, ...]) -> Callable[..., list
     op, layout = forward.bridge.op, forward.bridge.layout
     shapes = layout.arguments.unflatten(primals)
     inverse = kernel(op.inverse, out=lambda *_, **__: shapes, backend=op.backend, thread_safe=op.thread_safe)
+    inverse = replace(inverse, owner=op.token)
     # The backward pass is itself differentiated for second order, so the inverse needs a derivative.
     # That is J⁻¹, which only a JAX inverse has.
     function = op.inverse if op.backend == "jax" and op.inverse else inverse
@@ -125,8 +128,10 @@ def apply(op: Op, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
             )
     frontend, static = frontend_for(*leaves), tuple(sorted(options.items()))
     primals = list(map(frontend.as_float if op.is_linear else frontend.as_array, leaves))
+    settled, wide = frontend.settle_weak(primals), frontend.is_wide()
+    primals, casts = settled or primals, settled is not None or not wide
     layout, _ = frontend.with_specs(
-        lambda specs: describe(op, arguments, static, frontend.is_wide(), specs), primals
+        lambda specs: describe(op, arguments, static, wide, casts, specs), primals
     )
     results, n = instance(op, layout)(*primals), layout.outputs.num_leaves
     value = layout.outputs.unflatten(results[:n])

@@ -23,6 +23,9 @@ class Layout:
     options: Options
     wide: bool
     """False if the caller has no 64-bit types."""
+    casts: bool
+    """Whether a result may have another precision than `out` says. NumPy can't know that its caller has no
+    64-bit types, nor that an operand was a Python number, which widens nothing."""
     ranks: tuple[tuple[int, np.dtype], ...]
     """With the dtypes, of the primals and then of all that `value` returns. Lengths may vary."""
     outputs: Tree
@@ -40,7 +43,7 @@ class Layout:
 
 
 def describe(
-    op: Op, arguments: Tree, options: Options, wide: bool, specs: Sequence[Spec]
+    op: Op, arguments: Tree, options: Options, wide: bool, casts: bool, specs: Sequence[Spec]
 ) -> tuple[Layout, list[Spec]]:
     """The layout for these primals, and the specs of the outputs, aux and residuals."""
     with jax.enable_x64(wide):
@@ -63,7 +66,7 @@ def describe(
             f"kernel '{op.__name__}': value_and_grad, hessian and density need one real scalar output"
         )
     ranks = tuple((len(spec.shape), spec.dtype) for spec in (*specs, *found))
-    return Layout(arguments, options, wide, ranks, *trees), found
+    return Layout(arguments, options, wide, casts, ranks, *trees), found
 
 
 def _spec(op: Op, leaf: Any) -> Spec:

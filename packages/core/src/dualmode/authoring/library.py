@@ -14,7 +14,7 @@ from typing import Any
 import jax
 
 from dualmode import _native
-from dualmode.contract import Kernel
+from dualmode.contract import Kernel, frontend_for
 from dualmode.errors import InputError
 
 _libraries: dict[str, ctypes.CDLL] = {}  # by content
@@ -56,7 +56,7 @@ class LibraryOp:
         described = kernel.description
         if len(primals) != described.n_primals:
             raise TypeError(f"kernel '{self.symbol}' takes {described.n_primals} arrays, not {len(primals)}")
-        results, n = kernel(*primals), described.n_outputs
+        results, n = kernel(*_in_one_precision(kernel, primals)), described.n_outputs
         value, aux = (part[0] if len(part) == 1 else tuple(part) for part in (results[:n], results[n:]))
         return (value, aux) if self.has_aux else value
 
@@ -74,6 +74,19 @@ class LibraryOp:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reload, (self.path, self.symbol, self.digest)
+
+
+def _in_one_precision(kernel: Kernel, primals: list[Any]) -> list[Any]:
+    """Python numbers take the precision of the arrays beside them, unless the kernel refuses that."""
+    frontend = frontend_for(*primals)
+    settled = frontend.settle_weak([frontend.as_array(x) for x in primals])
+    if settled is None:
+        return primals
+    try:
+        frontend.with_specs(kernel.signature, settled)
+    except ValueError:
+        return primals
+    return settled
 
 
 def load_kernel(library: str | os.PathLike[str], name: str) -> LibraryOp:

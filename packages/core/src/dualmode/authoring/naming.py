@@ -24,9 +24,8 @@ _taken: set[str] = set()
 
 def claim_name(op: Op, layout: Layout) -> str:
     digest = hashlib.sha256()
-    for part in _content(
-        (op, str(layout.arguments), str(layout.returned), layout.options, layout.ranks, layout.wide), {}
-    ):
+    structure = str(layout.arguments), str(layout.returned)
+    for part in _content((op, *structure, layout.options, layout.ranks, layout.wide, layout.casts), {}):
         digest.update(part if isinstance(part, bytes) else repr(part).encode())
     name = f"{op.__name__}-{digest.hexdigest()[:16]}"
     if name in _taken:
@@ -54,7 +53,7 @@ def _parts(thing: Any) -> Iterator[Any]:
     elif isinstance(thing, dict):
         yield from thing.items()
     elif isinstance(thing, Op):
-        yield [value for key, value in vars(thing).items() if key not in ("token", "__name__")]
+        yield [value for key, value in vars(thing).items() if key not in ("token", "owner", "__name__")]
     elif isinstance(thing, functools.partial):
         yield from (thing.func, thing.args, thing.keywords)
     elif isinstance(thing, types.CodeType):

@@ -77,7 +77,7 @@ def compile_rule(bridge: "Bridge", rule: Rule) -> Any:
     stores = []
     for i, (result, spec) in enumerate(zip(results, specs, strict=True)):
         if spec:
-            kind = f"np.{spec.dtype.type.__name__}, {len(spec.shape)}, {int(layout.wide)}"
+            kind = f"np.{spec.dtype.type.__name__}, {len(spec.shape)}, {int(layout.casts)}"
             stores.append(f"store({result!r}, results + {8 * _ARRAY_WORDS * i}, {kind})")
     source = f"""def f(call):
     results = word(call, {_RESULTS})
@@ -150,22 +150,22 @@ def _word(_: Any, address: Any, index: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
-def _store(value: Any, result: int, dtype: Any, rank: int, wide: int) -> bool:
+def _store(value: Any, result: int, dtype: Any, rank: int, casts: int) -> bool:
     """Copies a value into a `dm_array`, if its shape and dtype are right."""
     raise NotImplementedError("only for compiled code")
 
 
 @overload(_store, prefer_literal=True)
-def _compile_store(value, result, dtype, rank, wide):  # type: ignore[no-untyped-def]  # Numba compares annotations
-    if not isinstance(rank, types.IntegerLiteral) or not isinstance(wide, types.IntegerLiteral):
+def _compile_store(value, result, dtype, rank, casts):  # type: ignore[no-untyped-def]  # Numba compares annotations
+    if not isinstance(rank, types.IntegerLiteral) or not isinstance(casts, types.IntegerLiteral):
         return None
     wanted = numba.np.numpy_support.as_dtype(dtype.instance_type)
     if isinstance(value, types.Array) and value.ndim == rank.literal_value:
         found = numba.np.numpy_support.as_dtype(value.dtype)
-        if found != wanted and (wide.literal_value or found.kind != wanted.kind):  # as in Bridge.conform
-            return lambda value, result, dtype, rank, wide: False
+        if found != wanted and (not casts.literal_value or found.kind != wanted.kind):  # as in Bridge.conform
+            return lambda value, result, dtype, rank, casts: False
 
-        def store_array(value, result, dtype, rank, wide):  # type: ignore[no-untyped-def]
+        def store_array(value, result, dtype, rank, casts):  # type: ignore[no-untyped-def]
             for axis, length in enumerate(value.shape + (0,)):  # noqa: RUF005  (never empty)
                 if axis < rank and length != _word(_word(result, _SHAPE), axis):
                     return False
@@ -178,9 +178,9 @@ def _compile_store(value, result, dtype, rank, wide):  # type: ignore[no-untyped
     is_number = isinstance(value, types.Number | types.Boolean) and not rank.literal_value
     if is_number and np.can_cast(numba.np.numpy_support.as_dtype(value), wanted, "same_kind"):
 
-        def store_number(value, result, dtype, rank, wide):  # type: ignore[no-untyped-def]
+        def store_number(value, result, dtype, rank, casts):  # type: ignore[no-untyped-def]
             numba.carray(_pointer(_word(result, _DATA)), (1,), dtype)[0] = value
             return True
 
         return store_number
-    return lambda value, result, dtype, rank, wide: False
+    return lambda value, result, dtype, rank, casts: False

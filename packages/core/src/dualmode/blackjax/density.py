@@ -31,10 +31,11 @@ def unconstrained(model: histfactory.Model) -> Unconstrained:
     (72,)
     """
     chart = default_chart(model)
+    source = np.zeros(len(model.init), int)  # for each parameter that is sampled, its place in u
+    source[chart.index] = np.arange(chart.size)
 
     def constrain(u: Any) -> jax.Array:
-        base = jnp.broadcast_to(model.init, (*u.shape[:-1], len(model.init)))
-        return base.at[..., chart.index].set(chart.bounds.constrain(u, jnp)[0], unique_indices=True)
+        return jnp.where(model.held, model.init, chart.bounds.constrain(u, jnp)[0][..., source])
 
     return Unconstrained(
         lambda u: model.logpdf(constrain(u)) + chart.bounds.constrain(u, jnp)[1].sum(-1),

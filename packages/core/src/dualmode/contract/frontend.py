@@ -23,6 +23,10 @@ class Frontend:
     """Whether it has 64-bit types just now."""
     xp: Any = None
     """Its NumPy-like module."""
+    settle_weak: Callable[[Sequence[Any]], list[Any] | None] = lambda arrays: None
+    """If Python numbers stand beside arrays of less precision: all the operands, in that precision."""
+    ready_to_join: Callable[[Sequence[Any]], list[Any]] = list
+    """The arrays, such that they can be joined along their last axes wherever they lie."""
 
 
 _frontends: dict[type, Frontend] = {}

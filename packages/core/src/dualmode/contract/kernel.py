@@ -79,6 +79,8 @@ class Kernel:
     """Each primal's shape at one point, with None for any length. Further leading axes are then a batch."""
     reference: Callable[..., Sequence[Any]] | None = field(default=None, compare=False, repr=False)
     """`(options, *primals) -> outputs` in `jax.numpy`, for platforms that have no native code."""
+    along: int | None = None
+    """If it treats each line along this axis on its own, the other axes may be sharded or symbolic."""
 
     def __call__(self, *primals: Any) -> list[Any]:
         """The outputs and then the aux, as arrays of whichever framework the primals belong to."""
@@ -102,6 +104,12 @@ class Kernel:
     def is_linear(self) -> bool:
         """Then its jvp and vjp don't depend on the primals, and give derivatives of every order."""
         return False
+
+    @property
+    def traced_types(self) -> Sequence[Any] | None:
+        """For a kernel that is a traced JAX program: the types, shardings included, of all that `value`
+        gives. Such a program fits only the types that it was traced with."""
+        return None
 
     @property
     def on_cuda(self) -> "Kernel | None":

@@ -173,7 +173,8 @@ class Likelihood:
     def inputs(self, pars: Any) -> Any:
         """What the kernels take: the parameters and then any replaced yields, in JAX or PyTensor."""
         frontend = frontend_for(pars, *self.yields)
-        return self._joined([frontend.as_float(x) for x in (pars, *self.yields)], frontend.xp)
+        parts = [frontend.as_float(x) for x in (pars, *self.yields)]
+        return self._joined(frontend.ready_to_join(parts) if self.yields else parts, frontend.xp)
 
     def numpy_inputs(self, pars: Any) -> np.ndarray:
         return self._joined([np.asarray(x, float) for x in (pars, *self.yields)], np)

@@ -1,5 +1,6 @@
 """Fits in JAX: under `jit` and `vmap`, in batches, and on any device."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,12 +11,20 @@ from dualmode.histfactory.density import Density
 from dualmode.inference.fitting import Fit, as_fit
 from dualmode.inference.newton import Arithmetic, minimise
 
-JAX = Arithmetic(
-    jnp,
-    jax.lax.while_loop,
-    lambda matrix: jax.lax.linalg.cholesky(matrix, symmetrize_input=False),
-    lambda root, b: cho_solve((root, True), b),
-)
+
+def _arithmetic(*inputs: jax.Array) -> Arithmetic:
+    """For a fit of these inputs. On a mesh, a loop's state must have their type from its first step."""
+    anchor = sum(x.sum() for x in inputs) > 0
+
+    def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+        return jax.lax.while_loop(condition, body, jax.tree.map(lambda x: jnp.where(anchor, x, x), state))
+
+    return Arithmetic(
+        jnp,
+        while_loop,
+        lambda matrix: jax.lax.linalg.cholesky(matrix, symmetrize_input=False),
+        lambda root, b: cho_solve((root, True), b),
+    )
 
 
 @jax.jit(static_argnums=0)
@@ -33,6 +42,7 @@ def compiled_fits(
             return *jax.value_and_grad(cost)(x), jax.hessian(cost)(x)
 
         lower, upper = (start.at[:n].set(jnp.where(held, start[:n], bound)) for bound in bounds.T)
-        return tuple(as_fit(minimise(cost, derivatives, start, lower, upper, JAX), n, jnp))
+        found = minimise(cost, derivatives, start, lower, upper, _arithmetic(data, start, bounds, table[:1]))
+        return tuple(as_fit(found, n, jnp))
 
     return Fit(*jnp.vectorize(one, signature="(d),(i)->(p),(p),(p,p),(),()")(data, start))

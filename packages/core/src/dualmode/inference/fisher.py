@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from dualmode.primitives.axes import placed_like
+
 
 def metric(f: Callable[[Any], Any], x: Any, weight: Any = 1.0) -> Callable[[Any], Any]:
     """`t -> Jᵀ weight(J t)`, with f linearised once at x: applying it never evaluates f again.
@@ -21,7 +23,7 @@ def metric(f: Callable[[Any], Any], x: Any, weight: Any = 1.0) -> Callable[[Any]
     pull = jax.linear_transpose(push, x)
 
     def apply(tangent: Any) -> Any:
-        pushed = push(tangent)
+        pushed = push(jax.tree.map(placed_like, tangent, x))
         if callable(weight):
             weighted = weight(pushed)
         else:

@@ -12,13 +12,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import batching, partial_eval
 
 from dualmode.contract import Call, Frontend, Kernel, Rule, Spec, Term
-
-Batch = tuple[int, ...]
+from dualmode.primitives.axes import (
+    Batch,
+    require_known_lengths,
+    result_types,
+    varying,
+    varying_axes,
+    with_mesh,
+)
 
 PRIMITIVES = {rule: Primitive(f"dualmode_{rule.name}") for rule in Rule}
 
@@ -27,47 +32,12 @@ def bind(term: Term, batch: Batch = ()) -> dict[int, jax.Array]:
     """The wanted results of a term, by index."""
     if not term.wanted:
         return {}
-    results = PRIMITIVES[term.rule].bind(*_vary_together(term.operands), call=term.call, batch=batch)
+    operands = term.operands
+    if term.kernel.traced_types is None:  # to `shard_map`, every result depends on every operand
+        anywhere = varying_axes(*operands)
+        operands = [varying(x, anywhere) for x in operands]
+    results = PRIMITIVES[term.rule].bind(*operands, call=term.call, batch=batch)
     return dict(zip(term.wanted, results, strict=True))
-
-
-def _vary_together(operands: Sequence[Any]) -> list[Any]:
-    """Under `shard_map`, marks all operands as varying over the same axes; transposing that sums."""
-    varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
-    anywhere = frozenset().union(*varying)
-    return [
-        x if own == anywhere else jax.lax.pcast(x, tuple(sorted(anywhere - own, key=str)), to="varying")
-        for x, own in zip(operands, varying, strict=True)
-    ]
-
-
-def point_specs(call: Call, operands: Sequence[Any], batch: Batch) -> list[Spec]:
-    """The primals' shapes without the batch axes."""
-    types = (x if isinstance(x, ShapedArray) else jax.typeof(x) for x in call.bind(operands).primals)
-    return [Spec(x.shape[len(batch) :], x.dtype) for x in types]
-
-
-def _available(dtype: np.dtype, call: Call) -> np.dtype:
-    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-        raise TypeError(f"kernel '{call.kernel.label}' gives {dtype}, which needs jax_enable_x64 turned on")
-    return dtype
-
-
-def _abstract_eval(*operands: ShapedArray, call: Call, batch: Batch) -> list[ShapedArray]:
-    meshed = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
-    split = [
-        next((x.sharding.spec[axis] for x in operands if x.sharding.spec[axis] is not None), None)
-        for axis in range(len(batch))
-    ]
-    return [
-        ShapedArray(
-            batch + spec.shape,
-            _available(spec.dtype, call),
-            sharding=meshed.sharding.update(spec=jax.P(*split, *[None] * len(spec.shape))),
-            manual_axis_type=meshed.manual_axis_type,
-        )
-        for spec in call.result_specs(point_specs(call, operands, batch))
-    ]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -104,7 +74,7 @@ def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:
 
 for _primitive in PRIMITIVES.values():
     _primitive.multiple_results = True
-    _primitive.def_abstract_eval(_abstract_eval)
+    _primitive.def_abstract_eval(result_types)
     _primitive.def_impl(_eager)
     batching.primitive_batchers[_primitive] = _batch
     partial_eval.dce_rules[_primitive] = _prune
@@ -126,7 +96,7 @@ def _apply(kernel: Kernel, primals: Sequence[Any]) -> list[jax.Array]:
         x.shape[:n] for x, n in zip(primals, kernel.batch_ranks([x.ndim for x in primals]), strict=True)
     ]
     try:
-        batch = np.broadcast_shapes(*leading)
+        batch = jnp.broadcast_shapes(*leading)
     except ValueError:
         shapes = " and ".join(str(shape) for shape in leading if shape)
         raise ValueError(f"{kernel.label}: the leading axes {shapes} don't broadcast") from None
@@ -139,7 +109,45 @@ def _apply(kernel: Kernel, primals: Sequence[Any]) -> list[jax.Array]:
 
 
 def _with_specs(use: Callable[[list[Spec]], Any], arrays: Sequence[Any]) -> Any:
+    for x in arrays:
+        require_known_lengths(x.shape)
     return use([Spec(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in arrays])
 
 
-FRONTEND = Frontend(_as_array, _as_float, _apply, _with_specs, lambda: bool(jax.enable_x64.value), jnp)
+def _settle_weak(arrays: Sequence[Any]) -> list[Any] | None:
+    """As in `jax.numpy`, a Python number takes the precision of the arrays beside it."""
+    types = [jax.typeof(x) for x in arrays]
+    strong = [x.dtype for x in types if not x.weak_type and jnp.issubdtype(x.dtype, jnp.inexact)]
+    if not strong or not any(x.weak_type for x in types):
+        return None
+    real = jnp.finfo(jnp.result_type(*strong)).dtype
+    if real == jax.dtypes.canonicalize_dtype(float):
+        return None
+    by_kind = {"f": real, "c": np.result_type(real, np.complex64)}  # an integer stays one: it may be a count
+    return [
+        x.astype(by_kind[kind.dtype.kind]) if kind.weak_type and kind.dtype.kind in by_kind else x
+        for x, kind in zip(arrays, types, strict=True)
+    ]
+
+
+def _ready_to_join(arrays: Sequence[Any]) -> list[Any]:
+    types = [jax.typeof(x) for x in arrays]
+    sharding = with_mesh(types).sharding
+    if not sharding.mesh.explicit_axes:
+        return list(arrays)
+    specs = (jax.P(*x.sharding.spec[:-1], None) for x in types)
+    return [
+        jax.sharding.reshard(x, sharding.update(spec=spec)) for x, spec in zip(arrays, specs, strict=True)
+    ]
+
+
+FRONTEND = Frontend(
+    _as_array,
+    _as_float,
+    _apply,
+    _with_specs,
+    is_wide=lambda: bool(jax.enable_x64.value),
+    xp=jnp,
+    settle_weak=_settle_weak,
+    ready_to_join=_ready_to_join,
+)

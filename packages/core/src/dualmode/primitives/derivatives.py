@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax.interpreters import ad
 
 from dualmode.contract import LINEAR_GROUPS, Call, MissingRuleError, Rule, Term
-from dualmode.primitives.binding import PRIMITIVES, Batch, bind, point_specs
+from dualmode.primitives.axes import Batch, placed_like, point_specs
+from dualmode.primitives.binding import PRIMITIVES, bind
 
 Arrays = Mapping[int, jax.Array]
 Jvp = tuple[list[jax.Array], list[Any]]
@@ -58,10 +59,7 @@ def _fused_jvp(term: Term, moves: Arrays, batch: Batch) -> Jvp:
     [output] = term.kernel.signature(point_specs(term.call, term.operands, batch)).outputs
     dtype = jax.dtypes.canonicalize_dtype(output.dtype)
     if 0 in term.wanted:
-        parts = [
-            jnp.sum(results[first + i] * t, axis=range(len(batch), jnp.ndim(t))).real.astype(dtype)
-            for i, t in moves.items()
-        ]
+        parts = [_contract(results[first + i], t, len(batch)).real.astype(dtype) for i, t in moves.items()]
         dots[0] = sum(parts[1:], parts[0])
     if gradients := tuple(i - first for i in term.wanted if i >= first):
         one = jnp.ones((1,) * len(batch), dtype)
@@ -70,13 +68,27 @@ def _fused_jvp(term: Term, moves: Arrays, batch: Batch) -> Jvp:
     return _select(term.wanted, results, dots)
 
 
+def _contract(gradient: jax.Array, tangent: jax.Array, batch_rank: int) -> jax.Array:
+    """Over a point's axes, with the tangent sharded as the gradient is, except where the batch shares it."""
+    like, own = jax.typeof(gradient), jax.typeof(tangent)
+    spec = [
+        names if n == m else None
+        for names, n, m in zip(like.sharding.spec, like.shape, own.shape, strict=True)
+    ]
+    tangent = placed_like(tangent, own.update(sharding=like.sharding.update(spec=jax.P(*spec))))
+    return jnp.sum(gradient * tangent, axis=range(batch_rank, own.ndim))
+
+
 def _product_jvp(operands: Sequence[Any], dots: Sequence[Any], *, call: Call, batch: Batch) -> Jvp:
     term, dotted = call.bind(operands), call.bind(dots)
     groups = {group: _nonzero(getattr(dotted, group).items()) for group in LINEAR_GROUPS}
+    results = bind(term, batch)
     total: dict[int, jax.Array] = {}
     for part in term.product_rule(_moves(term, dotted), groups):
-        total = {i: total[i] + dot if total else dot for i, dot in bind(part, batch).items()}
-    return _select(call.wanted, bind(term, batch), total)
+        for i, dot in bind(part, batch).items():
+            dot = placed_like(dot, results[i])
+            total[i] = total[i] + dot if i in total else dot
+    return _select(call.wanted, results, total)
 
 
 def _transpose_linear_value(
@@ -103,8 +115,8 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call, batch: Bat
     weights = _nonzero(zip(call.wanted, cotangents, strict=True))
     pulled = bind(term.transposed(group, unknown, weights), batch) if weights else {}
     for i, x in pulled.items():  # an operand that the batch shares collects from all of it
-        if shared := [axis for axis, size in enumerate(batch) if unknown[i].shape[axis] != size]:
-            pulled[i] = jnp.sum(x, axis=shared, keepdims=True)
+        shared = [axis for axis, size in enumerate(batch) if unknown[i].shape[axis] != size]
+        pulled[i] = placed_like(jnp.sum(x, axis=shared, keepdims=True) if shared else x, unknown[i])
     blank = call.bind([None] * len(operands))
     return blank.with_group(group, {i: pulled.get(i) for i in getattr(term, group)}).operands
 

@@ -5,6 +5,7 @@ A kernel that is written in JAX is traced into the caller on every platform.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +14,9 @@ from jax.interpreters import mlir
 
 from dualmode import _native
 from dualmode.contract import Call, Rule
-from dualmode.primitives.binding import PRIMITIVES, Batch
+from dualmode.primitives import partitioning
+from dualmode.primitives.axes import Batch
+from dualmode.primitives.binding import PRIMITIVES
 from dualmode.primitives.pointwise import PointRule, d2_from_hvp, from_reference, over_batch
 
 TARGET = "dualmode"
@@ -23,7 +26,11 @@ jax.ffi.register_ffi_target(TARGET, _native.xla_device_handler(), platform="CUDA
 
 
 def _inline(rule: PointRule, ctx: mlir.LoweringRuleContext, operands: Any, call: Call, batch: Batch) -> Any:
-    return mlir.lower_fun(over_batch(rule, call, batch), multiple_results=True)(ctx, *operands)
+    def apply(*arrays: jax.Array) -> Sequence[jax.Array]:
+        return over_batch(rule, call, batch)(*partitioning.batched_alike(arrays, call, batch))
+
+    is_typed = call.kernel.traced_types is not None
+    return mlir.lower_fun(apply)(ctx if is_typed else partitioning.untyped(ctx), *operands)
 
 
 def _lacks_d2(call: Call) -> bool:
@@ -60,7 +67,23 @@ def _lower_elsewhere(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, 
     return _inline(from_reference, ctx, operands, call, batch)
 
 
+def _on_each_device(lower: Callable[..., Any]) -> Callable[..., Any]:
+    """A lowering that first cuts a sharded call into one per device, each of which comes back to `lower`."""
+
+    def rule(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, batch: Batch) -> Any:
+        if call.kernel.traced_types is not None:  # XLA sees all of it
+            return lower(ctx, *operands, call=call, batch=batch)
+        is_opaque = not call.kernel.calls_jax and not _lacks_d2(call)
+        if is_opaque and partitioning.can_partition(ctx, call, batch):
+            return partitioning.lower_partitioned(ctx, operands, call, batch)
+        if sharded := partitioning.by_explicit_shards(ctx, call, batch):
+            return mlir.lower_fun(sharded)(partitioning.untyped(ctx), *operands)
+        return lower(ctx, *operands, call=call, batch=batch)
+
+    return rule
+
+
 for _primitive in PRIMITIVES.values():
-    mlir.register_lowering(_primitive, _lower_cpu, platform="cpu")
-    mlir.register_lowering(_primitive, _lower_cuda, platform="cuda")
-    mlir.register_lowering(_primitive, _lower_elsewhere)
+    mlir.register_lowering(_primitive, _on_each_device(_lower_cpu), platform="cpu")
+    mlir.register_lowering(_primitive, _on_each_device(_lower_cuda), platform="cuda")
+    mlir.register_lowering(_primitive, _on_each_device(_lower_elsewhere))

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from dualmode.contract import Call, Rule, Spec, Term
-from dualmode.primitives.binding import Batch, bind
+from dualmode.primitives.axes import Batch
+from dualmode.primitives.binding import bind
 
 PointRule = Callable[[Term], Sequence[jax.Array]]
 

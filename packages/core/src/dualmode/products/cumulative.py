@@ -31,8 +31,9 @@ def cumprod(x: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = Non
     if np.dtype(target) not in (np.float32, np.float64) and frontend is frontend_for():
         return jnp.cumprod(array, axis, dtype)
     array = frontend.as_float(array if dtype is None else array.astype(np.dtype(dtype).name))
-    along = _FLATTENED if axis is None or not array.ndim else axis
-    return Kernel("cumprod", (along,), reference=reference)(array)[0]
+    along = axis if array.ndim else None
+    options = (_FLATTENED if along is None else along,)
+    return Kernel("cumprod", options, reference=reference, along=along)(array)[0]
 
 
 def reference(options: Sequence[int], x: Any) -> list[jax.Array]:

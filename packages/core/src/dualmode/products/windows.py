@@ -64,7 +64,7 @@ def reduce_window(
     if name and np.dtype(leaves[0].dtype) in (np.float32, np.float64):
         [x], reference = leaves, functools.partial(_reference, name)
         for window in windows:
-            [x] = Kernel(name, tuple(window), reference=reference)(x)
+            [x] = Kernel(name, tuple(window), reference=reference, along=window.axis)(x)
         return x
     if frontend is not frontend_for():
         raise TypeError(

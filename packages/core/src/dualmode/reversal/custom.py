@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from dualmode.contract import MissingRuleError
+from dualmode.primitives.axes import varying, varying_axes
 from dualmode.reversal.traced import Arrays, ByIndex, Passes, Program, as_arrays, hoist, is_smooth, pull_back
 
 
@@ -42,6 +43,11 @@ class custom_ivjp:
             raise MissingRuleError(f"{name} has no ivjp rule; give it one with {name}.defivjp")
         tree: Any
         leaves, tree = jax.tree.flatten(args)
+        function, consts, shapes = hoist(self.function, *args)
+        # Under `shard_map`, the rule gives one device's share of a shared argument's cotangent.
+        anywhere = varying_axes(*consts, *leaves)
+        if any(varying_axes(x) != anywhere for x in leaves):
+            return self(*tree.unflatten([varying(x, anywhere) for x in leaves]))
 
         def flat_ivjp(*operands: Any) -> tuple[Arrays, Arrays]:
             inputs, pulled = (tree.flatten_up_to(tuple(part)) for part in ivjp(*operands))
@@ -57,7 +63,6 @@ class custom_ivjp:
                 )
             return inputs, pulled
 
-        function, consts, shapes = hoist(self.function, *args)
         backward, more_consts, _ = hoist(flat_ivjp, args, shapes, shapes)
         results = Custom(function, backward)(name, *consts, *more_consts, *leaves)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dualmode.errors import InputError
+from dualmode.primitives.axes import placed_like, varying_axes
 from dualmode.reversal.traced import Arrays, ByIndex, is_smooth
 
 OnDrift = Literal["raise", "reject"]
@@ -78,21 +79,41 @@ class Guard:
         return enforce(worst, dict(cotangents))
 
     def _enforce(self, worst: jax.Array, cotangents: ByIndex) -> ByIndex:
+        strayed = worst > 1
         if self.on_drift == "raise":
+            strayed &= self._report(worst) > 1
+        return {
+            i: x * jnp.where(_on_any_device(strayed, x), jnp.nan, 1).astype(x.dtype)
+            for i, x in cotangents.items()
+        }
 
-            def report(worst: jax.Array) -> jax.Array:
-                return jax.pure_callback(self._complain, worst, worst, vmap_method="expand_dims")
+    def _report(self, worst: jax.Array) -> jax.Array:
+        """Raises on the host if need be. A batch reports its worst, so it needs no callback per point."""
 
-            worst = jax.lax.cond(worst > 1, report, lambda worst: worst, worst)
-        return {i: x * jnp.where(worst > 1, jnp.nan, 1).astype(x.dtype) for i, x in cotangents.items()}
+        @jax.custom_batching.custom_vmap
+        def report(worst: jax.Array) -> jax.Array:
+            def complain(worst: jax.Array) -> jax.Array:
+                like = jax.ShapeDtypeStruct(worst.shape, worst.dtype)
+                return placed_like(jax.pure_callback(self._complain, like, worst), worst)
 
-    def _complain(self, worst: Any) -> Any:
-        if (most := np.max(worst)) > 1:
+            return jax.lax.cond(worst > 1, complain, lambda worst: worst, worst)
+
+        report.def_vmap(lambda size, batched, worst: (report(worst.max(initial=0)), False))
+        return report(worst)
+
+    def _complain(self, worst: np.ndarray) -> np.ndarray:
+        if worst > 1:
             raise FloatingPointError(
-                f"the backward pass drifted: a rebuilt value is off by {most:.2g} times the tolerance, so "
+                f"the backward pass drifted: a rebuilt value is off by {worst:.2g} times the tolerance, so "
                 f"the gradient would be wrong. {self.advice}"
             )
         return worst
+
+
+def _on_any_device(strayed: jax.Array, cotangent: jax.Array) -> jax.Array:
+    """Under `shard_map`, a cotangent that the devices share is wrong if any of them strayed."""
+    summed = tuple(sorted(varying_axes(strayed) - varying_axes(cotangent), key=str))
+    return jax.lax.psum(strayed.astype(int), summed) > 0 if summed else strayed
 
 
 @jax.custom_jvp

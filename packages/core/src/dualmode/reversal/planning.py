@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 from dualmode.reversal.custom import Custom
@@ -43,6 +44,8 @@ class Graph:
     """A jaxpr with its nested `jit`s written out."""
 
     types: list[jax.ShapeDtypeStruct] = field(default_factory=list)
+    placements: list[ShapedArray] = field(default_factory=list)
+    """Each value's whole type, which on a mesh says where it lies."""
     constants: dict[int, Any] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
     inputs: list[int] = field(default_factory=list)
@@ -58,6 +61,7 @@ class Graph:
     def _new(self, var: Any, *constant: Any) -> int:
         self.constants.update((len(self.types), value) for value in constant)
         self.types.append(jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype))
+        self.placements.append(var.aval)
         return len(self.types) - 1
 
     def _inline(self, jaxpr: Jaxpr, inputs: Sequence[int]) -> list[int]:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from dualmode.errors import InputError
+from dualmode.primitives.axes import placed_like
 from dualmode.reversal.drift import Guard, OnDrift, worst_of
 from dualmode.reversal.traced import Arrays, ByIndex, Passes, Program, as_arrays, hoist, is_smooth, pull_back
 
@@ -48,7 +49,8 @@ def reversible_scan(
         raise InputError("reversible_scan needs `length`, or `xs` whose leading axes all have one length")
     if checkpoint_every is not None and operator.index(checkpoint_every) < 1:
         raise InputError(f"checkpoint_every must be at least 1, not {checkpoint_every}")
-    guard, one_x = Guard(rtol, on_drift, _ADVICE), jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), xs)
+    guard = Guard(rtol, on_drift, _ADVICE)
+    one_x = jax.tree.map(lambda x: jnp.zeros_like(x[:1].sum(0), x.dtype), xs)
 
     def types(tree: Any) -> Any:
         return jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", tree)
@@ -133,7 +135,8 @@ class _Scan(Passes):
         def undo(i: jax.Array, state: tuple[Arrays, ByIndex]) -> tuple[Arrays, ByIndex]:
             after, totals = state
             args = self.at_step(primals, after, i)
-            args[self.carry] = before = self.inverse(args[self.step.n_consts : first], *args[first:])
+            rebuilt = self.inverse(args[self.step.n_consts : first], *args[first:])
+            args[self.carry] = before = list(map(placed_like, rebuilt, after))
             pulled = pull_back(
                 self.advance, args, [*flowing, *collected], {j - first: totals[j] for j in flowing}
             )
@@ -150,12 +153,15 @@ class _Scan(Passes):
         ) -> tuple[Any, None]:
             (after, totals, worst), (start, true) = state, row
             rebuilt, totals = self.over_stretch(start, undo, (after, totals), reverse=True)
-            return (true, totals, worst_of([worst, self.guard.measure(rebuilt, true, after)])), None
+            worst = worst_of([worst, self.guard.measure(rebuilt, true, after)])
+            return (true, totals, worst), None
 
         totals = {j: jnp.zeros_like(primals[j]) for j in (*flowing, *collected)} | {
-            first + j: c for j, c in cotangents.items()
+            first + j: placed_like(c, primals[first + j]) for j, c in cotangents.items()
         }
-        state = list(residuals[: self.n_carry]), totals, jnp.zeros(())
+        last = list(residuals[: self.n_carry])
+        no_drift = self.guard.measure(last, last, last)  # 0, with the type that it has on a mesh
+        state = last, totals, no_drift
         _, totals, worst = jax.lax.scan(
             stretch, state, (self.starts(), list(residuals[self.n_carry :])), reverse=True
         )[0]

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.core import ShapedArray
 from jax.extend.core import Jaxpr
 
 from dualmode.contract import Kernel, Rule, Signature, Spec, Term
 from dualmode.contract.kernel import Description
+from dualmode.primitives.axes import placed_like
 
 Arrays = Sequence[jax.Array]
 ByIndex = Mapping[int, jax.Array]
@@ -54,7 +56,8 @@ def pull_back(
         results = f(*(moving.get(i, x) for i, x in enumerate(args)))
         return {i: results[i] for i in cotangents}
 
-    return jax.vjp(weighted, {i: args[i] for i in wanted})[1](dict(cotangents))[0]
+    results, pull = jax.vjp(weighted, {i: args[i] for i in wanted})
+    return pull({i: placed_like(cotangent, results[i]) for i, cotangent in cotangents.items()})[0]
 
 
 class Passes:
@@ -70,9 +73,16 @@ class Passes:
         raise NotImplementedError
 
     def __call__(self, name: str, *primals: Any) -> list[jax.Array]:
-        outputs, residuals = jax.eval_shape(self.forward, *primals)
-        specs = (tuple(Spec(x.shape, x.dtype) for x in part) for part in (outputs, (), residuals))
-        return TracedKernel(name, passes=self, n_primals=len(primals), specs=Signature(*specs))(*primals)
+        traced, shapes = jax.make_jaxpr(self.forward, return_shape=True)(*primals)
+        outputs, residuals = (tuple(Spec(x.shape, x.dtype) for x in part) for part in shapes)
+        kernel = TracedKernel(
+            name,
+            passes=self,
+            n_primals=len(primals),
+            specs=Signature(outputs, (), residuals),
+            types=tuple(traced.out_avals),
+        )
+        return kernel(*primals)
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,11 @@ class TracedKernel(Kernel):
     passes: Passes = field(kw_only=True)
     n_primals: int = field(kw_only=True)
     specs: Signature = field(kw_only=True)
+    types: tuple[ShapedArray, ...] = field(kw_only=True)
+
+    @property
+    def traced_types(self) -> tuple[ShapedArray, ...]:
+        return self.types
 
     @property
     def description(self) -> Description:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import source_info_util
 
+from dualmode.primitives.axes import placed_like
 from dualmode.reversal.drift import Guard, OnDrift, worst_of
 from dualmode.reversal.inverses import RULES
 from dualmode.reversal.planning import Graph, Operation, Step, plan
@@ -121,6 +122,7 @@ class _Walk(Passes):
 
         def add(value: int, cotangent: jax.Array) -> None:
             if value in moving:
+                cotangent = placed_like(cotangent, graph.placements[value])
                 totals[value] = totals[value] + cotangent if value in totals else cotangent
 
         for i, cotangent in cotangents.items():
@@ -153,7 +155,10 @@ class _Walk(Passes):
                 rebuilt, cotangents = custom.undo(inputs, outputs, weights, pulled)
             else:
                 rebuilt = RULES[operation.eqn.primitive](inputs, outputs, **operation.eqn.params) or ()
-            values.update((v, rebuilt[operation.inputs.index(v)]) for v in step.inverted)
+            for value in step.inverted:
+                values[value] = placed_like(
+                    rebuilt[operation.inputs.index(value)], self.graph.placements[value]
+                )
             if cotangents is not None:
                 return cotangents
         return (
