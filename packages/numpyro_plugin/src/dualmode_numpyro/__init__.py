@@ -1,5 +1,6 @@
 """dualmode kernels and HistFactory likelihoods in NumPyro."""
 
+from dualmode_numpyro import truncation  # noqa: F401  (it registers itself with NumPyro)
 from dualmode_numpyro.curvature import hessian
 from dualmode_numpyro.distributions import KernelDistribution, distribution
 from dualmode_numpyro.histfactory import HistFactory, priors

@@ -2,64 +2,116 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from numpyro.distributions import Distribution, constraints
+import numpy as np
+from jax.typing import ArrayLike
+from numpyro.distributions import constraints
 from numpyro.distributions.util import validate_sample
 
-from dualmode.contract.sites import Events, split_aux
+from dualmode.contract.sites import Events, bind_parameters, check_names, split_aux
+from dualmode_numpyro.batches import Batched, with_rank
+
+Function = Callable[..., Any]
+"""A kernel or a JAX function of one event."""
 
 
-class KernelDistribution(Distribution):
-    """A distribution whose log density is a kernel. `distribution` makes these."""
+class KernelDistribution(Batched):
+    """A distribution whose log density is a kernel. `distribution` makes these, and describes the arguments.
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}
+    `params` holds the parameters in order. Those with names are also attributes.
+    """
+
     pytree_data_fields = ("params", "_support")
-    pytree_aux_fields = ("op", "events", "random")
+    pytree_aux_fields = ("op", "events", "random", "names", "arg_constraints", "_logcdf", "_icdf", "_mean")
 
     def __init__(
         self,
-        *params: Any,
-        op: Callable[..., Any],
+        *params: ArrayLike,
+        op: Function,
         support: constraints.Constraint,
         signature: str | None,
-        random: Callable[..., jax.Array] | None,
+        random: Function | None,
         validate_args: bool | None = None,
+        names: tuple[str, ...] | None = None,
+        domains: Mapping[str, constraints.Constraint] | None = None,
+        logcdf: Function | None = None,
+        icdf: Function | None = None,
+        mean: Function | None = None,
+        **named: ArrayLike,
     ) -> None:
-        self.op, self.random = op, random
-        self.params = tuple(_as_array(param) for param in params)
-        self.events = Events.parse(signature, len(params))
+        self.op, self.random, self.names = op, random, names
+        self.arg_constraints = dict.fromkeys(names or (), constraints.real) | dict(domains or {})
+        self._logcdf, self._icdf, self._mean = logcdf, icdf, mean
+        self.params = tuple(map(_as_array, bind_parameters(names, params, named)))
+        self.events = Events.parse(signature, len(self.params))
         event_shape = self.events.event_shape([param.shape for param in self.params])
         if (missing := len(event_shape) - support.event_dim) < 0:
             raise ValueError(
                 f"the support {support} has more axes than signature={signature!r} gives the value"
             )
         self._support = constraints.independent(support, missing) if missing else support
-        batch_shape = jnp.broadcast_shapes(*self._param_batch_shapes())
+        batch_shape = self.current_batch_shape()
+        self.params = tuple(
+            with_rank(param, len(batch_shape) + len(dims))
+            for param, dims in zip(self.params, self.events.params, strict=True)
+        )
+        if batch_shape or event_shape:
+            self._support = with_rank(self._support, len(batch_shape) + len(event_shape))
         super().__init__(batch_shape, event_shape, validate_args=validate_args)
+
+    def leaf_batch_shapes(self) -> list[tuple[int, ...]]:
+        ranks = [(param, len(dims)) for param, dims in zip(self.params, self.events.params, strict=True)]
+        ranks += [(bound, len(self.events.value)) for bound in jax.tree.leaves(self._support)]
+        return [np.shape(x)[: max(0, np.ndim(x) - rank)] for x, rank in ranks]
+
+    def __getattr__(self, name: str) -> jax.Array:
+        names = vars(self).get("names") or ()
+        if name not in names:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self.params[names.index(name)]
+
+    def get_args(self) -> dict[str, jax.Array]:
+        return dict(zip(self.names or (), self.params, strict=False))
 
     @property
     def support(self) -> constraints.Constraint:
         return self._support
 
+    @property
+    def has_rsample(self) -> bool:
+        return not self.support.is_discrete
+
     @validate_sample
-    def log_prob(self, value: Any) -> jax.Array:
-        value = jnp.asarray(value)
-        if not self.support.is_discrete and not jnp.issubdtype(value.dtype, jnp.inexact):
-            value = value.astype(float)
+    def log_prob(self, value: ArrayLike) -> jax.Array:
+        return self._per_event(self.op, self._as_value(value))
 
-        def density(*args: jax.Array) -> jax.Array:
-            return split_aux(self.op, self.op(*args))[0]
+    def log_cdf(self, value: ArrayLike) -> jax.Array:
+        return self._per_event(_required(self._logcdf, "logcdf"), self._as_value(value))
 
-        return jnp.vectorize(density, signature=self.events.of_density)(value, *self.params)
+    def cdf(self, value: ArrayLike) -> jax.Array:
+        return jnp.exp(self.log_cdf(value))
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+    def icdf(self, q: ArrayLike) -> jax.Array:
+        return self._per_event(_required(self._icdf, "icdf"), _as_array(q))
+
+    @property
+    def mean(self) -> jax.Array:
+        function = _required(self._mean, "mean")
+        if not self.params:
+            return jnp.broadcast_to(_without_aux(function)(), self.shape())
+        means = jnp.vectorize(_without_aux(function), signature=self.events.of_draws)(*self.params)
+        return jnp.broadcast_to(means, self.current_batch_shape() + self.event_shape)
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        shape = (*sample_shape, *self.current_batch_shape())
         if self.random is None:
-            raise NotImplementedError("to draw from this distribution, pass random= to distribution()")
-        shape = (*sample_shape, *jnp.broadcast_shapes(*self._param_batch_shapes()))
+            if self._icdf is None or self.event_shape:
+                raise NotImplementedError("to draw from this distribution, pass random= to distribution()")
+            return self.icdf(jax.random.uniform(key, shape, minval=jnp.finfo(float).tiny))
         flat = []
         for param, dims in zip(self.params, self.events.params, strict=True):
             core = param.shape[param.ndim - len(dims) :]
@@ -69,32 +121,90 @@ class KernelDistribution(Distribution):
             raise ValueError(f"random must give one draw of shape {self.event_shape}, not {draws.shape[1:]}")
         return draws.reshape(shape + self.event_shape)
 
-    def _param_batch_shapes(self) -> list[tuple[int, ...]]:
-        return [
-            x.shape[: x.ndim - len(dims)] for x, dims in zip(self.params, self.events.params, strict=True)
-        ]
+    @property
+    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+        return self.support is constraints.boolean or isinstance(self.support, constraints.integer_interval)
+
+    def enumerate_support(self, expand: bool = True) -> jax.Array:
+        if not self.has_enumerate_support:
+            raise NotImplementedError("only a boolean or integer_interval support can be enumerated")
+        lower, upper = map(np.unique, jax.tree.leaves(self.support) or (0, 1))
+        if lower.size > 1 or upper.size > 1:
+            raise NotImplementedError("to be enumerated, the support must be the same in the whole batch")
+        values = jnp.arange(int(lower[0]), int(upper[0]) + 1).reshape(-1, *[1] * len(self.batch_shape))
+        return jnp.broadcast_to(values, (len(values), *self.batch_shape)) if expand else values
+
+    def _as_value(self, value: ArrayLike) -> jax.Array:
+        array = jnp.asarray(value)
+        is_real = self.support.is_discrete or jnp.issubdtype(array.dtype, jnp.inexact)
+        return array if is_real else array * 1.0
+
+    def _per_event(self, function: Function, value: jax.Array) -> jax.Array:
+        found = jnp.vectorize(_without_aux(function), signature=self.events.of_density)(value, *self.params)
+        return jnp.broadcast_to(found, jnp.broadcast_shapes(found.shape, self.current_batch_shape()))
 
 
-def _as_array(param: Any) -> jax.Array:
+def _without_aux(function: Function) -> Callable[..., jax.Array]:
+    return lambda *args: split_aux(function, function(*args))[0]
+
+
+def _required(function: Function | None, keyword: str) -> Function:
+    if function is None:
+        raise NotImplementedError(
+            f"this needs the distribution's {keyword}; pass {keyword}= to distribution()"
+        )
+    return function
+
+
+def _as_array(param: ArrayLike) -> jax.Array:
     """A bare Python integer means a real number, as in `Normal(0, 1)`."""
     return jnp.asarray(float(param) if type(param) is int else param)
 
 
+_RESERVED = {
+    *dir(KernelDistribution),
+    *KernelDistribution.pytree_data_fields,
+    *KernelDistribution.pytree_aux_fields,
+    *("self", "signature", "domains", "logcdf"),
+}
+
+
 def distribution(
-    op: Callable[..., Any],
+    op: Function,
     *,
     support: constraints.Constraint = constraints.real,
     signature: str | None = None,
-    random: Callable[..., jax.Array] | None = None,
+    random: Function | None = None,
+    params: Sequence[str] | Mapping[str, constraints.Constraint] | None = None,
+    logcdf: Function | None = None,
+    icdf: Function | None = None,
+    mean: Function | None = None,
 ) -> Callable[..., KernelDistribution]:
     """A family of distributions with the log density `op(value, *params)`. Call it with the parameters.
 
     `op` handles one event; further leading axes are the batch, which is one native call. `signature`
     gives the event shapes, as `"(n),(n),()->()"` does for a vector with a vector and a scalar
-    parameter; by default all are scalars. `random(key, *params)` makes one draw, for `Predictive`.
+    parameter; by default all are scalars. `params` names the parameters, so that they can be given as
+    keywords; a dict also gives each the constraint that NumPyro checks.
 
-    >>> Laplace = distribution(lambda x, scale: -jnp.abs(x) / scale - jnp.log(2 * scale))
-    >>> Laplace(jnp.ones(3)).log_prob(0.5).shape
+    The other functions handle one event too. `random(key, *params)` makes a draw. `logcdf(value, *params)`
+    allows censoring and truncation. `icdf(q, *params)` is the quantile function, which makes the draws if
+    there is no `random`, and `mean(*params)` the mean.
+
+    >>> Laplace = distribution(lambda x, scale: -jnp.abs(x) / scale - jnp.log(2 * scale), params=["scale"])
+    >>> Laplace(scale=jnp.ones(3)).log_prob(0.5).shape
     (3,)
     """
-    return functools.partial(KernelDistribution, op=op, support=support, signature=signature, random=random)
+    domains = dict(params) if isinstance(params, Mapping) else None
+    return functools.partial(
+        KernelDistribution,
+        op=op,
+        support=support,
+        signature=signature,
+        random=random,
+        names=check_names(list(domains) if domains is not None else params, _RESERVED),  # type: ignore[arg-type]
+        domains=domains,
+        logcdf=logcdf,
+        icdf=icdf,
+        mean=mean,
+    )

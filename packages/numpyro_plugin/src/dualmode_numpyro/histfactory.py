@@ -1,6 +1,7 @@
 """A workspace in a NumPyro model: its parameters' priors, and its counts."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import jax
@@ -11,6 +12,9 @@ from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
 from dualmode import InputError, histfactory
+from dualmode.contract import is_traced
+from dualmode.histfactory import poisson
+from dualmode_numpyro.batches import Batched, Constant, with_rank
 from dualmode_numpyro.bounds import Box
 
 
@@ -80,15 +84,24 @@ class _Label(numpyro.primitives.Messenger):
         msg["labels"] = self.labels
 
 
-class DefaultPrior(Distribution):
+class DefaultPrior(Batched):
     """`dualmode.histfactory.Prior` as a distribution over vectors."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
-    pytree_data_fields = ("prior",)
+    pytree_data_fields = ("centre", "count", "constant")  # all that the auxiliary data decide
+    pytree_aux_fields = ("_rest",)
 
     def __init__(self, prior: histfactory.Prior, *, validate_args: bool | None = None) -> None:
-        self.prior = prior
+        self.centre, self.count, self.constant = prior.centre, prior.count, prior.constant
+        self._rest = Constant(prior._replace(centre=None, count=None, constant=None))
         super().__init__((), prior.centre.shape, validate_args=validate_args)
+
+    def leaf_batch_shapes(self) -> list[tuple[int, ...]]:
+        return [self.centre.shape[:-1]]
+
+    @property
+    def prior(self) -> histfactory.Prior:
+        return self._rest.value._replace(centre=self.centre, count=self.count, constant=self.constant)
 
     @property
     def support(self) -> Box:
@@ -109,7 +122,7 @@ class DefaultPrior(Distribution):
         return jax.pure_callback(quantile, levels, prior, levels, vmap_method="sequential")
 
 
-class HistFactory(Distribution):
+class HistFactory(Batched):
     """The counts in all of a workspace's bins, given its parameters: one event of shape (n_bins,).
 
     Leading axes of `pars` are the batch shape. Counts are floats, and may be fractional. The constraint
@@ -118,20 +131,35 @@ class HistFactory(Distribution):
 
     arg_constraints: ClassVar[dict[str, Any]] = {"pars": constraints.real_vector}
     support = constraints.independent(constraints.nonnegative, 1)
-    pytree_data_fields = ("model", "pars")
+    pytree_data_fields = ("_model", "pars")
+    pytree_aux_fields = ("_table",)
 
     def __init__(self, model: histfactory.Model, pars: Any, *, validate_args: bool | None = None) -> None:
-        self.model, self.pars = model, jnp.asarray(pars)
+        self._model, self._table, self.pars = model, None, jnp.asarray(pars)
         if self.pars.shape[-1:] != (len(model.par_names),):
             raise ValueError(
                 f"pars has shape {self.pars.shape}; its last axis must be {len(model.par_names)} long"
             )
-        batch = jnp.broadcast_shapes(*(x.shape[:-1] for x in (self.pars, *model.yields)))
+        if not is_traced(model.table):  # as a leaf, a scan would copy it for every step
+            self._model, self._table = replace(model, table=None), Constant(np.asarray(model.table))
+        batch = self.current_batch_shape()
+        self._model, self.pars = with_rank((self._model, self.pars), len(batch) + 1)
         super().__init__(batch, (model.n_bins,), validate_args=validate_args)
+
+    def leaf_batch_shapes(self) -> list[tuple[int, ...]]:
+        return [x.shape[:-1] for x in (self.pars, *self._model.yields)]
+
+    @property
+    def model(self) -> histfactory.Model:
+        return self._model if self._table is None else replace(self._model, table=self._table.value)
 
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return self.model.main_logpdf(self.pars, value)
+
+    def log_prob_by_bin(self, value: Any) -> jax.Array:
+        """The terms that `log_prob` adds up."""
+        return poisson.log_density(jnp.asarray(value, float), self.mean, jnp, jax.lax.lgamma)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         rates = self.mean

@@ -13,7 +13,24 @@ from typing import Any
 import numpy as np
 
 _STIRLING_FROM = 16
-_lgamma = np.vectorize(math.lgamma, otypes=[float])
+
+
+def _lgamma(x: np.ndarray) -> np.ndarray:
+    """Without SciPy, whose import would be most of the time that loading takes."""
+    distinct, places = np.unique(x, return_inverse=True)
+    return np.array([math.lgamma(each) for each in distinct])[places].reshape(np.shape(x))
+
+
+def log_density(n: Any, rate: Any, xp: ModuleType = np, lgamma: Callable[[Any], Any] = _lgamma) -> Any:
+    """Of each count. It is -inf for a negative count or rate, and for a positive count at rate 0."""
+    counted = (n > 0) & (rate > 0)
+    safe_n, safe_rate = xp.where(counted, n, 1), xp.where(rate > 0, rate, 1)
+    u = xp.where(counted, rate, 1) / safe_n
+    full = safe_n * (xp.log(u) - (u - 1)) + peak(safe_n, xp, lgamma)
+    at_zero = xp.where(n == 0, n, 0)  # written out, so that the derivatives by n are right
+    empty = xp.where(rate > 0, at_zero * xp.log(safe_rate) - lgamma(at_zero + 1), 0) - rate
+    impossible = (rate < 0) | (n < 0) | ((rate == 0) & (n > 0)) | (rate == np.inf)
+    return xp.where(impossible, -np.inf, xp.where(counted, full, empty + 0 * n))
 
 
 def peak(n: Any, xp: ModuleType = np, lgamma: Callable[[Any], Any] = _lgamma) -> Any:

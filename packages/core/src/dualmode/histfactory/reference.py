@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dualmode.histfactory.poisson import peak
+from dualmode.histfactory import poisson
 from dualmode.histfactory.spec import HISTOSYS_CODES, NORMSYS_CODES
 from dualmode.histfactory.table import LANES, Sizes
 
@@ -34,15 +34,7 @@ def logpdf(options: Sequence[int], pars: jax.Array, table: jax.Array, data: jax.
 
 
 def _poisson(n: jax.Array, rate: jax.Array) -> jax.Array:
-    """-inf for a negative count or rate, and for a positive count at rate 0."""
-    counted = (n > 0) & (rate > 0)
-    safe_n, safe_rate = jnp.where(counted, n, 1), jnp.where(rate > 0, rate, 1)
-    u = jnp.where(counted, rate, 1) / safe_n
-    full = safe_n * (jnp.log(u) - (u - 1)) + peak(safe_n, jnp, jax.lax.lgamma)
-    at_zero = jnp.where(n == 0, n, 0)  # written out, so that the derivatives by n are right
-    empty = jnp.where(rate > 0, at_zero * jnp.log(safe_rate) - jax.lax.lgamma(at_zero + 1), 0) - rate
-    impossible = (rate < 0) | (n < 0) | ((rate == 0) & (n > 0)) | (rate == jnp.inf)
-    return jnp.where(impossible, -jnp.inf, jnp.where(counted, full, empty + 0 * n))
+    return poisson.log_density(n, rate, jnp, jax.lax.lgamma)
 
 
 def _rates(sizes: Sizes, t: SimpleNamespace, pars: jax.Array) -> jax.Array:

@@ -1,0 +1,72 @@
+"""What NumPyro expects of a distribution's leaves.
+
+`scan`, plates and the wrappers of other distributions all treat one as a pytree, and add axes in front of
+every leaf. So each leaf must start with all of the batch's axes, of length 1 where it is shared, and
+whatever has no batch must not be a leaf. Afterward `batch_shape` can be out of date, so densities and
+draws go by the leaves alone.
+"""
+
+import contextlib
+import copy
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from numpyro.distributions import Distribution
+from numpyro.distributions.batch_util import promote_batch_shape
+
+from dualmode.contract import is_traced
+
+T = TypeVar("T")
+
+
+class Batched(Distribution):
+    """A distribution that can tell its batch shape from its leaves."""
+
+    def leaf_batch_shapes(self) -> list[tuple[int, ...]]:
+        raise NotImplementedError
+
+    def current_batch_shape(self) -> tuple[int, ...]:
+        return jnp.broadcast_shapes(*self.leaf_batch_shapes())
+
+
+@promote_batch_shape.register
+def _after_a_scan(distribution: Batched) -> Batched:
+    promoted = copy.copy(distribution)
+    promoted._batch_shape = jnp.broadcast_shapes(distribution.batch_shape, distribution.current_batch_shape())
+    return promoted
+
+
+def with_rank(tree: T, rank: int) -> T:
+    """Gives each leaf at least this many axes, by adding some in front. A known value stays known."""
+
+    def padded(x: ArrayLike) -> ArrayLike:
+        if np.ndim(x) >= rank:
+            return x
+        shape = (1,) * (rank - np.ndim(x)) + np.shape(x)
+        if isinstance(x, np.ndarray | np.generic):
+            return np.reshape(x, shape)
+        with contextlib.nullcontext() if is_traced(x) else jax.ensure_compile_time_eval():
+            return jnp.reshape(x, shape)  # which keeps a Python number weakly typed
+
+    return jax.tree.map(padded, tree)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Generic[T]):
+    """NumPy arrays in the static part of a pytree, where nothing stacks or copies them."""
+
+    value: T
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Constant):
+            return False
+        (ours, structure), (theirs, other_structure) = map(jax.tree.flatten, (self.value, other.value))
+        pairs = zip(ours, theirs, strict=False)
+        return structure == other_structure and all(x is y or np.array_equal(x, y) for x, y in pairs)
+
+    def __hash__(self) -> int:
+        return hash(tuple(map(np.shape, jax.tree.leaves(self.value))))

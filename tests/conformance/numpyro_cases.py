@@ -1,0 +1,132 @@
+"""Each of the plugin's distributions beside the NumPyro distribution that it must be mistaken for.
+
+Every check in `test_numpyro.py` runs on all of them, and one there fails for a distribution with no case.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy import special, stats
+
+import dualmode as dm
+import dualmode_numpyro as dn
+from support import authored
+from support.kernels import SMALL_POINT, small_model, small_yields
+
+
+class Case(NamedTuple):
+    """Both families take two parameters, each with any leading axes."""
+
+    ours: Callable
+    twin: Callable
+    first: np.ndarray
+    second: np.ndarray
+
+
+def normal(way="c"):
+    ours = dn.distribution(
+        authored.kernel("normal", way),
+        params={"loc": dist.constraints.real, "scale": dist.constraints.positive},
+        logcdf=stats.norm.logcdf,
+        icdf=stats.norm.ppf,
+        mean=lambda loc, scale: loc,
+    )
+    return Case(ours, dist.Normal, np.array(0.7), np.array(1.3))
+
+
+def exponential():
+    def value_and_grad(x, rate, time):
+        return np.log(rate / time) - rate * x / time, (
+            -rate / time,
+            1 / rate - x / time,
+            (rate * x / time - 1) / time,
+        )
+
+    ours = dn.distribution(
+        dm.kernel(value_and_grad=value_and_grad, out=lambda x, *_: x, backend="numpy"),
+        support=dist.constraints.positive,
+        random=lambda key, rate, time: jax.random.exponential(key) * time / rate,
+        logcdf=lambda x, rate, time: jnp.log(-jnp.expm1(-rate * x / time)),
+        icdf=lambda q, rate, time: -jnp.log1p(-q) * time / rate,
+        mean=lambda rate, time: time / rate,
+    )
+    return Case(ours, lambda rate, time: dist.Exponential(rate / time), np.array(2.0), np.array(1.5))
+
+
+def poisson_vector():
+    def logpmf(n, shape, exposure):
+        return (n * jnp.log(shape * exposure) - shape * exposure - special.gammaln(n + 1.0)).sum()
+
+    def value_and_grad(n, shape, exposure):
+        value, slopes = jax.value_and_grad(logpmf, (1, 2))(n, shape, exposure)
+        return value, (None, *slopes)
+
+    ours = dn.distribution(
+        dm.kernel(value_and_grad=value_and_grad, nondiff=0),
+        support=dist.constraints.nonnegative_integer,
+        signature="(n),(n),()->()",
+        random=lambda key, shape, exposure: jax.random.poisson(key, shape * exposure),
+        mean=lambda shape, exposure: shape * exposure,
+    )
+
+    def twin(shape, exposure):
+        return dist.Poisson(shape * exposure[..., None]).to_event(1)
+
+    return Case(ours, twin, np.array([2.0, 5.0, 9.0]), np.array(1.5))
+
+
+def bounded():
+    """A support with numbers in it, which are leaves of the distribution."""
+    ours = dn.distribution(
+        lambda x, a, b: stats.beta.logpdf(x / 4, a, b) - np.log(4),
+        support=dist.constraints.interval(0.0, 4.0),
+        random=lambda key, a, b: 4 * jax.random.beta(key, a, b),
+        mean=lambda a, b: 4 * a / (a + b),
+    )
+
+    class Stretched(dist.Beta):
+        support = dist.constraints.interval(0.0, 4.0)
+        mean = property(lambda self: 4 * dist.Beta(self.concentration1, self.concentration0).mean)
+
+        def sample(self, key, sample_shape=()):
+            return 4 * super().sample(key, sample_shape)
+
+        def log_prob(self, value):
+            return dist.Beta(self.concentration1, self.concentration0).log_prob(value / 4) - np.log(4)
+
+    return Case(ours, Stretched, np.array(2.0), np.array(3.0))
+
+
+def truncated():
+    ours = normal().ours
+    return Case(
+        lambda loc, low: dist.TruncatedDistribution(ours(loc, 1.3), low=low - 3),
+        lambda loc, low: dist.TruncatedNormal(loc, 1.3, low=low - 3),
+        np.array(0.7),
+        np.array(0.5),
+    )
+
+
+def histfactory():
+    """The second parameter replaces the signal's yields, which makes it a leaf too."""
+
+    def ours(pars, strength):
+        model = small_model().with_yields({"signal": strength[..., None] * jnp.array([6.0, 11.0])})
+        return dn.HistFactory(model, pars)
+
+    @functools.partial(jnp.vectorize, signature="(p),()->(b)")
+    def rates(pars, strength):
+        return small_yields(pars.at[2].multiply(strength))
+
+    return Case(ours, lambda *params: dist.Poisson(rates(*params)).to_event(1), SMALL_POINT, np.array(1.2))
+
+
+CASES = {
+    make.__name__: functools.cache(make)
+    for make in (normal, exponential, poisson_vector, bounded, truncated, histfactory)
+}
