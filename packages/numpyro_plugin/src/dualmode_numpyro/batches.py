@@ -64,9 +64,11 @@ class Constant(Generic[T]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Constant):
             return False
-        (ours, structure), (theirs, other_structure) = map(jax.tree.flatten, (self.value, other.value))
-        pairs = zip(ours, theirs, strict=False)
-        return structure == other_structure and all(x is y or np.array_equal(x, y) for x, y in pairs)
+        ours, theirs = jax.tree.leaves_with_path(self.value), jax.tree.leaves_with_path(other.value)
+        return len(ours) == len(theirs) and all(
+            place == other_place and (x is y or np.array_equal(x, y))
+            for (place, x), (other_place, y) in zip(ours, theirs, strict=True)
+        )
 
     def __hash__(self) -> int:
         return hash(tuple(map(np.shape, jax.tree.leaves(self.value))))

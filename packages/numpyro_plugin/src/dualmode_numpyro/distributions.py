@@ -68,7 +68,7 @@ class KernelDistribution(Batched):
         ranks += [(bound, len(self.events.value)) for bound in jax.tree.leaves(self._support)]
         return [np.shape(x)[: max(0, np.ndim(x) - rank)] for x, rank in ranks]
 
-    def __getattr__(self, name: str) -> jax.Array:
+    def __getattr__(self, name: str) -> Any:
         names = vars(self).get("names") or ()
         if name not in names:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
@@ -122,7 +122,7 @@ class KernelDistribution(Batched):
         return draws.reshape(shape + self.event_shape)
 
     @property
-    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+    def has_enumerate_support(self) -> bool:
         return self.support is constraints.boolean or isinstance(self.support, constraints.integer_interval)
 
     def enumerate_support(self, expand: bool = True) -> jax.Array:

@@ -1,6 +1,7 @@
 """`sample`: NumPyro's NUTS on a workspace or on any NumPyro model."""
 
 import functools
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,14 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from numpyro.infer.util import initialize_model
+from numpy.typing import ArrayLike
 
-from dualmode import histfactory
+from dualmode import InputError, histfactory
 from dualmode.inference.chains import sample_jax_density
+from dualmode.inference.memory import require_room
+from dualmode.inference.naming import Naming, given_labels
 from dualmode.inference.posterior import make_posterior, run_attributes
 from dualmode.inference.precision import warn_unless_float64
 from dualmode.inference.settings import Settings
-from dualmode.inference.workspace import sample_workspace
+from dualmode.inference.workspace import Start, sample_workspace
+from dualmode_numpyro.inspection import Sites
 from dualmode_numpyro.nuts import runner
 
 _LIBRARIES = ("jax", "numpyro")
@@ -33,6 +37,10 @@ def sample(
     precondition: bool = Settings.precondition,
     progress: bool = Settings.progress,
     chain_method: str | None = Settings.chain_method,
+    init: Start | None = None,
+    log_likelihood: bool = False,
+    dims: Mapping[str, Sequence[str]] | None = None,
+    coords: Mapping[str, Sequence[Any]] | None = None,
     model_args: Sequence[Any] = (),
     model_kwargs: Mapping[str, Any] | None = None,
 ) -> Any:
@@ -40,6 +48,8 @@ def sample(
 
     For a workspace the posterior holds `pars`, with the coordinate `parameter`. For a NumPyro model,
     which is called with `model_args` and `model_kwargs`, it holds every latent and deterministic site.
+    `init` gives the starting values of some parameters or sites, and `log_likelihood` adds the terms that
+    `arviz.loo` needs. `dims` names the axes of sites and `coords` labels them, as in ArviZ.
 
     >>> model = histfactory.load(histfactory.example())
     >>> result = sample(model, draws=20, warmup=20, chains=2, progress=False)
@@ -51,32 +61,46 @@ def sample(
     )
     warn_unless_float64("sampling")
     if isinstance(model, histfactory.Model):
-        return sample_workspace(model, runner, settings, "numpyro", _LIBRARIES)
-    return _sample_sites(functools.partial(model, *model_args, **(model_kwargs or {})), settings)
+        if dims or coords:
+            raise InputError("a workspace names its own axes; dims and coords are for a NumPyro model")
+        return sample_workspace(model, runner, settings, "numpyro", _LIBRARIES, init, log_likelihood)
+    if not (init is None or isinstance(init, Mapping)):
+        raise InputError("for a NumPyro model, init is a dict of starting values by site")
+    bound = functools.partial(model, *model_args, **(model_kwargs or {}))
+    return _sample_sites(Sites(bound), settings, init or {}, log_likelihood, dims or {}, coords or {})
 
 
-def _sample_sites(model: Callable[[], Any], settings: Settings) -> Any:
-    began, keys = (
-        time.perf_counter(),
-        jax.random.split(jax.random.key(settings.seed % 2**31), settings.chains),
-    )
-    start, potential, postprocess, trace = initialize_model(keys, model)
+def _sample_sites(
+    sites: Sites,
+    settings: Settings,
+    init: Mapping[str, ArrayLike],
+    log_likelihood: bool,
+    dims: Mapping[str, Sequence[str]],
+    coords: Mapping[str, Sequence[Any]],
+) -> Any:
+    began = time.perf_counter()
+    naming = Naming.of(sites.shapes, {**sites.labels, **given_labels(sites.shapes, dims, coords)})
+    scored = sites.scored() if log_likelihood else []
+    require_room(settings, sum(math.prod(sites.shapes[name]) for name in (*sites.recorded, *scored)))
+    start, potential, postprocess, _ = sites.initialised(settings, init)
     _, unravel = ravel_pytree(jax.tree.map(lambda x: x[0], start.z))
     starts = jax.vmap(lambda z: ravel_pytree(z)[0])(start.z)
     positions, records, preconditioned = sample_jax_density(
-        lambda u: -potential(unravel(u)), starts, runner, settings
+        lambda u: -potential(unravel(u)), starts, runner, settings, chosen=bool(init)
     )
 
-    constrain = jax.jit(lambda us: jax.lax.map(lambda u: postprocess(unravel(u)), us))
-    sites = jax.tree.map(lambda *chains: np.stack(chains), *map(constrain, positions))
-    observed = {
-        name: site["value"]
-        for name, site in trace.items()
-        if site["type"] == "sample" and site["is_observed"] and np.size(site["value"])
-    }
-    labels = {
-        name: site.get("labels") or getattr(site.get("fn"), "labels", {}) for name, site in trace.items()
-    }
+    def record(u: jax.Array) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+        values = postprocess(unravel(u))
+        return values, sites.log_likelihood(scored, values)
+
+    of_chain = jax.jit(lambda us: jax.lax.map(record, us))
+    values, terms = jax.tree.map(lambda *chains: np.stack(chains), *map(of_chain, positions))
     attrs = run_attributes("numpyro", settings, time.perf_counter() - began, _LIBRARIES, preconditioned)
-    ordered = {name: sites[name] for name in trace if name in sites}
-    return make_posterior(ordered, records, observed=observed, labels=labels, attrs=attrs)
+    return make_posterior(
+        {name: values[name] for name in sites.recorded if name in values},
+        records,
+        naming=naming,
+        attrs=attrs,
+        observed=sites.observed,
+        log_likelihood=terms,
+    )

@@ -75,7 +75,7 @@ class Truncated(Batched):
         excess = self._log_cdf(root, -jnp.inf) - level
         shift = (excess - jax.lax.stop_gradient(excess)) / slope
         return jnp.where(
-            jnp.isnan(target) | (q > 1), jnp.nan, root - jnp.where(jnp.isfinite(shift), shift, 0)
+            jnp.isnan(target) | jnp.greater(q, 1), jnp.nan, root - jnp.where(jnp.isfinite(shift), shift, 0)
         )
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:

@@ -106,7 +106,10 @@ def _record(result: Any, stage: Stage, names: dict[str, str]) -> Record:
     }
 
 
-_SAME = {name: name for name in ("diverging", "energy", "n_steps", "step_size")}
+_SAME = {name: name for name in ("diverging", "energy", "n_steps")}
+# PyMC's "step_size" is the last one that its warm-up tried. It then draws with their average.
+_PYMC_NAMES = _SAME | {"lp": "lp", "acceptance_rate": "acceptance_rate", "step_size": "step_size_bar"}
+_NUTPIE_NAMES = _SAME | {"lp": "logp", "acceptance_rate": "mean_tree_accept", "step_size": "step_size"}
 
 
 def pymc_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> Runner:
@@ -137,7 +140,7 @@ def pymc_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> Run
                 compute_convergence_checks=False,
                 mp_ctx=start_method(model),
             )
-        return _record(result, stage, _SAME | {"lp": "lp", "acceptance_rate": "acceptance_rate"})
+        return _record(result, stage, _PYMC_NAMES)
 
     return run
 
@@ -166,6 +169,6 @@ def nutpie_runner(logdensity: LogDensity, chart: Chart, settings: Settings) -> R
             save_warmup=False,
             progress_bar=settings.progress and stage.final,
         )
-        return _record(result, stage, _SAME | {"lp": "logp", "acceptance_rate": "mean_tree_accept"})
+        return _record(result, stage, _NUTPIE_NAMES)
 
     return run

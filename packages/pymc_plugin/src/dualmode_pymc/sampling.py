@@ -3,7 +3,7 @@
 import functools
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,13 @@ from dualmode import histfactory
 from dualmode.errors import InputError, unknown_name
 from dualmode.inference.chart import Chart
 from dualmode.inference.laplace import Target, try_laplace
+from dualmode.inference.memory import require_room
+from dualmode.inference.naming import SAMPLE_DIMS, Naming
 from dualmode.inference.posterior import make_posterior, run_attributes
 from dualmode.inference.samplers import find_jax_runner, find_sampler
 from dualmode.inference.settings import Settings
 from dualmode.inference.stages import run_stages
-from dualmode.inference.workspace import sample_workspace
+from dualmode.inference.workspace import Start, sample_workspace
 from dualmode_pymc.flat import FlatModel, compile_briefly
 from dualmode_pymc.runners import nutpie_runner, pymc_runner, start_method
 
@@ -40,12 +42,15 @@ def sample(
     precondition: bool = Settings.precondition,
     progress: bool = Settings.progress,
     chain_method: str | None = Settings.chain_method,
+    init: Start | None = None,
+    log_likelihood: bool = False,
     nuts_sampler: str = "pymc",
 ) -> Any:
     """Runs NUTS and returns ArviZ's container. `nuts_sampler` is "pymc", "nutpie", "numpyro" or "blackjax".
 
     For a workspace the posterior holds `pars`, with the coordinate `parameter`. For a PyMC model, by
-    default the current one, it holds every free and deterministic variable, with its dims.
+    default the current one, it holds every free and deterministic variable, with its dims. `init` gives the
+    starting values of some parameters or variables, and `log_likelihood` adds the terms that `arviz.loo` needs.
     """
     settings = Settings(
         draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress, chain_method
@@ -57,25 +62,57 @@ def sample(
     installed = find_sampler(nuts_sampler)
     libraries = tuple(dict.fromkeys(("pymc", "pytensor", nuts_sampler)))
     if not isinstance(model, histfactory.Model):
-        return _sample_model(pm.modelcontext(model), settings, nuts_sampler, libraries)
+        model = pm.modelcontext(model)
+        if not (init is None or isinstance(init, Mapping)):
+            raise InputError("for a PyMC model, init is a dict of starting values by variable")
+        _check_model(model, init or {}, log_likelihood)
+        result = _sample_model(model, settings, nuts_sampler, libraries, dict(init or {}))
+        if log_likelihood:
+            pm.compute_log_likelihood(result, model=model, progressbar=False)
+        return result
     if nuts_sampler not in _RUNNERS:
-        return installed(model, **settings.keywords())
+        return installed(model, **settings.keywords(), init=init, log_likelihood=log_likelihood)
     with pytensor.config.change_flags(floatX="float64"):
-        return sample_workspace(model, _RUNNERS[nuts_sampler], settings, nuts_sampler, libraries)
+        runner = _RUNNERS[nuts_sampler]
+        return sample_workspace(model, runner, settings, nuts_sampler, libraries, init, log_likelihood)
 
 
-def _sample_model(model: pm.Model, settings: Settings, sampler: str, libraries: tuple[str, ...]) -> Any:
-    began, point = time.perf_counter(), model.initial_point(settings.seed)
+def _check_model(model: pm.Model, init: Mapping[str, object], log_likelihood: bool) -> None:
+    """Refuses now what would otherwise fail after the run, or deep inside PyMC."""
+    if not model.continuous_value_vars:
+        reason = "all of its free variables are discrete" if model.free_RVs else "it has no free variable"
+        remedy = "pm.sample has step methods for those" if model.free_RVs else "use pm.draw"
+        raise InputError(f"NUTS can't sample this model, because {reason}; {remedy}")
+    if log_likelihood and not model.observed_RVs:
+        raise InputError("log_likelihood=True needs an observed variable; a Potential has no observations")
+    # PyMC's own functions look a variable up in the posterior by name, so it can't be stored under another.
+    if taken := [name for name in model.named_vars if name in SAMPLE_DIMS]:
+        raise InputError(f"ArviZ keeps the name {taken[0]!r} for an axis; rename that variable")
+    free = [rv.name for rv in model.free_RVs]
+    for name in init:
+        if name not in free:
+            raise InputError(f"init: {unknown_name('free variable', name, free)}")
+
+
+def _sample_model(
+    model: pm.Model, settings: Settings, sampler: str, libraries: tuple[str, ...], init: dict[str, Any]
+) -> Any:
+    began = time.perf_counter()
+    point = make_initial_point_fn(model=model, overrides=init, return_transformed=True)(settings.seed)
+    model.check_start_vals(point)
+    require_room(settings, sum(np.size(value) for value in point.values()))
     if model.discrete_value_vars:
         if settings.precondition:
             warnings.warn("Not preconditioning: the model has discrete variables.", stacklevel=3)
-        return _plain_sample(model, settings, sampler)
-    model.check_start_vals(point)
+        return _plain_sample(model, settings, sampler, init)
     flat = FlatModel(model, {value.name: point[value.name].shape for value in model.value_vars})
     vector = flat.vector()
     gradient = compile_briefly([vector], list(flat.gradient(vector)))
     hessian = functools.cache(lambda: compile_briefly([vector], flat.hessian(vector)))
-    jittered = make_initial_point_fn(model=model, jitter_rvs=set(model.free_RVs), return_transformed=True)
+    unchosen = {rv for rv in model.free_RVs if rv.name not in init}
+    jittered = make_initial_point_fn(
+        model=model, overrides=init, jitter_rvs=unchosen, return_transformed=True
+    )
     seeds = np.random.SeedSequence(settings.seed).generate_state(settings.chains)
     chart = Chart.unbounded(flat.ravel(point))
     target = Target(
@@ -83,10 +120,11 @@ def _sample_model(model: pm.Model, settings: Settings, sampler: str, libraries: 
         lambda x: hessian()(x),
         chart,
         chart.unconstrain(np.array([flat.ravel(jittered(s)) for s in seeds])),
+        starts_are_chosen=bool(init),
     )
     whitened = try_laplace(target) if settings.precondition else None
     if whitened is None and sampler in _RUNNERS:
-        return _plain_sample(model, settings, sampler)
+        return _plain_sample(model, settings, sampler, init)
 
     runner = _runner(flat, sampler)(whitened or chart, settings)
     positions, statistics = run_stages(target, whitened, runner, settings)
@@ -102,8 +140,12 @@ def _sample_model(model: pm.Model, settings: Settings, sampler: str, libraries: 
         for name, dims in model.named_vars_to_dims.items()
     }
     attrs = run_attributes(sampler, settings, time.perf_counter() - began, libraries, whitened is not None)
-    data = {"observed": find_observations(model), "constant": find_constants(model)}
-    return make_posterior(variables, statistics, labels=labels, attrs=attrs, **data)
+    observed, constant = find_observations(model), find_constants(model)
+    shapes = {name: np.shape(x) for name, x in (observed | constant).items()}
+    naming = Naming.of(shapes | {name: x.shape[2:] for name, x in variables.items()}, labels)
+    return make_posterior(
+        variables, statistics, naming=naming, attrs=attrs, observed=observed, constant=constant
+    )
 
 
 def _runner(flat: FlatModel, sampler: str) -> Callable[..., Any]:
@@ -116,7 +158,7 @@ def _runner(flat: FlatModel, sampler: str) -> Callable[..., Any]:
     return functools.partial(find_jax_runner(sampler), lambda x: converted(x)[0])
 
 
-def _plain_sample(model: pm.Model, settings: Settings, sampler: str) -> Any:
+def _plain_sample(model: pm.Model, settings: Settings, sampler: str, init: dict[str, Any]) -> Any:
     """`pm.sample` itself, with its own adaptation."""
     depth = "maxdepth" if sampler == "nutpie" else "max_treedepth"
     nuts: dict[str, Any] = {depth: settings.max_tree_depth, "target_accept": settings.first_target_accept}
@@ -135,10 +177,14 @@ def _plain_sample(model: pm.Model, settings: Settings, sampler: str) -> Any:
         random_seed=settings.seed,
         progressbar=settings.progress,
         nuts_sampler=sampler,
+        initvals=init or None,
         model=model,
         mp_ctx=start_method(model),
         **(own if older else {"nuts": nuts}),
     )
+    statistics = result["sample_stats"]
+    if sampler == "pymc" and "step_size_bar" in statistics:  # the one that it drew with
+        statistics["step_size"] = statistics["step_size_bar"]
     result["posterior"].attrs |= run_attributes(
         sampler, settings, time.perf_counter() - began, ["pymc"], False
     )

@@ -13,6 +13,8 @@ from dualmode.blackjax.nuts import runner
 from dualmode.contract.sites import named_leaves
 from dualmode.errors import InputError
 from dualmode.inference.chains import sample_jax_density
+from dualmode.inference.memory import require_room
+from dualmode.inference.naming import Naming
 from dualmode.inference.posterior import make_posterior, run_attributes
 from dualmode.inference.precision import warn_unless_float64
 from dualmode.inference.settings import Settings
@@ -35,21 +37,28 @@ def sample(
     chain_method: str | None = Settings.chain_method,
     init: Any = None,
     constrain: Callable[[Any], Any] | None = None,
+    log_likelihood: bool | Callable[[Any], Any] = False,
 ) -> Any:
     """Runs BlackJAX's NUTS, with the chains on all cores, and returns ArviZ's container.
 
     `model` is a workspace, or a log density over a pytree of unconstrained arrays, which needs `init`.
     The posterior then holds what `constrain` makes of each position: a dict by its keys, and anything
-    else as `x`.
+    else as `x`. For a workspace, `log_likelihood=True` adds each bin's; for a density, give a function
+    from a position to each observation's, which is stored as `y` or by its keys.
     """
     settings = Settings(
         draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress, chain_method
     )
     warn_unless_float64("sampling")
     if isinstance(model, histfactory.Model):
-        return sample_workspace(model, runner, settings, "blackjax", _LIBRARIES)
+        return sample_workspace(model, runner, settings, "blackjax", _LIBRARIES, init, bool(log_likelihood))
     if init is None:
         raise InputError("a log density needs a starting point; pass init=")
+    if log_likelihood and not callable(log_likelihood):
+        raise InputError(
+            "a log density doesn't say what its observations are; pass log_likelihood= a function from a "
+            "position to each observation's term"
+        )
     began, (start, unravel) = time.perf_counter(), ravel_pytree(jax.tree.map(lambda x: 1.0 * x, init))
 
     def logdensity(u: jax.Array) -> jax.Array:
@@ -57,11 +66,23 @@ def sample(
 
     if not np.isfinite(value := jax.jit(logdensity)(start)):
         raise InputError(f"the log density is {value} at init; start where it is finite")
+
+    def record(u: jax.Array) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+        position = unravel(u)
+        variables = _by_name("x", constrain(position) if constrain else position)
+        return variables, _by_name("y", log_likelihood(position)) if callable(log_likelihood) else {}
+
+    variable_types, term_types = jax.eval_shape(record, start)
+    naming = Naming.of({name: x.shape for name, x in (term_types | variable_types).items()})
+    require_room(settings, start.size + sum(x.size for x in (*variable_types.values(), *term_types.values())))
     positions, statistics, preconditioned = sample_jax_density(
         logdensity, np.tile(start, (chains, 1)), runner, settings
     )
-    found = jax.jit(jax.vmap(jax.vmap(lambda u: (constrain or (lambda x: x))(unravel(u)))))(positions)
-    named = found if isinstance(found, dict) else {"x": found}
-    variables = {name: leaf for key, tree in named.items() for name, leaf in named_leaves(key, tree).items()}
+    variables, terms = jax.jit(jax.vmap(jax.vmap(record)))(positions)
     attrs = run_attributes("blackjax", settings, time.perf_counter() - began, _LIBRARIES, preconditioned)
-    return make_posterior(variables, statistics, observed={}, labels={}, attrs=attrs)
+    return make_posterior(variables, statistics, naming=naming, attrs=attrs, log_likelihood=terms)
+
+
+def _by_name(default: str, tree: Any) -> dict[str, jax.Array]:
+    named = tree if isinstance(tree, dict) else {default: tree}
+    return {name: leaf for key, part in named.items() for name, leaf in named_leaves(str(key), part).items()}

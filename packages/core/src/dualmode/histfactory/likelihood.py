@@ -229,7 +229,7 @@ class Likelihood:
             if not (fixed or low <= value <= high):
                 raise InputError(
                     f"parameter {name!r} starts at {value:g}, outside its bounds [{low:g}, {high:g}]; "
-                    "change its 'inits' or 'bounds' in the measurement"
+                    + ("move the start" if given else "change its 'inits' or 'bounds' in the measurement")
                 )
 
     def check_rates(self, pars: Any = None) -> None:

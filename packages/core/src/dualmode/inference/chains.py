@@ -105,13 +105,16 @@ _shared_programs = functools.lru_cache(maxsize=4)(_programs)
 
 
 def sample_jax_density(
-    logdensity: LogDensity, starts: Any, make_runner: MakeRunner, settings: Settings
+    logdensity: LogDensity, starts: Any, make_runner: MakeRunner, settings: Settings, chosen: bool = False
 ) -> tuple[np.ndarray, Record, bool]:
-    """Draws from a density over real vectors, their statistics, and whether it was preconditioned."""
+    """Draws from a density over real vectors, their statistics, and whether it was preconditioned.
+
+    `chosen` says that the user gave the starts.
+    """
     starts = np.asarray(starts, float)
     chart = Chart.unbounded(starts[0])
     derivatives = jax.jit(jax.value_and_grad(logdensity)), jax.jit(jax.hessian(logdensity))
-    target = Target(*derivatives, chart, chart.unconstrain(starts))
+    target = Target(*derivatives, chart, chart.unconstrain(starts), starts_are_chosen=chosen)
     whitened = try_laplace(target) if settings.precondition else None
     runner = make_runner(logdensity, whitened or chart, settings)
     return *run_stages(target, whitened, runner, settings), whitened is not None

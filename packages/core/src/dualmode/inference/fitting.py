@@ -147,15 +147,15 @@ def _check_start(model: Likelihood, data: Any, start: Any, bounds: Any, held: An
 def _problem(model: Likelihood, data: Any, init: Any, bounds: Any, fixed: Any) -> tuple[Any, Any, Any, Any]:
     """The data, the start, the bounds, and which parameters are held."""
     start, limits = (
-        _with_changes(model, "init", model.init, init),
-        _with_changes(model, "bounds", model.bounds, bounds),
+        with_changes(model, "init", model.init, init),
+        with_changes(model, "bounds", model.bounds, bounds),
     )
     held = model.fixed
     if init is None and bounds is not None and isinstance(limits, np.ndarray):
         start = np.where(held, start, np.clip(start, *limits.T))
     for name, value in (fixed or {}).items():
         held[model.spec.parameters.find(name)] = value is not None
-    start = _with_changes(model, "fixed", start, {k: v for k, v in (fixed or {}).items() if v is not None})
+    start = with_changes(model, "fixed", start, {k: v for k, v in (fixed or {}).items() if v is not None})
     data = model.observed() if data is None else _as_floats(data)
     if data.shape[-1:] != (model.sizes.data,):
         raise InputError(
@@ -168,7 +168,7 @@ def _as_floats(x: Any) -> Any:
     return frontend_for().xp.asarray(x, float) if is_traced(x) else np.asarray(x, float)
 
 
-def _with_changes(model: Likelihood, what: str, default: Any, given: Any) -> Any:
+def with_changes(model: Likelihood, what: str, default: Any, given: Any) -> Any:
     pair = (2,) if what == "bounds" else ()
     if not isinstance(given, Mapping):
         array = default if given is None else _as_floats(given)

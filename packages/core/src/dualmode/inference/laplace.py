@@ -32,6 +32,8 @@ class Target:
     starts: np.ndarray
     batched: bool = False
     """Whether `value_and_grad` takes many points at once, on any thread."""
+    starts_are_chosen: bool = False
+    """Then the user gave them, and the chains start there in any chart."""
 
     def in_chart(self, chart: Chart, u: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and gradient by u, with the chart's Jacobian."""

@@ -9,11 +9,10 @@ import numpy as np
 import xarray as xr
 
 import dualmode
+from dualmode.histfactory import poisson
 from dualmode.histfactory.likelihood import Likelihood
+from dualmode.inference.naming import SAMPLE_DIMS, Axes, Naming
 from dualmode.inference.settings import Settings
-
-Labels = Mapping[str, Mapping[str, Sequence[Any] | None]]
-"""For some variables, the names of their last axes, each with its labels or None."""
 
 FORMAT_VERSION = 1
 
@@ -25,19 +24,22 @@ def make_posterior(
     variables: Mapping[str, Any],
     statistics: Mapping[str, Any],
     *,
-    observed: Mapping[str, Any],
-    labels: Labels,
+    naming: Naming,
     attrs: Mapping[str, Any],
+    observed: Mapping[str, Any] | None = None,
     constant: Mapping[str, Any] | None = None,
+    log_likelihood: Mapping[str, Any] | None = None,
 ) -> Any:
     groups = {
-        "posterior": _dataset(variables, ("chain", "draw"), labels).assign_attrs(attrs),
-        "sample_stats": _dataset(statistics, ("chain", "draw"), {}),
+        "posterior": _dataset(variables, SAMPLE_DIMS, naming).assign_attrs(attrs),
+        "sample_stats": _dataset(statistics, SAMPLE_DIMS, Naming.of(dict.fromkeys(statistics, ()))),
     }
     if observed:
-        groups["observed_data"] = _dataset(observed, (), labels)
+        groups["observed_data"] = _dataset(observed, (), naming)
     if constant:
-        groups["constant_data"] = _dataset(constant, (), labels)
+        groups["constant_data"] = _dataset(constant, (), naming)
+    if log_likelihood:
+        groups["log_likelihood"] = _dataset(log_likelihood, SAMPLE_DIMS, naming)
     if int(metadata.version("arviz").split(".")[0]) >= 1:
         return xr.DataTree.from_dict(groups)
     import arviz
@@ -46,16 +48,27 @@ def make_posterior(
 
 
 def workspace_posterior(
-    model: Likelihood, pars: Any, statistics: Mapping[str, Any], attrs: Mapping[str, Any]
+    model: Likelihood,
+    pars: np.ndarray,
+    statistics: Mapping[str, Any],
+    attrs: Mapping[str, Any],
+    log_likelihood: bool,
 ) -> Any:
     """`pars` is (chain, draw, parameter), with the fixed parameters."""
     poi = {} if model.poi_index is None else {"poi": model.par_names[model.poi_index]}
+    shapes = {"pars": pars.shape[2:], "counts": (model.n_bins,)}
+    labels = {"pars": {"parameter": model.par_names}, "counts": {"bin": model.bin_names}}
+    terms = {}
+    if log_likelihood:
+        counts = np.asarray(model.counts, float)
+        terms["counts"] = np.stack([poisson.log_density(counts, model.numpy_yields(chain)) for chain in pars])
     return make_posterior(
         {"pars": pars},
         {name: statistics[name] for name in STATISTICS},
-        observed={"counts": model.counts},
-        labels={"pars": {"parameter": model.par_names}, "counts": {"bin": model.bin_names}},
+        naming=Naming.of(shapes, labels),
         attrs={**attrs, **poi, **_overrides(model), "workspace_digest": model.spec.digest},
+        observed={"counts": model.counts},
+        log_likelihood=terms,
     )
 
 
@@ -81,14 +94,12 @@ def run_attributes(
     }
 
 
-def _dataset(arrays: Mapping[str, Any], leading: Sequence[str], labels: Labels) -> xr.Dataset:
+def _dataset(arrays: Mapping[str, Any], leading: Sequence[str], naming: Naming) -> xr.Dataset:
     variables = {}
-    for name, values in arrays.items():
-        values, last = np.asarray(values), labels.get(name, {})
-        unnamed = (f"{name}_dim_{i}" for i in range(values.ndim - len(leading) - len(last)))
-        dims = [*leading, *unnamed, *last]
-        coords = {
-            dim: list(last.get(dim) or range(size)) for dim, size in zip(dims, values.shape, strict=True)
-        }
-        variables[name] = xr.DataArray(values, coords, dims)
+    for name, given in arrays.items():
+        values = np.asarray(given)
+        axes: Axes = {dim: range(size) for dim, size in zip(leading, values.shape, strict=False)}
+        axes |= naming.axes_of(name, values.shape[len(leading) :])
+        coords = {dim: list(labels) for dim, labels in axes.items()}
+        variables[naming.stored[name]] = xr.DataArray(values, coords, list(axes))
     return xr.Dataset(variables)

@@ -74,7 +74,7 @@ def run_stages(
     accept = settings.first_target_accept
     if whitened:
         with one_blas_thread():
-            starts = target.possible(chart, 0.5 * rng.normal(size=starts.shape))
+            starts = _first_starts(target, whitened, rng)
     for shares in _ROUNDS if whitened and settings.warmup >= _SHORTEST_STAGED_WARMUP else ():
         warmup, draws = (max(20, int(share * settings.warmup)) for share in shares)
         record = run(Stage(chart, starts, warmup, draws, int(rng.integers(2**31)), accept, done, final=False))
@@ -89,6 +89,14 @@ def run_stages(
         Stage(chart, starts, settings.warmup - done, settings.draws, int(rng.integers(2**31)), accept, done)
     )
     return chart.constrain(np.asarray(record.pop("position"), float)), record
+
+
+def _first_starts(target: Target, whitened: Chart, rng: np.random.Generator) -> np.ndarray:
+    noise = rng.normal(size=target.starts.shape)
+    if not target.starts_are_chosen:
+        return target.possible(whitened, 0.5 * noise)
+    chosen = whitened.unconstrain(target.chart.constrain(target.starts))
+    return target.possible(whitened, chosen + 1e-3 * noise)  # nutpie fails exactly at a mode
 
 
 def refine(target: Target, chart: Chart, points: np.ndarray) -> Chart:

@@ -12,7 +12,7 @@ from dualmode.inference.posterior import STATISTICS
 from dualmode.inference.settings import Settings
 from dualmode.inference.stages import Record, Runner, Stage, unbound
 from dualmode.inference.stretches import run_chains
-from dualmode.inference.workspace import sample_workspace
+from dualmode.inference.workspace import Start, sample_workspace
 from dualmode.native.program import write_program
 
 _LONGEST_STRETCH = 1000
@@ -30,8 +30,12 @@ def sample(
     precondition: bool = Settings.precondition,
     progress: bool = Settings.progress,
     chain_method: str | None = Settings.chain_method,
+    init: Start | None = None,
+    log_likelihood: bool = False,
 ) -> Any:
     """Runs NUTS in float64, with the chains on all cores, and returns ArviZ's container.
+
+    `init` is where the chains start, and `log_likelihood` adds each bin's, for `arviz.loo`.
 
     >>> from dualmode import histfactory
     >>> sample(histfactory.load(histfactory.example()), progress=False)["posterior"]["pars"].shape
@@ -44,7 +48,7 @@ def sample(
         raise TypeError("the native sampler takes a workspace model; for others, use a plugin's `sample`")
     if chain_method == "vectorized":
         raise InputError("native can't vectorise its chains; use the sampler numpyro or blackjax")
-    return sample_workspace(model, _runner, settings, "native", ("numpy", "scipy"))
+    return sample_workspace(model, _runner, settings, "native", ("numpy", "scipy"), init, log_likelihood)
 
 
 def _runner(logdensity: Any, _: Chart, settings: Settings) -> Runner:

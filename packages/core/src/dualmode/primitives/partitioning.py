@@ -6,7 +6,7 @@ computes the whole batch.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -29,13 +29,17 @@ from dualmode.primitives.binding import PRIMITIVES
 Function = Callable[..., Sequence[jax.Array]]
 
 
+def _operand_types(ctx: mlir.LoweringRuleContext) -> Sequence[ShapedArray]:
+    return cast(Sequence[ShapedArray], ctx.avals_in)
+
+
 def untyped(ctx: mlir.LoweringRuleContext) -> mlir.LoweringRuleContext:
     """The same context with operands that don't vary over `shard_map`'s axes.
 
     By now its checks are done, and a rule that starts a loop from zeros would fail them for nothing.
     """
     invariant = jax.sharding.ManualAxisType()
-    return ctx.replace(avals_in=[x.update(manual_axis_type=invariant) for x in ctx.avals_in])
+    return ctx.replace(avals_in=[x.update(manual_axis_type=invariant) for x in _operand_types(ctx)])
 
 
 def batched_alike(operands: Sequence[jax.Array], call: Call, batch: Batch) -> list[jax.Array]:
@@ -55,13 +59,13 @@ def batched_alike(operands: Sequence[jax.Array], call: Call, batch: Batch) -> li
 
 def by_explicit_shards(ctx: mlir.LoweringRuleContext, call: Call, batch: Batch) -> Function | None:
     """The call as a `shard_map`, if its operands' types say how they are sharded."""
-    mesh = with_mesh(ctx.avals_in).sharding.mesh
-    if not any(names for x in ctx.avals_in for names in x.sharding.spec):
+    mesh = with_mesh(_operand_types(ctx)).sharding.mesh
+    if not any(names for x in _operand_types(ctx) for names in x.sharding.spec):
         return None
-    split = explicit_split(call, batch, ctx.avals_in)
+    split = explicit_split(call, batch, _operand_types(ctx))
     in_specs, out_specs = (
         [partition_spec(call, batch, x.shape, split) for x in types]
-        for types in (ctx.avals_in, ctx.avals_out)
+        for types in (_operand_types(ctx), ctx.avals_out)
     )
     mapped = jax.shard_map(
         _local(call, batch),
@@ -81,7 +85,7 @@ def by_explicit_shards(ctx: mlir.LoweringRuleContext, call: Call, batch: Batch) 
 
 def can_partition(ctx: mlir.LoweringRuleContext, call: Call, batch: Batch) -> bool:
     """Whether XLA will choose the shardings, and this process will be there when it does."""
-    module, mesh = ctx.module_context, with_mesh(ctx.avals_in).sharding.mesh
+    module, mesh = ctx.module_context, with_mesh(_operand_types(ctx)).sharding.mesh
     return (
         isinstance(module.axis_context, mlir.ShardingContext)
         and module.axis_context.num_devices > 1
@@ -133,14 +137,17 @@ def _stand_in_mesh(ctx: mlir.LoweringRuleContext) -> jax.sharding.Mesh:
 
     JAX tells only its own primitives which devices they run on. XLA numbers them from 0, so any will do.
     """
-    count, given = ctx.module_context.axis_context.num_devices, with_mesh(ctx.avals_in).sharding.mesh
+    context, backend = ctx.module_context.axis_context, ctx.module_context.backend
+    assert isinstance(context, mlir.ShardingContext)
+    assert backend is not None
+    count, given = context.num_devices, with_mesh(_operand_types(ctx)).sharding.mesh
     primes = []
     for size in given.axis_sizes if given.size == count else (count,):
         for factor in range(2, size + 1):
             while size % factor == 0:
                 primes.append(factor)
                 size //= factor
-    devices = np.reshape(ctx.module_context.backend.devices()[:count], primes)
+    devices = np.reshape(backend.devices()[:count], primes)
     return jax.sharding.Mesh(devices, [f"part{i}" for i in range(len(primes))])
 
 
@@ -183,7 +190,7 @@ def _sharding_rule(ctx: mlir.LoweringRuleContext, call: Call, batch: Batch) -> S
                 whole.append(names[-1])
         return ArrayMapping(*names)
 
-    inputs = (*map(mapping, ctx.avals_in), ArrayMapping("identity"))
+    inputs = (*map(mapping, _operand_types(ctx)), ArrayMapping("identity"))
     whole.append("identity")
     outputs = tuple(map(mapping, ctx.avals_out))
     return SdyShardingRule(inputs, outputs, need_replication_factors=tuple(whole))
