@@ -21,6 +21,7 @@ from pytensor.tensor.rewriting.basic import register_canonicalize
 from scipy import special
 
 from dualmode import histfactory
+from dualmode_pymc.broadcasting import batch_shape, check_batch
 from dualmode_pymc.op import VersionedOp
 
 
@@ -36,7 +37,9 @@ class BinTerms(VersionedOp):
     def __str__(self) -> str:
         return "BinTerms"
 
-    def make_node(self, *inputs: Any) -> Apply:
+    def make_node(self, pars: TensorVariable, table: TensorVariable, counts: TensorVariable) -> Apply:
+        rank = max(pars.ndim, counts.ndim)
+        inputs = [pt.atleast_Nd(pars, n=rank), table, pt.atleast_Nd(counts, n=rank)]
         return Apply(self, inputs, [self.apart(*inputs).type()])
 
     def apart(self, pars: TensorVariable, table: TensorVariable, counts: TensorVariable) -> TensorVariable:
@@ -50,11 +53,12 @@ class BinTerms(VersionedOp):
 
     def perform(self, node: Apply, inputs: Sequence[Any], storage: Any) -> None:
         rates, counts = self.model.numpy_yields(inputs[0]), inputs[2]
+        check_batch("HistFactory", node.inputs[::2], [rates.shape, counts.shape], counts.ndim - 1)
         logs = special.xlogy(counts, np.maximum(rates, 0)) - rates - special.gammaln(counts + 1)
         storage[0][0] = np.where((rates < 0) | (counts < 0), -np.inf, logs).astype(node.outputs[0].dtype)
 
     def shapes(self, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:
-        batch = pt.broadcast_shape(input_shapes[0][:-1], input_shapes[2][:-1], arrays_are_shapes=True)
+        batch = batch_shape(node.inputs[::2], input_shapes[::2], node.outputs[0].ndim - 1)
         return [(*batch, pt.constant(self.model.n_bins, dtype="int64"))]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:

@@ -17,6 +17,7 @@ from pytensor.graph import Apply
 
 import dualmode
 from dualmode.contract import dtype_code, entry_points
+from dualmode_pymc.broadcasting import RUNTIME_BROADCAST, full_operands
 from dualmode_pymc.op import KernelOp
 
 _INT, _POINTER = ir.IntType(64), cgutils.voidptr_t
@@ -37,7 +38,8 @@ def _convert(op: KernelOp, node: Apply, **_: Any) -> tuple[Callable[..., Any], s
     inputs, outputs = (
         [f"{p}{i}" for i in range(len(xs))] for p, xs in (("x", node.inputs), ("y", node.outputs))
     )
-    lines = [
+    lines = _batch_checks(op, node, inputs)
+    lines += [
         f"{x}_ = np.{'ascontiguousarray' if variable.ndim else 'asarray'}({x})"
         for x, variable in zip(inputs, node.inputs, strict=True)
     ]
@@ -59,6 +61,17 @@ def _convert(op: KernelOp, node: Apply, **_: Any) -> tuple[Callable[..., Any], s
     }
     key = hashlib.sha256(repr((dualmode.__version__, name, plan, source)).encode()).hexdigest()
     return numba_njit(compile_numba_function_src(source, "kernel", names)), key
+
+
+def _batch_checks(op: KernelOp, node: Apply, names: Sequence[str]) -> list[str]:
+    """`broadcasting.check_batch` as lines of source, for the lengths that the types leave open."""
+    message, lines = f"{op.call.kernel.label}: {RUNTIME_BROADCAST}.", []
+    for axis in range(op.batch_rank):
+        full = full_operands(node.inputs, axis)
+        if len(full) > 1 and any(node.inputs[position].type.shape[axis] is None for position in full):
+            agree = " == ".join(f"{names[position]}.shape[{axis}]" for position in full)
+            lines.append(f"if not ({agree}): raise ValueError({message!r})")
+    return lines
 
 
 def _native_call(symbol: str, name: str, plan: Sequence[int], n_lengths: int) -> Any:

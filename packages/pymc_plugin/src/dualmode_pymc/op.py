@@ -15,6 +15,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.exceptions import ShapeError
 
 from dualmode.contract import LINEAR_GROUPS, Call, Rule, Term, evaluate
+from dualmode_pymc.broadcasting import batch_shape, check_batch
 from dualmode_pymc.shapes import result_types
 
 Tensors = Mapping[int, TensorVariable]
@@ -46,7 +47,7 @@ class VersionedOp(Op):
 
 
 class KernelOp(VersionedOp):
-    """Runs a `Call`. Every operand starts with `batch_rank` axes, which broadcast."""
+    """Runs a `Call`. Every operand starts with `batch_rank` axes, which broadcast as `Elemwise`'s do."""
 
     __props__ = ("call", "batch_rank", "gufunc_signature")
 
@@ -61,16 +62,12 @@ class KernelOp(VersionedOp):
         return Apply(self, inputs, [kind() for kind in result_types(self.call, inputs, self.batch_rank)])
 
     def perform(self, node: Apply, inputs: Sequence[Any], storage: Any) -> None:
+        check_batch(self.call.kernel.label, node.inputs, [x.shape for x in inputs], self.batch_rank)
         for cell, result in zip(storage, evaluate(self.call.bind(inputs), self.batch_rank), strict=True):
             cell[0] = result
 
     def shapes(self, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:
-        batch = []
-        for axis in range(self.batch_rank):
-            full = [
-                shape for x, shape in zip(node.inputs, input_shapes, strict=True) if x.type.shape[axis] != 1
-            ]
-            batch.append(full[0][axis] if full else 1)
+        batch = batch_shape(node.inputs, input_shapes, self.batch_rank)
         cores = []
         for index, output in zip(self.call.wanted, node.outputs, strict=True):
             primal, static = self.call.primal_like(index), output.type.shape[self.batch_rank :]
