@@ -69,6 +69,27 @@ def test_shapes_are_inferred_without_running_the_kernel():
     assert kernel_calls(function) == []
 
 
+@pytest.mark.parametrize("mode", BACK_ENDS.values(), ids=BACK_ENDS)
+def test_a_kernel_never_broadcasts_behind_shape_inference(mode):
+    """The mean divides by the inferred length, so it would be five times too large."""
+    model, pars, data = small_model(), pt.dmatrix(), pt.dmatrix()
+    one, five = model.init[None], np.tile(model.data, (5, 1))
+    mean = pytensor.function([pars, data], model.logpdf(pars, data).mean(), mode=mode)
+    assert_agree(mean(np.tile(one, (5, 1)), five), model.logpdf(model.init))
+    with pytest.raises((ValueError, AssertionError), match="broadcast"):
+        mean(one, five)
+    gradient = pytensor.function([pars, data], pytensor.grad(model.logpdf(pars, data).sum(), pars), mode=mode)
+    with pytest.raises((ValueError, AssertionError), match="broadcast"):
+        gradient(one, five)
+
+
+@pytest.mark.quick
+def test_a_static_length_of_1_broadcasts():
+    model, pars, data = small_model(), pt.matrix(shape=(1, None)), pt.dmatrix()
+    mean = pytensor.function([pars, data], model.logpdf(pars, data).mean(), mode=BACK_ENDS["perform"])
+    assert_agree(mean(model.init[None], np.tile(model.data, (5, 1))), model.logpdf(model.init))
+
+
 def test_blockwise_by_the_gufunc_signature():
     node, points = small_model().expected_yields(pt.dvector()).owner, np.stack([SMALL_POINT] * 2)
     blockwise = pytensor.tensor.blockwise.Blockwise(node.op)(points, node.inputs[1])

@@ -1,4 +1,5 @@
 import pytensor
+import pytest
 from pytensor.compile.mode import Mode
 
 from dualmode_pymc import KernelOp
@@ -8,6 +9,13 @@ BACK_ENDS = {
     "numba": "NUMBA",
     "jax": "JAX",
 }
+
+
+@pytest.fixture
+def without_c():
+    """PyTensor compiles C for some constants and scalar loops in any mode, at a second or more each."""
+    with pytensor.config.change_flags(cxx=""):
+        yield
 
 
 def kernel_calls(function):

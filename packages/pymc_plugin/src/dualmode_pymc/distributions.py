@@ -1,174 +1,179 @@
 """Any kernel as a PyMC distribution."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
-from pymc.distributions import transforms
-from pymc.distributions.distribution import Distribution, _support_point
-from pymc.logprob.abstract import _logprob
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.basic import UniformRV
 
 from dualmode.contract import frontend_for
-from dualmode.contract.sites import Events, split_aux
-from dualmode.errors import unknown_name
+from dualmode.contract.sites import Events, bind_parameters, check_names, split_aux
+from dualmode_pymc.events import over_events
+from dualmode_pymc.family import Family, FamilyDistribution, Graph, is_imputed
 from dualmode_pymc.sites import as_op
+from dualmode_pymc.supports import Support, read_support
 
+Function = Callable[..., Any]
 
-@dataclass(frozen=True, eq=False)
-class Family:
-    """All that defines a distribution. It travels inside the Op, so that models pickle."""
-
-    name: str
-    events: Events
-    logp: Callable[..., TensorVariable]
-    """(value, *params), with any batch axes"""
-    random: Callable[..., np.ndarray] | None
-    """(*params, rng, size)"""
-    start: Any
-    """A value within the support; or a function of the parameters that gives one."""
-    transform: Transform | None = None
-    dtype: str = "floatX"
-
-
-class FamilyRV(RandomVariable):
-    __props__ = (*RandomVariable.__props__, "family")
-
-    def __init__(self, *, family: Family, **options: Any) -> None:
-        self.family, self._print_name = family, (family.name, rf"\operatorname{{{family.name}}}")
-        defaults = {"name": family.name, "signature": family.events.of_draws, "dtype": family.dtype}
-        super().__init__(**(defaults | options))
-
-    def _supp_shape_from_params(self, dist_params: Sequence[Any], param_shapes: Any = None) -> Any:
-        return self.family.events.event_shape(param_shapes or [tuple(param.shape) for param in dist_params])
-
-    def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> np.ndarray:
-        *params, size = arguments
-        if self.family.random is None:
-            raise NotImplementedError("to draw from this distribution, pass random= to distribution()")
-        if size is None:
-            cores = zip(params, self.family.events.params, strict=True)
-            size = np.broadcast_shapes(*(np.shape(x)[: np.ndim(x) - len(dims)] for x, dims in cores))
-        return np.asarray(self.family.random(*params, rng=rng, size=tuple(size)))
-
-
-@_logprob.register(FamilyRV)
-def _family_logp(op: FamilyRV, values: Sequence[Any], rng: Any, size: Any, *params: Any, **_: Any) -> Any:
-    return op.family.logp(values[0], *params)
-
-
-@_support_point.register(FamilyRV)
-def _family_start(op: FamilyRV, rv: Any, rng: Any, size: Any, *params: Any) -> TensorVariable:
-    start = op.family.start
-    return (pt.zeros(rv.shape) + (start(rv, *params) if callable(start) else start)).astype(rv.dtype)
-
-
-@transforms._default_transform.register(FamilyRV)
-def _family_transform(op: FamilyRV, rv: Any) -> Transform | None:
-    return op.family.transform
-
-
-def _draw_of(*params: Any, family: Family, **options: Any) -> TensorVariable:
-    return FamilyRV(family=family)(*params, **options)
-
-
-class FamilyDistribution(Distribution):
-    """Takes a `Family` and then its parameters, and otherwise all that PyMC's distributions take."""
-
-    @classmethod
-    def dist(cls, family: Family, *params: Any, **options: Any) -> TensorVariable:
-        return super().dist(list(params), family=family, **options)
-
-    rv_op = staticmethod(_draw_of)
-
-
-@dataclass(frozen=True)
-class _Support:
-    transform: Transform | None
-    start: Any
-    lower: float = -np.inf
-    upper: float = np.inf
-    dtype: str = "floatX"
-
-
-def _centre_of_simplex(rv: TensorVariable, *_: Any) -> TensorVariable:
-    return 1 / rv.shape[-1]
-
-
-def _start_of_transform(transform: Transform, rv: TensorVariable, *_: Any) -> TensorVariable:
-    return transform.backward(pt.zeros(transform.forward(rv, *rv.owner.inputs).shape), *rv.owner.inputs)
-
-
-_SUPPORTS = {
-    "real": _Support(None, 0.0),
-    "positive": _Support(transforms.log, 1.0, lower=0),
-    "nonnegative": _Support(transforms.log, 1.0, lower=0),
-    "unit_interval": _Support(transforms.logodds, 0.5, 0, 1),
-    "simplex": _Support(transforms.simplex, _centre_of_simplex, 0, 1),
-    "nonnegative_integer": _Support(None, 0, lower=0, dtype="int64"),
-}
-
-
-def _read_support(support: Any) -> _Support:
-    if isinstance(support, Transform):
-        return _Support(support, functools.partial(_start_of_transform, support))
-    if isinstance(support, tuple):
-        lower, upper = (None if end is None or np.isinf(end) else float(end) for end in support)
-        if lower is None and upper is None:
-            return _SUPPORTS["real"]
-        interval = _read_support(transforms.Interval(lower, upper))
-        ends = -np.inf if lower is None else lower, np.inf if upper is None else upper
-        return _Support(interval.transform, interval.start, *ends)
-    if support not in _SUPPORTS:
-        raise unknown_name("support", support, _SUPPORTS)
-    return _SUPPORTS[support]
+_PYMC_KEYWORDS = frozenset(
+    {"name", "dims", "shape", "size", "dtype", "observed", "total_size", "initval"}
+    | {"transform", "default_transform", "rng", "return_next_rng"}
+)
 
 
 @dataclass(frozen=True)
 class KernelDistribution:
     """Used as PyMC's own are: called with a name and the parameters, or through `dist` without a name."""
 
-    op: Callable[..., Any]
-    support: _Support
+    op: Function
+    support: Support
     signature: str | None
     random: Callable[..., np.ndarray] | None
+    params: tuple[str, ...] | None = None
+    logcdf: Function | None = None
+    icdf: Function | None = None
+    mean: Function | None = None
 
-    def __call__(self, name: str, *params: Any, **options: Any) -> TensorVariable:
-        return FamilyDistribution(name, *self._arguments(params), **options)
+    def __call__(self, /, name: str, *args: Any, **keywords: Any) -> TensorVariable:
+        params, options = self._split(args, keywords)
+        return FamilyDistribution(name, self._family(len(params)), *params, **options)
 
-    def dist(self, *params: Any, **options: Any) -> TensorVariable:
-        return FamilyDistribution.dist(*self._arguments(params), **options)
+    def dist(self, /, *args: Any, **keywords: Any) -> TensorVariable:
+        params, options = self._split(args, keywords)
+        return FamilyDistribution.dist(self._family(len(params)), *params, **options)
 
-    def _arguments(self, params: Sequence[Any]) -> list[Any]:
-        events, support = Events.parse(self.signature, len(params)), self.support
-        logp = functools.partial(self._logp, events)
-        family = Family("Kernel", events, logp, self.random, support.start, support.transform, support.dtype)
+    def _split(
+        self, args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[list[TensorVariable], dict[str, Any]]:
+        """The parameters in order, and the options that are PyMC's."""
+        options = {key: value for key, value in keywords.items() if key in _PYMC_KEYWORDS}
+        named = {key: value for key, value in keywords.items() if key not in _PYMC_KEYWORDS}
+        params = bind_parameters(self.params, args, named)
         # A bare Python integer means a real number, as in `pm.Normal("x", 0, 1)`.
         as_array = frontend_for(pt.scalar()).as_array
-        return [family, *(as_array(float(x) if type(x) is int else x) for x in params)]
+        return [as_array(float(x) if type(x) is int else x) for x in params], options
 
-    def _logp(self, events: Events, value: TensorVariable, *params: TensorVariable) -> TensorVariable:
-        def density(*args: TensorVariable) -> TensorVariable:
-            return split_aux(self.op, as_op(self.op)(*args))[0]
+    def _family(self, n_params: int) -> Family:
+        events, support = Events.parse(self.signature, n_params), self.support
 
-        logp = pt.vectorize(density, signature=events.of_density)(value, *params)
-        if self.support.lower == -np.inf and self.support.upper == np.inf:
-            return logp
-        inside = (value >= self.support.lower) & (value <= self.support.upper)
-        return pt.switch(inside.all(tuple(range(-len(events.value), 0))), logp, -np.inf)
+        def batched(rule: Graph, function: Function | None) -> Graph | None:
+            return None if function is None else functools.partial(rule, function, events, support)
+
+        mean = batched(_mean, self.mean)
+        return Family(
+            "Kernel",
+            events,
+            logp=functools.partial(_logp, self.op, events, support),
+            random=self.random,
+            start=functools.partial(_start, mean, support),
+            transform=support.transform,
+            dtype=support.dtype,
+            logcdf=batched(_logcdf, self.logcdf),
+            icdf=batched(_icdf, self.icdf),
+            mean=mean,
+            is_built_in=False,
+        )
+
+
+def _call(function: Function, *args: TensorVariable) -> TensorVariable:
+    result, _ = split_aux(function, as_op(function)(*args))
+    return frontend_for(pt.scalar()).as_array(result)
+
+
+def _call_for_rank(name: str, function: Function, rank: int, *args: TensorVariable) -> TensorVariable:
+    result = _call(function, *args)
+    if result.ndim != rank:
+        raise ValueError(f"{name} handles one event, so its result must have {rank} axes, not {result.ndim}")
+    return result
+
+
+def _logp(
+    op: Function, events: Events, support: Support, value: TensorVariable, *params: TensorVariable
+) -> TensorVariable:
+    def density(*args: TensorVariable) -> TensorVariable:
+        terms = _call(op, *args)
+        return terms.sum() if terms.ndim else terms
+
+    if not support.is_discrete:
+        value = frontend_for(value).as_float(value)
+    elif is_imputed(value):
+        value = value.astype(support.dtype)
+    cores = [events.value, *events.params]
+    if not support.is_bounded:
+        return over_events(density, [value, *params], cores)
+
+    event_axes = tuple(range(-len(events.value), 0))
+    inside = ((value >= support.lower) & (value <= support.upper)).all(event_axes)
+    # Outside its support a kernel may raise, or give a NaN that would spoil a mixture's gradient.
+    safe = pt.switch(pt.shape_padright(inside, len(event_axes)), value, support.inner_point(value))
+    return pt.switch(inside, over_events(density, [safe, *params], cores), -np.inf)
+
+
+def _logcdf(
+    logcdf: Function, events: Events, support: Support, value: TensorVariable, *params: TensorVariable
+) -> TensorVariable:
+    """`logcdf` sees scalars only within the support, though censoring and truncation ask beyond it."""
+    single, cores = functools.partial(_call_for_rank, "logcdf", logcdf, 0), [events.value, *events.params]
+    value = frontend_for(value).as_float(value)
+    if events.value:
+        return over_events(single, [value, *params], cores)
+
+    below = value < support.lower if support.is_discrete else value <= support.lower
+    above = value >= support.upper
+    inner = support.inner_point(value) if support.is_bounded else pt.ones_like(value)
+    safe = pt.switch(below | above, inner, value)
+    if support.is_discrete:
+        safe = pt.floor(safe).astype(support.dtype)
+    within = over_events(single, [safe, *params], cores)
+    return pt.switch(below, -np.inf, pt.switch(above, 0, within))
+
+
+def _icdf(
+    icdf: Function, events: Events, support: Support, q: TensorVariable, *params: TensorVariable
+) -> TensorVariable:
+    single = functools.partial(_call_for_rank, "icdf", icdf, len(events.value))
+    cores = [events.value, *events.params]
+    if q.owner and isinstance(q.owner.op, UniformRV) and support.is_discrete:
+        # This is how pm.Truncated draws. With floats, it would take the variable for a continuous one.
+        return over_events(single, [q, *params], cores).astype(support.dtype)
+    q = frontend_for(q).as_float(q)
+    is_probability = (q >= 0) & (q <= 1)
+    quantile = over_events(single, [pt.switch(is_probability, q, 0.5), *params], cores)
+    return pt.switch(is_probability, quantile, np.nan)
+
+
+def _mean(mean: Function, events: Events, _: Support, *params: TensorVariable) -> TensorVariable:
+    single = functools.partial(_call_for_rank, "mean", mean, len(events.value))
+    return over_events(single, params, events.params)
+
+
+def _start(
+    mean: Graph | None, support: Support, rv: TensorVariable, *params: TensorVariable
+) -> TensorVariable:
+    """The mean where there is a finite one."""
+    inner = support.inner_point(rv)
+    if mean is None:
+        return inner
+    centre = mean(*params).astype(pytensor.config.floatX)
+    return pt.switch(pt.isinf(centre) | pt.isnan(centre), inner, centre)
 
 
 def distribution(
-    op: Callable[..., Any],
+    op: Function,
     *,
     support: str | tuple[float | None, float | None] | Transform = "real",
     signature: str | None = None,
     random: Callable[..., np.ndarray] | None = None,
+    params: Sequence[str] | None = None,
+    logcdf: Function | None = None,
+    icdf: Function | None = None,
+    mean: Function | None = None,
 ) -> KernelDistribution:
     """A family of distributions with the log density `op(value, *params)`.
 
@@ -176,6 +181,27 @@ def distribution(
     gives the event shapes, as `"(n),(n),()->()"` does for a vector with a vector and a scalar
     parameter; by default all are scalars. `support` is "real", "positive", "unit_interval", "simplex",
     "nonnegative_integer", a pair of bounds, or a PyMC transform. `random(*params, rng, size)` makes
-    draws, as for `pm.CustomDist`.
+    draws, as for `pm.CustomDist`. `params` names the parameters, which can then be given as keywords.
+
+    `logcdf(value, *params)`, `icdf(q, *params)` and `mean(*params)` are kernels or PyTensor functions of
+    one event too. `pm.Censored` and `pm.Truncated` need `logcdf`, and sampling starts at `mean`.
+
+    >>> import pymc as pm
+    >>> Lifetime = distribution(
+    ...     lambda x, rate: pt.log(rate) - rate * x,
+    ...     support="positive",
+    ...     params=["rate"],
+    ...     logcdf=lambda x, rate: pt.log1mexp(-rate * x),
+    ... )
+    >>> censored = pm.Censored.dist(Lifetime.dist(rate=2.0), lower=None, upper=1.5)
+    >>> round(float(pm.logp(censored, 1.5).eval()), 6)
+    -3.0
     """
-    return KernelDistribution(op, _read_support(support), signature, random)
+    optional = {"random": random, "logcdf": logcdf, "icdf": icdf, "mean": mean}
+    for argument, function in optional.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{argument} must be a function that takes the parameters, not {function!r}")
+    names = check_names(params, _PYMC_KEYWORDS)
+    if names is not None:
+        Events.parse(signature, len(names))  # refuses a signature that doesn't fit them
+    return KernelDistribution(op, read_support(support), signature, random, names, logcdf, icdf, mean)

@@ -2,15 +2,18 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.transforms import Transform
+from pymc.pytensorf import convert_observed_data
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
@@ -19,7 +22,7 @@ from dualmode.bounds import SoftBounds
 from dualmode.contract import frontend_for
 from dualmode.contract.sites import Events
 from dualmode_pymc.bin_terms import BinTerms
-from dualmode_pymc.distributions import Family, FamilyDistribution
+from dualmode_pymc.family import Family, FamilyDistribution, is_imputed
 
 
 def priors(
@@ -114,7 +117,11 @@ def _draw_prior(prior: histfactory.Prior, *, rng: np.random.Generator, size: tup
 
 
 class HistFactory(FamilyDistribution):
-    """The counts in all of a workspace's bins, given its parameters. Its log density has a term per bin.
+    """The counts in all of a workspace's bins, given its parameters.
+
+    All bins together are one event, so `dist` has one log density for them, and a mixture picks one
+    component for them all. A model's own variable keeps the bins' terms apart, for the pointwise
+    log-likelihood. Missing counts are imputed as `pm.Poisson`'s are.
 
     Counts are floats, because published ones can be fractional, and `pm.Poisson` would round them without
     a word. The constraint terms are not part of it: `priors` carries them.
@@ -131,26 +138,63 @@ class HistFactory(FamilyDistribution):
         unshaped = not {"dims", "shape", "size"} & options.keys()
         if unshaped and np.ndim(pars) == 1 and len(shape) <= 1:
             options["dims"] = _dim("bin", model.bin_names)
-        return super().__new__(cls, name, model, pars, **options)
+        if observed is not None and _needs_imputing(model, observed):
+            return pm.Poisson(name, model.expected_yields(pars), **options)
+        family = replace(_counts_family(model, pars), terms=functools.partial(_bin_terms, model))
+        return FamilyDistribution(name, family, pars, **options)
 
     @classmethod
     def dist(cls, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:  # type: ignore[override]
         model, pars = model.flattened(frontend_for(pt.scalar()).as_float(pars))
-        model.expected_yields(pars)  # refuses a wrong shape here, rather than at compile time
-        family = Family(
-            "HistFactory",
-            Events((str(model.n_bins),), (("p",),)),
-            functools.partial(_counts_logp, model),
-            functools.partial(_draw_counts, model),
-            functools.partial(_counts_start, model),
+        return super().dist(_counts_family(model, pars), pars, **options)
+
+
+def _needs_imputing(model: histfactory.Model, observed: ArrayLike | TensorVariable) -> bool:
+    """Whether some counts are missing. Only integers can be imputed, so the others must then be whole."""
+    # As PyMC does it: the first pass makes a list an array, and the second masks that array's NaNs.
+    counts = convert_observed_data(convert_observed_data(observed))
+    if not isinstance(counts, np.ma.MaskedArray):
+        return False
+    given = counts.filled(0)
+    fractional = np.argwhere(given != np.round(given))
+    if len(fractional):
+        place = tuple(fractional[0])
+        raise InputError(
+            f"observed has missing counts, which are imputed as integers, and the fractional count "
+            f"{given[place]:g} in bin {model.bin_names[place[-1]]}; round it, or give every count"
         )
-        return super().dist(family, pars, **options)
+    return True
+
+
+def _counts_family(model: histfactory.Model, pars: TensorVariable) -> Family:
+    model.expected_yields(pars)  # refuses a wrong shape here, rather than at compile time
+    return Family(
+        "HistFactory",
+        Events((str(model.n_bins),), (("p",),)),
+        logp=functools.partial(_counts_logp, model),
+        random=functools.partial(_draw_counts, model),
+        start=functools.partial(_counts_start, model),
+        mean=model.expected_yields,
+    )
+
+
+def _as_counts(model: histfactory.Model, counts: TensorVariable) -> TensorVariable:
+    if is_imputed(counts):
+        # As real numbers, the counts' density doesn't integrate to 1, which would bias the rates.
+        raise InputError(
+            "missing counts can't be imputed where HistFactory.dist is part of another distribution, because "
+            "PyMC would sample them as real numbers. Give every count, or observe a HistFactory directly."
+        )
+    counts = frontend_for(counts).as_float(counts)
+    return pt.specify_shape(counts, [None] * (counts.ndim - 1) + [model.n_bins])
 
 
 def _counts_logp(model: histfactory.Model, counts: TensorVariable, pars: TensorVariable) -> TensorVariable:
-    frontend = frontend_for(pars)
-    counts = pt.specify_shape(frontend.as_float(counts), [None] * (counts.ndim - 1) + [model.n_bins])
-    return BinTerms(model)(pars, frontend.as_array(model.table), counts)
+    return model.main_logpdf(pars, _as_counts(model, counts))
+
+
+def _bin_terms(model: histfactory.Model, counts: TensorVariable, pars: TensorVariable) -> TensorVariable:
+    return BinTerms(model)(pars, frontend_for(pars).as_array(model.table), _as_counts(model, counts))
 
 
 def _draw_counts(
