@@ -50,7 +50,7 @@ def sample(
 
     For a workspace the posterior holds `pars`, with the coordinate `parameter`. For a PyMC model, by
     default the current one, it holds every free and deterministic variable, with its dims. `init` gives the
-    starting values of some parameters or variables, and `log_likelihood` adds the terms that `arviz.loo` needs.
+    starting values of some parameters or variables, and `log_likelihood` adds what `arviz.loo` needs.
     """
     settings = Settings(
         draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress, chain_method
