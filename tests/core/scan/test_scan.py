@@ -119,8 +119,9 @@ def test_a_jax_sampler_compiles_once_for_patches_of_different_shapes(caplog):
 
 def test_foreign_damaged_and_newer_files_are_refused(tmp_path):
     with opened(tmp_path / "a", {"seed": 1}) as first, opened(tmp_path / "b", {"seed": 2}) as second:
-        first.write("point", {"status": "ok"})
-        assert first.read("point") == {"status": "ok"}
+        point = {"values": {"m": 1.0}, "status": "failed", "error": "none"}
+        first.write("point", point)
+        assert first.read("point", {"m": 1.0}) == point
         text = first.file_of("point").read_text()
         for content, message in (
             (text, "from another scan"),
@@ -129,7 +130,7 @@ def test_foreign_damaged_and_newer_files_are_refused(tmp_path):
         ):
             second.file_of("point").write_text(content)
             with pytest.raises(dm.InputError, match=message):
-                second.read("point")
+                second.read("point", {"m": 1.0})
         with (
             pytest.raises(dm.InputError, match="another scan is writing"),
             opened(tmp_path / "a", {"seed": 1}),

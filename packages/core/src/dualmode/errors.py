@@ -1,4 +1,4 @@
-"""The error for bad input, which the command line shows without a traceback."""
+"""The errors that the command line shows without a traceback, and how names appear in messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,9 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """A file, name or setting that can't be used. The message names the place and the way out."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
@@ -23,3 +26,18 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 class NoLimitError(InputError):
     """A valid model has no CLs limit that the fits can find."""
+
+
+class WriteError(OSError):
+    """A result could not be written, as on a full disk. The message names the file and the way out."""
+
+
+def printable(text: str) -> str:
+    r"""`text` as one line, with escapes for the characters that a terminal would obey or hide.
+
+    >>> print(printable("μ\x1b[2J\n"))
+    μ\x1b[2J\n
+    """
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,5 +1,7 @@
 """Writes files whole or not at all."""
 
+import errno
+import io
 import json
 import math
 import os
@@ -10,31 +12,50 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dualmode.errors import InputError
+from dualmode.errors import InputError, WriteError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PREFIX = ".dualmode-"
 
 
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yields a temporary file that takes the place of `path` once the block succeeds.
-
-    It is created on entry, so an unwritable place is found before the work is done.
-    """
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """Finds out now, before the work is done, whether a file can be written there."""
     target = Path(path).resolve()
     if (target.exists() and not target.is_file()) or os.fspath(path).endswith(os.sep):
         raise InputError(f"can't write {path}: it is not a regular file; give a file name")
     if target.exists() and not os.access(target, os.W_OK):
         raise InputError(f"can't write {path}: it is read-only")
     try:
-        folder = tempfile.TemporaryDirectory(prefix=".dualmode-", dir=target.parent)
+        tempfile.TemporaryFile(prefix=_PREFIX, dir=target.parent).close()
     except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise _write_error(path, error) from None
         raise InputError(f"can't write {path}: {error.strerror}: {target.parent}") from None
-    with folder:
-        yield (partial := Path(folder.name, target.name))
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, partial)
-        partial.replace(target)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yields a temporary file that takes the place of `path` once the block succeeds.
+
+    A failure to write it is a `WriteError`, and leaves whatever was at `path`.
+    """
+    require_writable(path)
+    target = Path(path).resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=target.parent) as folder:
+            yield (partial := Path(folder, target.name))
+            with partial.open("rb") as written:
+                os.fsync(written.fileno())
+            if target.exists():
+                shutil.copymode(target, partial)
+            partial.replace(target)
+    except OSError as error:
+        raise _write_error(path, error) from None
+
+
+def _write_error(path: str | os.PathLike[str], error: OSError) -> WriteError:
+    remedy = "; make room, or write somewhere else" if error.errno in _NO_ROOM else ""
+    return WriteError(f"can't write {path}: {error.strerror or error}{remedy}")
 
 
 def writable_folder(path: str | os.PathLike[str]) -> Path:
@@ -51,6 +72,19 @@ def writable_folder(path: str | os.PathLike[str]) -> Path:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, "utf-8", errors="backslashreplace", newline="")
+
+
+def write_posterior(path: str | os.PathLike[str], posterior: Any) -> None:
+    """Writes either of ArviZ's containers as netCDF.
+
+    The file is made in memory, because HDF5 crashes the process if one of its own writes fails.
+    """
+    tree = posterior.to_datatree() if hasattr(posterior, "to_datatree") else posterior
+    # Not the view that xarray returns without a target: Python 3.12 can crash when it collects one of those.
+    content = io.BytesIO()
+    tree.to_netcdf(content, engine="h5netcdf")
+    with replacing(path) as partial:
+        partial.write_bytes(content.getvalue())
 
 
 def to_json(document: Any) -> str:

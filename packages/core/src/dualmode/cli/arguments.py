@@ -1,13 +1,20 @@
 """The command line's grammar."""
 
 import argparse
+from typing import NoReturn
 
 import dualmode
+from dualmode.errors import printable
 from dualmode.inference.settings import Settings
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # it may quote a file's name
+
+
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="dualmode", description="Inference on HistFactory likelihoods, through a native kernel."
     )
     parser.add_argument("--version", action="version", version=f"dualmode {dualmode.__version__}")

@@ -1,13 +1,12 @@
 """`dualmode fit`"""
 
 import argparse
-import sys
 
 import numpy as np
 
 from dualmode.cli.inputs import load_model
 from dualmode.cli.limits import describe_cls, find_cls
-from dualmode.cli.output import print_json, print_table, to_precision
+from dualmode.cli.output import print_json, print_line, print_remark, print_table, to_precision
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.inference.fitting import Fit, numpy_fit
 
@@ -32,13 +31,12 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         _print(model, result)
         if limits:
-            print(describe_cls(model, limits["limits"]))
+            print_line(describe_cls(model, limits["limits"]))
     if result.converged:
         return int(bool(limits) and limits["limits"]["cls"] is None)
-    print(
+    print_remark(
         "dualmode: the fit did not converge, so it has no errors. The maximum may lie where a rate is 0, "
-        "or some free parameters may not be told apart; tighten a bound or fix a parameter.",
-        file=sys.stderr,
+        "or some free parameters may not be told apart; tighten a bound or fix a parameter."
     )
     return 1
 
@@ -53,18 +51,19 @@ def _print(model: Likelihood, result: Fit) -> None:
         )
         rows.append([name, to_precision(value, error), remark or to_precision(error, error)])
     print_table(["parameter", "value", "error"], rows)
-    print(f"\nlogpdf = {float(result.logpdf):.6f}; {'converged' if result.converged else 'NOT CONVERGED'}")
+    print_line()
+    print_line(f"logpdf = {float(result.logpdf):.6f}; {'converged' if result.converged else 'NOT CONVERGED'}")
     if not result.converged:
         return
     correlations = np.triu(np.asarray(result.correlations), 1)
     strongest = np.unravel_index(np.argsort(-np.abs(correlations), axis=None)[:5], correlations.shape)
     if pairs := [(i, j) for i, j in zip(*strongest, strict=True) if abs(correlations[i, j]) >= 0.1]:
-        print("Strongest correlations:")
+        print_line("Strongest correlations:")
         for i, j in pairs:
-            print(f"  {correlations[i, j]:+.2f}  {rows[i][0]}, {rows[j][0]}")
+            print_line(f"  {correlations[i, j]:+.2f}  {rows[i][0]}, {rows[j][0]}")
     if model.poi_index is not None:
         name, value, error = rows[model.poi_index]
-        print(
+        print_line(
             f"POI: {name} = {value}"
             + (f" ± {error}" if 0 < errors[model.poi_index] < np.inf else f" ({error})")
         )

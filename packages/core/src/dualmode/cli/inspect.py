@@ -6,7 +6,7 @@ from typing import Any
 
 from dualmode import devices, simd
 from dualmode.cli.inputs import load_model
-from dualmode.cli.output import print_json, print_table
+from dualmode.cli.output import print_json, print_line, print_table
 from dualmode.errors import InputError
 from dualmode.histfactory.likelihood import Likelihood
 
@@ -72,20 +72,26 @@ def _print(report: dict[str, Any]) -> None:
     channels, parameters = report["channels"], report["parameters"]
     fixed = sum(parameter["fixed"] for parameter in parameters.values())
     others = [name for name in report["measurements"] if name != report["measurement"]]
-    print(f"{len(channels)} channels, {report['bins']} bins, {len(parameters)} parameters ({fixed} fixed)")
-    print(f"Measurement: {report['measurement']}" + (f" (others: {', '.join(others)})" if others else ""))
-    print(
+    print_line(
+        f"{len(channels)} channels, {report['bins']} bins, {len(parameters)} parameters ({fixed} fixed)"
+    )
+    print_line(
+        f"Measurement: {report['measurement']}" + (f" (others: {', '.join(others)})" if others else "")
+    )
+    print_line(
         f"POI: {report['poi'] or 'none, as the measurement names no single parameter; choose one with --poi'}"
     )
-    print("Modifiers: " + ", ".join(f"{count} {kind}" for kind, count in report["modifiers"].items()))
-    print("Interpolation: normsys {normsys}, histosys {histosys}".format(**report["interpolation"]))
+    print_line("Modifiers: " + ", ".join(f"{count} {kind}" for kind, count in report["modifiers"].items()))
+    print_line("Interpolation: normsys {normsys}, histosys {histosys}".format(**report["interpolation"]))
     cuda = "with" if report["cuda_build"] else "without"
-    print(f"Kernel: {devices.PATHS[report['path']]}; {report['simd']} build, {cuda} CUDA")
+    print_line(f"Kernel: {devices.PATHS[report['path']]}; {report['simd']} build, {cuda} CUDA")
     if report["ignored_settings"]:
-        print(f"Ignored settings, for parameters that don't exist: {', '.join(report['ignored_settings'])}")
+        print_line(
+            f"Ignored settings, for parameters that don't exist: {', '.join(report['ignored_settings'])}"
+        )
     if report["problem"]:
-        print(f"Problem: {report['problem']}")
-    print()
+        print_line(f"Problem: {report['problem']}")
+    print_line()
     print_table(
         ["channel", "bins", "samples", "observed", "expected"],
         [
@@ -93,7 +99,7 @@ def _print(report: dict[str, Any]) -> None:
             for name, c in channels.items()
         ],
     )
-    print()
+    print_line()
     print_table(
         ["parameter", "type", "constraint", "start", "bounds"],
         [

@@ -9,14 +9,14 @@ from typing import Any
 from dualmode import histfactory, simd
 from dualmode.cli.inputs import load_model, priors_of, settings_of
 from dualmode.cli.limits import describe_cls, describe_credible, find_cls
-from dualmode.cli.output import print_json, print_table, to_precision
-from dualmode.errors import InputError
+from dualmode.cli.output import print_error, print_json, print_line, print_remark, print_table, to_precision
+from dualmode.errors import InputError, WriteError
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.inference.credible import credible_limit
 from dualmode.inference.samplers import default_sampler, ready_sampler
 from dualmode.inference.settings import Settings
 from dualmode.inference.summary import Summary, concerns, summarise
-from dualmode.storage import replacing, writable_folder
+from dualmode.storage import require_writable, writable_folder, write_posterior
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -27,19 +27,26 @@ def run(arguments: argparse.Namespace) -> int:
     model, out = likelihood.with_priors(priors_of(arguments)), arguments.out
     if arguments.limit:
         model.free_poi()
-    for given in (arguments.workspace, arguments.patchset, *arguments.patch):
-        if out and given and os.path.exists(out) and os.path.exists(given) and os.path.samefile(out, given):
-            raise InputError(f"--out {out} is one of the inputs; give another name")
     names = [model.par_names[index] for index in histfactory.partition(model).default]
 
+    if out:
+        _check_out(arguments, model)
     if arguments.plots:
         writable_folder(arguments.plots)
-    # Whatever a sampler prints must stay out of the results.
-    with replacing(out) if out else contextlib.nullcontext() as file, contextlib.redirect_stdout(sys.stderr):
-        print(f"Sampling {len(names)} parameters with {arguments.sampler}, on the {simd.current()} build")
+    with contextlib.redirect_stdout(sys.stderr):  # whatever a sampler prints must stay out of the results
+        print_remark(
+            f"Sampling {len(names)} parameters with {arguments.sampler}, on the {simd.current()} build"
+        )
         posterior = sampler(model, **settings.keywords())
-        if file:
-            posterior.to_netcdf(str(file), engine="h5netcdf")
+
+    # A file that can't be written must not cost the summary or the plots.
+    saved = False
+    if out:
+        try:
+            write_posterior(out, posterior)
+            saved = True
+        except (WriteError, InputError) as error:
+            print_error(f"{error}. The same seed gives these draws again")
 
     summaries = summarise(posterior, names)
     report = {
@@ -57,18 +64,30 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         _print(model, settings, summaries, report)
         if credible:
-            print(describe_credible(model, credible), describe_cls(model, limits["limits"]), sep="\n")
-    sys.stdout.flush()
+            print_line(describe_credible(model, credible))
+            print_line(describe_cls(model, limits["limits"]))
     for concern in concerns(summaries, report["divergences"], settings.chains):
-        print(f"Warning: {concern}", file=sys.stderr)
-    if out:
-        print(f"Wrote {out}", file=sys.stderr)
+        print_remark(f"Warning: {concern}")
+    if saved:
+        print_remark(f"Wrote {out}")
     if arguments.plots:
         from dualmode.plots import save_plots
 
         paths = save_plots(model, posterior, arguments.plots, limit=credible.value if credible else None)
-        print(f"Wrote {', '.join(path.name for path in paths)} in {arguments.plots}", file=sys.stderr)
-    return 0
+        print_remark(f"Wrote {', '.join(path.name for path in paths)} in {arguments.plots}")
+    return 1 if out and not saved else 0
+
+
+def _check_out(arguments: argparse.Namespace, model: Likelihood) -> None:
+    """Refuses before the run what would go wrong with the file after it."""
+    out = arguments.out
+    for given in (arguments.workspace, arguments.patchset, *arguments.patch):
+        if given and os.path.exists(out) and os.path.exists(given) and os.path.samefile(out, given):
+            raise InputError(f"--out {out} is one of the inputs; give another name")
+    for name in (*model.par_names, *model.channel_slices):
+        if "\0" in name:
+            raise InputError(f"netCDF can't store the null character in {name!r}; rename it, or drop --out")
+    require_writable(out)
 
 
 def _print(
@@ -84,10 +103,11 @@ def _print(
         for name, s in summaries.items()
     ]
     print_table(["parameter", "mean", "sd", "2.5%", "97.5%", "ESS", "R-hat"], rows)
-    print(
-        f"\n{settings.chains} × {settings.draws} draws in {report['seconds']:.1f} s with {report['sampler']} "
+    print_line()
+    print_line(
+        f"{settings.chains} × {settings.draws} draws in {report['seconds']:.1f} s with {report['sampler']} "
         f"on the {report['simd']} build; {report['divergences']} divergent"
     )
     for name, mean, sd, lower, upper, *_ in rows:
         if model.poi_index is not None and name == model.par_names[model.poi_index]:
-            print(f"POI: {name} = {mean} ± {sd}, 95% interval [{lower}, {upper}]")
+            print_line(f"POI: {name} = {mean} ± {sd}, 95% interval [{lower}, {upper}]")

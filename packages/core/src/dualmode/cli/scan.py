@@ -1,13 +1,13 @@
 """`dualmode scan`"""
 
 import argparse
-import sys
-from typing import Any
 
 from dualmode.cli.inputs import fixed_of, priors_of, settings_of, source_of
-from dualmode.cli.output import print_json, print_table
+from dualmode.cli.output import print_json, print_remark, print_table
 from dualmode.errors import InputError
 from dualmode.scan import scan
+from dualmode.scan.folder import Point
+from dualmode.scan.running import UnsavedScanError
 
 _COLUMNS = {
     "poi_fit": "fit",
@@ -25,30 +25,37 @@ def run(arguments: argparse.Namespace) -> int:
     passed = {
         name: getattr(arguments, name) for name in ("measurement", "poi", "sampler", "scheduler", "workers")
     }
-    points = scan(
-        source_of(arguments),
-        arguments.patchset,
-        arguments.out,
-        patches=arguments.patch or None,
-        priors=priors_of(arguments) | fixed_of(arguments),
-        **passed,
-        **settings_of(arguments).keywords(),
-    )
+    try:
+        points = scan(
+            source_of(arguments),
+            arguments.patchset,
+            arguments.out,
+            patches=arguments.patch or None,
+            priors=priors_of(arguments) | fixed_of(arguments),
+            **passed,
+            **settings_of(arguments).keywords(),
+        )
+    except UnsavedScanError as error:
+        _print(arguments, error.points)
+        raise
+    _print(arguments, points)
+    print_remark(f"Wrote limits.csv and map.png in {arguments.out}")
+    return int(any(point["status"] == "failed" for point in points.values()))
+
+
+def _print(arguments: argparse.Namespace, points: dict[str, Point]) -> None:
     if arguments.json:
         print_json({"points": points})
     else:
         print_table(["patch", *_COLUMNS.values(), ""], [_row(name, point) for name, point in points.items()])
-    sys.stdout.flush()
     if flagged := sum(bool(point.get("warnings")) for point in points.values()):
-        print(f"Warning: {flagged} of {len(points)} points have warnings; see limits.csv.", file=sys.stderr)
-    failed = {name: point["error"] for name, point in points.items() if point["status"] == "failed"}
-    for name, error in failed.items():
-        print(f"dualmode: patch {name!r} failed: {error}", file=sys.stderr)
-    print(f"Wrote limits.csv and map.png in {arguments.out}", file=sys.stderr)
-    return int(bool(failed))
+        print_remark(f"Warning: {flagged} of {len(points)} points have warnings; see limits.csv.")
+    for name, point in points.items():
+        if point["status"] == "failed":
+            print_remark(f"dualmode: patch {name!r} failed: {point['error']}")
 
 
-def _row(name: str, point: dict[str, Any]) -> list[str]:
+def _row(name: str, point: Point) -> list[str]:
     numbers = ("n/a" if point.get(key) is None else f"{point[key]:.4g}" for key in _COLUMNS)
     remark = "FAILED" if point["status"] == "failed" else "set by the bound" * point["set_by_bound"]
     return [name, *numbers, remark]

@@ -1,11 +1,20 @@
 """The Dask cluster that a scan runs on."""
 
 import logging
+import signal
+import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from multiprocessing import resource_tracker
+from typing import TYPE_CHECKING, Any
 
 from dualmode.errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client, LocalCluster
+
+_ENDED = ("closed", "failed")
 
 
 def require_dask() -> Any:
@@ -19,23 +28,48 @@ def require_dask() -> Any:
 
 
 @contextmanager
-def connected(scheduler: str | None, workers: int) -> Iterator[Any]:
+def connected(scheduler: str | None, workers: int) -> Iterator["Client"]:
     """A client of the given scheduler, which is left running, or of a passing cluster on loopback."""
     distributed = require_dask()
     with ExitStack() as stack:
-        address = scheduler or stack.enter_context(
-            distributed.LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",  # with None, the scheduler would still serve on port 8787
-                scheduler_kwargs={"dashboard": False},
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-        )
+        address = scheduler or _start_local_cluster(stack, workers)
         try:
             client = stack.enter_context(distributed.Client(address, set_as_default=False))
         except (OSError, ValueError) as error:
             raise InputError(f"can't reach a Dask scheduler at {scheduler}: {error}") from None
         yield client
+
+
+def require_workers(client: "Client") -> None:
+    """A local cluster restarts a worker that dies, unless it dies while starting. None would ever join."""
+    if client.cluster and all(nanny.status.name in _ENDED for nanny in client.cluster.workers.values()):
+        raise OSError("every worker has died and none could be restarted; run the scan again to resume it")
+
+
+def _start_local_cluster(stack: ExitStack, workers: int) -> "LocalCluster":
+    """Starts a cluster that `stack` will close, even if Ctrl-C comes while it is starting.
+
+    A terminal sends Ctrl-C to the workers too, but it is for this process to stop them. So the cluster is
+    started by a thread that blocks the signal, which its threads and processes inherit.
+    """
+    import dask
+    import distributed
+
+    def start() -> "LocalCluster":
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="dualmode-"))
+        stack.enter_context(dask.config.set({"temporary-directory": scratch}))
+        resource_tracker.ensure_running()  # if it were started later, it would unblock the signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        cluster = distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",  # with None, the scheduler would still serve on port 8787
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        )
+        return stack.enter_context(cluster)
+
+    with ThreadPoolExecutor(1) as starter:
+        return starter.submit(start).result()

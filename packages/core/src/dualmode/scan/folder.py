@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 import dualmode
 from dualmode.errors import InputError
 from dualmode.scan.point import EXPECTED
@@ -27,6 +29,56 @@ COLUMNS = (
 
 Point = dict[str, Any]
 
+Number = float | None
+"""A number that isn't finite is stored as null."""
+
+
+class _StoredPoint(msgspec.Struct, tag_field="status"):
+    values: dict[str, Number | str]
+
+
+class _Failed(_StoredPoint, tag="failed", forbid_unknown_fields=True):
+    error: str
+
+
+class _Computed(_StoredPoint, tag="ok"):
+    poi: str
+    poi_fit: Number
+    poi_error: Number
+    logpdf: Number
+    converged: bool
+    poi_mean: Number
+    poi_sd: Number
+    credible_limit: Number
+    credible_error: Number
+    set_by_bound: bool
+    cls_observed: Number
+    cls_expected_minus2: Number
+    cls_expected_minus1: Number
+    cls_expected: Number
+    cls_expected_plus1: Number
+    cls_expected_plus2: Number
+    ess_bulk: Number
+    r_hat: Number
+    divergences: int
+    seed: int
+    warnings: list[str]
+
+
+class _PointFile(msgspec.Struct):
+    fingerprint: str
+    name: str
+    point: _Computed | _Failed
+
+
+class _Manifest(msgspec.Struct):
+    inputs: dict[str, Any]
+
+
+def as_stored(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """What these fields are once they have been written and read back."""
+    return dict(json.loads(to_json(dict(fields))))
+
 
 class Folder:
     def __init__(self, path: Path, inputs: Mapping[str, Any]) -> None:
@@ -38,17 +90,18 @@ class Folder:
         digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:12]
         return self.path / "points" / f"{re.sub(r'[^A-Za-z0-9_]', '_', name)[:80]}-{digest}.json"
 
-    def read(self, name: str) -> Point | None:
+    def read(self, name: str, values: Mapping[str, float | str]) -> Point | None:
+        """The stored point of the patch with this name and these values, if there is one."""
         if not (file := self.file_of(name)).exists():
             return None
-        stored = _read(file, "delete it, and the point is computed again")
-        if (
-            stored.get("fingerprint") != self.fingerprint
-            or stored.get("name") != name
-            or "point" not in stored
-        ):
+        remedy = "delete it, and the point is computed again"
+        stored = _read(file, _PointFile, remedy)
+        if stored["fingerprint"] != self.fingerprint or stored["name"] != name:
             raise InputError(f"{file} comes from another scan; move it away")
-        return dict(stored["point"])
+        point: Point = stored["point"]
+        if point["values"] != as_stored(values):
+            raise InputError(f"{file} is damaged: its values are not the patch's, {values}; {remedy}")
+        return point
 
     def write(self, name: str, point: Point) -> None:
         _write(self.file_of(name), {"fingerprint": self.fingerprint, "name": name, "point": point})
@@ -58,7 +111,8 @@ class Folder:
         headings = (f"value_{label}" if label in ("name", *COLUMNS) else label for label in labels)
         writer.writerow(map(_cell, ["name", *headings, *COLUMNS]))
         for name, point in points.items():
-            writer.writerow(map(_cell, [name, *point["values"].values(), *map(point.get, COLUMNS)]))
+            values = [point["values"][label] for label in labels]
+            writer.writerow(map(_cell, [name, *values, *map(point.get, COLUMNS)]))
         write_text(self.path / "limits.csv", text.getvalue())
 
 
@@ -68,7 +122,7 @@ def opened(path: str | os.PathLike[str], inputs: Mapping[str, Any]) -> Iterator[
     path, inputs = writable_folder(path), json.loads(json.dumps(inputs))
     with _locked(path):
         if (manifest := path / "scan.json").exists():
-            earlier = _read(manifest, "give another folder").get("inputs", {})
+            earlier = _read(manifest, _Manifest, "give another folder")["inputs"]
             if changed := [key for key in inputs | earlier if earlier.get(key) != inputs.get(key)]:
                 listed = "; ".join(
                     f"{key} was {earlier.get(key)!r}, now {inputs.get(key)!r}" for key in changed
@@ -108,14 +162,18 @@ def _write(file: Path, content: Mapping[str, Any]) -> None:
     write_text(file, to_json({**stamp, **content}) + "\n")
 
 
-def _read(file: Path, remedy: str) -> dict[str, Any]:
+def _read(file: Path, shape: type[msgspec.Struct], remedy: str) -> dict[str, Any]:
     try:
         stored: dict[str, Any] = json.loads(file.read_bytes())
         newer = stored["dualmode_scan_format"] > FORMAT_VERSION
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{file} is damaged, or is not dualmode's; {remedy}") from None
     if newer:
         raise InputError(f"{file} has format {stored['dualmode_scan_format']}; upgrade dualmode to read it")
+    try:
+        msgspec.convert(stored, shape)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{file} is damaged: {error}; {remedy}") from None
     return stored
 
 

@@ -1,6 +1,7 @@
 """One point of a scan, as a worker computes it."""
 
 import hashlib
+import socket
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import dualmode
 from dualmode import histfactory
 from dualmode.errors import InputError
+from dualmode.histfactory.files import naming
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.loading import load_spec
 from dualmode.histfactory.padding import AnyModel, Shape, padded, shape_of
@@ -50,7 +52,10 @@ class Job:
 def survey(job: Job, patch: Patch) -> Shape | str:
     """The patched model's shape, or what is wrong with it."""
     if job.version != dualmode.__version__:
-        return f"a worker has dualmode {dualmode.__version__}; install {job.version} on all of them"
+        return (
+            f"the worker on {socket.gethostname()} has dualmode {dualmode.__version__}; "
+            f"install {job.version} on every worker"
+        )
     try:
         return shape_of(job.models(patch, Likelihood)[1])
     except InputError as error:
@@ -58,7 +63,8 @@ def survey(job: Job, patch: Patch) -> Shape | str:
 
 
 def compute(job: Job, patch: Patch, shape: Shape) -> dict[str, Any]:
-    sampler, kind = ready_sampler(job.sampler)
+    with naming(f"the worker on {socket.gethostname()}"):
+        sampler, kind = ready_sampler(job.sampler)
     likelihood, model = job.models(patch, kind)
     settings = replace(job.settings, seed=job.seed(patch), progress=False)
     posterior = sampler(padded(model, shape), **settings.keywords())

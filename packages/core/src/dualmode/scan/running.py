@@ -3,21 +3,36 @@
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from dualmode.errors import InputError
+from dualmode.errors import InputError, WriteError, printable
 from dualmode.histfactory.files import naming, read_document
-from dualmode.histfactory.padding import common_shapes
+from dualmode.histfactory.likelihood import Likelihood
+from dualmode.histfactory.padding import Shape, common_shapes
 from dualmode.histfactory.patches import Patch, Patchset, digest, read_patchset
 from dualmode.histfactory.schema import parse
+from dualmode.inference.memory import require_room
 from dualmode.inference.samplers import find_sampler
 from dualmode.inference.settings import Settings
 from dualmode.inference.threads import usable_cores
 from dualmode.scan.cluster import connected, require_dask
-from dualmode.scan.folder import Folder, Point, opened
+from dualmode.scan.folder import Folder, Point, as_stored, opened
 from dualmode.scan.point import Job, compute, survey
+from dualmode.scan.tasks import run_tasks
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+class UnsavedScanError(WriteError):
+    """A file of the scan could not be written. `points` has the results so far, saved or not."""
+
+    def __init__(self, message: str, points: dict[str, Point] | None = None) -> None:
+        super().__init__(message)
+        self.points = points or {}
 
 
 def scan(
@@ -38,6 +53,7 @@ def scan(
 
     `priors` is as for `Model.with_priors`, and `settings` are the options of `sample`. Without a
     `scheduler` it starts processes, so a script must call it under `if __name__ == "__main__":`.
+    If a file can't be written, the `OSError` has the results so far as its `points`.
     """
     require_dask()
     find_sampler(sampler)
@@ -53,40 +69,53 @@ def scan(
         else list({p.name: p for p in map(patchset.find, patches)}.values())
     )
     job = Job(document, measurement, poi, dict(priors or {}), sampler, Settings(**settings))
-    _refuse_if_all_fail(job, chosen)
+    _refuse_if_all_fail(job, chosen, local=scheduler is None)
 
     with opened(out, _inputs(job, patchset)) as folder:
-        stored = {patch.name: folder.read(patch.name) for patch in patchset.patches}
+        values = {p.name: dict(zip(patchset.labels, p.values, strict=True)) for p in patchset.patches}
+        stored = {name: folder.read(name, values[name]) for name in values}
         missing = [patch for patch in chosen if (stored[patch.name] or {}).get("status") != "ok"]
         done = len(chosen) - len(missing)
 
         def store(patch: Patch, result: Point) -> None:
             nonlocal done
-            values, status = (
-                dict(zip(patchset.labels, patch.values, strict=True)),
-                "failed" if "error" in result else "ok",
-            )
-            folder.write(patch.name, {"values": values, "status": status, **result})
-            stored[patch.name], done = folder.read(patch.name), done + 1
-            if job.settings.progress:
-                print(f"{done}/{len(chosen)} {patch.name}: {status}", file=sys.stderr, flush=True)
+            status = "failed" if "error" in result else "ok"
+            point = as_stored({"values": values[patch.name], "status": status, **result})
+            stored[patch.name] = point
+            folder.write(patch.name, point)
+            done += 1
+            _report(job, f"{done}/{len(chosen)} {patch.name}: {status}")
 
-        if missing:
-            with connected(scheduler, workers or min(len(missing), usable_cores())) as client:
-                if job.settings.progress and not client.nthreads():
-                    print(f"Waiting for a worker to join {scheduler}", file=sys.stderr, flush=True)
-                _compute(client, job, patchset.patches, missing, store)
-        points = {name: point for name, point in stored.items() if point}
-        _summarise(folder, patchset, points)
-    return {patch.name: points[patch.name] for patch in chosen}
+        def chosen_points() -> dict[str, Point]:
+            return {patch.name: point for patch in chosen if (point := stored[patch.name])}
+
+        try:
+            if missing:
+                with connected(scheduler, workers or min(len(missing), usable_cores())) as client:
+                    if not client.nthreads():
+                        _report(job, f"Waiting for a worker to join {scheduler}")
+                    _compute(client, job, patchset.patches, missing, store)
+            _summarise(folder, patchset, {name: point for name, point in stored.items() if point})
+        except WriteError as error:
+            raise UnsavedScanError(f"{error}. A rerun resumes the scan", chosen_points()) from None
+    return chosen_points()
 
 
-def _refuse_if_all_fail(job: Job, patches: Sequence[Patch]) -> None:
+def _report(job: Job, text: str) -> None:
+    if job.settings.progress:
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def _refuse_if_all_fail(job: Job, patches: Sequence[Patch], local: bool) -> None:
     """Then the fault is in the options, and should leave no folder behind that is tied to them."""
     if not patches:
         raise InputError("no patch is chosen")
-    if all(isinstance(survey(job, patch), str) for patch in patches):
+    usable = next((patch for patch in patches if not isinstance(survey(job, patch), str)), None)
+    if usable is None:
         raise InputError(f"no patch can be scanned; for {patches[0].name!r}: {survey(job, patches[0])}")
+    if local:  # otherwise the memory that counts is the workers'
+        _, model = job.models(usable, Likelihood)
+        require_room(job.settings, len(model.par_names))
 
 
 def _inputs(job: Job, patchset: Patchset) -> dict[str, Any]:
@@ -103,40 +132,25 @@ def _inputs(job: Job, patchset: Patchset) -> dict[str, Any]:
 
 
 def _compute(
-    client: Any,
+    client: "Client",
     job: Job,
     patches: Sequence[Patch],
     missing: Sequence[Patch],
     store: Callable[[Patch, Point], None],
 ) -> None:
-    # A task rather than scattered data, so that the scheduler can make it again if its worker dies.
-    shared = client.submit(_itself, job, pure=False)
     # Every patch is surveyed, so that a point's padding, and so its draws, don't depend on which are chosen.
-    try:
-        found = client.gather([client.submit(survey, shared, patch, pure=False) for patch in patches])
-    except Exception as failure:
-        raise InputError(
-            f"the workers can't load the patches ({failure!r}); install this dualmode on each"
-        ) from None
-    surveyed = {patch.name: each for patch, each in zip(patches, found, strict=True)}
-    shapes = common_shapes(each for each in found if not isinstance(each, str))
-    running = {}
+    surveys = {patch.name: partial(survey, patch=patch) for patch in patches}
+    surveyed = dict(run_tasks(client, job, surveys))
+    shapes = common_shapes(each for each in surveyed.values() if isinstance(each, Shape))
+    by_name, tasks = {patch.name: patch for patch in missing}, {}
     for patch in missing:
-        if isinstance(own := surveyed[patch.name], str):
-            store(patch, {"error": own})
+        own = surveyed[patch.name]
+        if isinstance(own, Shape):
+            tasks[patch.name] = partial(compute, patch=patch, shape=shapes[own.sizes.bins])
         else:
-            running[client.submit(compute, shared, patch, shapes[own.sizes.bins], pure=False)] = patch
-    for future in require_dask().as_completed(running, loop=client.loop):
-        if future.cancelled():
-            raise InputError("the scheduler is gone; run the scan again to resume it")
-        error = future.exception()
-        reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        store(running[future], future.result() if error is None else {"error": reason})
-        future.release()
-
-
-def _itself(job: Job) -> Job:
-    return job
+            store(patch, {"error": own})
+    for name, outcome in run_tasks(client, job, tasks):
+        store(by_name[name], {"error": outcome} if isinstance(outcome, str) else outcome)
 
 
 def _summarise(folder: Folder, patchset: Patchset, points: Mapping[str, Point]) -> None:
