@@ -69,7 +69,8 @@ def test_past_a_ceiling_the_refusal_needs_little_memory_or_time(message, tmp_pat
     assert message in done.stderr
 
 
-def test_ctrl_c_ends_an_endless_run_and_leaves_the_earlier_file_whole(small_file, tmp_path):
+@pytest.mark.parametrize(("number", "word"), [(signal.SIGINT, "interrupted"), (signal.SIGTERM, "terminated")])
+def test_a_signal_ends_an_endless_run_and_leaves_the_earlier_file_whole(small_file, tmp_path, number, word):
     (out := tmp_path / "posterior.nc").write_text("earlier")
     options = (
         "--sampler",
@@ -87,41 +88,24 @@ def test_ctrl_c_ends_an_endless_run_and_leaves_the_earlier_file_whole(small_file
         try:
             assert "Sampling" in process.stderr.readline()
             time.sleep(1)
-            process.send_signal(signal.SIGINT)
-            assert process.wait(60) == 130
+            process.send_signal(number)
+            assert process.wait(60) == 128 + number
         finally:
             process.kill()
-        assert process.stderr.read() == "dualmode: interrupted\n"
+        assert process.stderr.read() == f"dualmode: {word}\n"
     assert out.read_text() == "earlier"
     assert sorted(tmp_path.iterdir()) == [out, small_file]
 
 
-LEAKS = """
-import gc, jax, psutil
-from dualmode import histfactory
-from support.workspaces import counting, small
-
-def growth(action):
-    action(0)
-    gc.collect()
-    before = psutil.Process().memory_info().rss
-    action(1)
-    gc.collect()
-    return psutil.Process().memory_info().rss - before
-
-def load(round):
-    for i in range(1000 if round else 50):
-        model = histfactory.load(counting(i, 2.0, 3.0) if i % 2 else small())
-        model.density.value_and_grad(model.init, *model.operands())
-
-model = histfactory.load(small())
-step = lambda _, x: x + 1e-9 * jax.grad(model.logpdf)(x)
-descend = jax.jit(lambda n: jax.lax.fori_loop(0, n, step, model.init))
-print(growth(lambda round: descend(10**6 if round else 1000).block_until_ready()), growth(load))
-"""
+HEAP_LIMIT, RESIDENT_LIMIT = 10_000, 400_000  # bytes per round
 
 
-def test_a_million_gradients_and_a_thousand_loads_leak_nothing():
-    """The smallest allocation per gradient would be 32 MB, and a model kept per load 10 MB."""
-    growths = subprocess.check_output([sys.executable, "-c", LEAKS], cwd=TESTS).split()
-    assert [int(growth) < 2 * 2**20 for growth in growths] == [True, True], growths
+@pytest.mark.slow
+def test_gradients_and_loads_leak_nothing_and_a_small_leak_would_show():
+    environment = os.environ | {"PYTHONMALLOC": "malloc"}
+    printed = subprocess.check_output([sys.executable, "-m", "support.leaks"], cwd=TESTS, env=environment)
+    growths = json.loads(printed)
+    for work in ("gradients", "loads"):
+        assert growths[work]["heap"] < HEAP_LIMIT < growths[f"leaky {work}"]["heap"], growths
+        assert growths[work]["resident"] < RESIDENT_LIMIT, growths
+    assert growths["leaky pages"]["resident"] > RESIDENT_LIMIT, growths
