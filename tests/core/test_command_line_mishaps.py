@@ -1,5 +1,6 @@
 """Full disks, closed streams, odd names and damaged caches: nothing is lost, and there is no traceback."""
 
+import contextlib
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ import pytest
 import xarray
 
 import dualmode as dm
+from dualmode import native
 from dualmode.cli.signals import Stopped, stopping_on_signals
 from dualmode.inference import caching
 from support.command import run_in_shell
@@ -141,6 +143,28 @@ def test_a_signal_that_arrives_in_a_finaliser_still_stops_the_command(monkeypatc
     with pytest.raises(Stopped), stopping_on_signals():
         command()
     assert events == []
+
+
+def test_a_sampler_that_returns_despite_a_signal_replaces_no_file(
+    dualmode, monkeypatch, small_file, tmp_path
+):
+    whole_run = native.sample
+
+    def cut_short(model, **settings):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        return whole_run(model, **settings | {"draws": 5})
+
+    monkeypatch.setattr(native, "sample", cut_short)
+    (file := tmp_path / "p.nc").write_bytes(b"earlier")
+    status, out, _ = dualmode("sample", small_file, *SHORT, "--out", file)
+    assert (status, out, file.read_bytes()) == (143, "", b"earlier")
+
+
+def test_draws_that_cannot_fit_are_refused(dualmode, small_file):
+    status, _, err = dualmode("sample", small_file, *SHORT, "--draws", 10**9, "--chains", 1000)
+    assert status == 2
+    assert "of memory" in err
 
 
 def test_only_damaged_cache_entries_are_removed(tmp_path):

@@ -10,6 +10,7 @@ from dualmode import histfactory, simd
 from dualmode.cli.inputs import load_model, priors_of, settings_of
 from dualmode.cli.limits import describe_cls, describe_credible, find_cls
 from dualmode.cli.output import print_error, print_json, print_line, print_remark, print_table, to_precision
+from dualmode.cli.signals import stop_if_signalled
 from dualmode.errors import InputError, WriteError
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.inference.credible import credible_limit
@@ -38,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
             f"Sampling {len(names)} parameters with {arguments.sampler}, on the {simd.current()} build"
         )
         posterior = sampler(model, **settings.keywords())
+    stop_if_signalled()
 
     # A file that can't be written must not cost the summary or the plots.
     saved = False

@@ -48,6 +48,14 @@ class _Listener:
         again.start()
 
 
+def stop_if_signalled() -> None:
+    """For after a library that may catch the interrupt and return what it has so far, as nutpie does."""
+    for each in _REASONS:
+        listener = getattr(signal.getsignal(each), "__self__", None)
+        if isinstance(listener, _Listener) and listener.received:
+            raise KeyboardInterrupt
+
+
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
     """Raises `Stopped` if a signal came during the block, whatever the block's libraries made of it."""
