@@ -91,13 +91,13 @@ def listed_mixture(family, case, inputs, count, batch):
     params = [inputs.params(case, (), seed) for seed in range(count)]
     weights = np.random.default_rng(0).dirichlet(np.ones(count), batch)
     mixture = pm.Mixture.dist(weights, [family.dist(*own) for own in params])
-    return [*with_gradients(pm.logp(mixture, case.values((batch,))), params[-1]), mean(mixture)]
+    return with_gradients(pm.logp(mixture, case.values((batch,))), params[-1])
 
 
 def batched_mixture(family, case, inputs, count, batch):
     params, weights = inputs.params(case, (count,)), np.random.default_rng(0).dirichlet(np.ones(count))
     mixture = pm.Mixture.dist(weights, family.dist(*params))
-    return [*with_gradients(pm.logp(mixture, case.values((batch,))), params), mean(mixture)]
+    return with_gradients(pm.logp(mixture, case.values((batch,))), params)
 
 
 def vectorized(family, case, inputs):
@@ -292,6 +292,18 @@ def test_size_shape_and_dims(name):
     assert [rv.owner.op.ndim_supp for rv in ours] == [rv.owner.op.ndim_supp for rv in twins]
     draws = pm.draw(ours, random_seed=0, mode=PERFORM)
     assert [draw.shape for draw in draws] == [draw.shape for draw in pm.draw(twins, mode=AS_WRITTEN)]
+
+
+@every_case
+def test_the_mean_of_a_mixture(name):
+    case, weights = CASES[name](), [0.2, 0.3, 0.5]
+
+    def means(family):
+        listed = [family.dist(*case.batch_of_params((EVENT,), seed)) for seed in range(len(weights))]
+        batched = family.dist(*case.batch_of_params((len(weights),)))
+        return [mean(pm.Mixture.dist(weights, components)) for components in (listed, batched)]
+
+    assert_alike(Inputs().run(means(case.ours), PERFORM), Inputs().run(means(case.twin), AS_WRITTEN))
 
 
 @every_case

@@ -150,7 +150,7 @@ def poisson():
         masses = np.exp([density(k, rate)[0] for k in range(count + 1)])
         return np.log(masses.sum()), (None, -masses[-1] / masses.sum())
 
-    scalar = functools.partial(dm.kernel, out=lambda count, rate: rate, backend="numpy")
+    scalar = functools.partial(dm.kernel, out=lambda count, rate: rate, nondiff=0, backend="numpy")
     ours = dp.distribution(
         scalar(value_and_grad=density),
         support="nonnegative_integer",

@@ -10,10 +10,11 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.distribution import Distribution, _support_point
 from pymc.distributions.moments.means import _mean, maybe_resize
-from pymc.distributions.shape_utils import _change_dist_size, change_rv_size
+from pymc.distributions.shape_utils import _change_dist_size, change_rv_size, rv_size_is_none
 from pymc.logprob.abstract import _icdf, _logcdf, _logprob
 from pymc.logprob.transforms import Transform
-from pytensor.graph import Variable
+from pymc.pytensorf import constant_fold
+from pytensor.graph import Constant, Variable
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.elemwise import DimShuffle
@@ -120,7 +121,14 @@ def is_imputed(value: TensorVariable) -> bool:
 def _over_size(result: TensorVariable, size: Variable) -> TensorVariable:
     """Broadcasts a result per event to the variable's size, if this PyMC does so for its own variables."""
     resize = getattr(pm.distributions.distribution, "maybe_resize", None)
-    return result if resize is None else resize(result, size)
+    if resize is None or rv_size_is_none(size):
+        return result
+    if not isinstance(size, Constant):
+        # A mixture's size is the shape of its components' draws. PyMC 5 would leave those in the graph,
+        # where their generators stop PyTensor's conversion to JAX.
+        lengths = constant_fold(list(size), raise_not_constant=False)
+        size = pt.as_tensor_variable(list(lengths), dtype="int64")
+    return resize(result, size)
 
 
 @_logprob.register(FamilyRV)
