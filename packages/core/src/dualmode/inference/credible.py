@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualmode.errors import printable
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.inference.asymptotics import require_level
 
@@ -34,9 +35,10 @@ def credible_limit(model: Likelihood, posterior: Any, *, level: float = 0.95) ->
     # 1% for a normal one.
     set_by_bound = bool(bound - limit < limit - median)
     if set_by_bound:
+        wider = 10 * abs(bound)
         warnings.warn(
-            f"The limit on {name} depends on its prior's upper bound, {bound:g}, which cuts into the "
-            f"posterior. Widen it, for instance with --prior '{name}=Uniform(0, {10 * abs(bound):g})'.",
+            f"The limit on {printable(name)} depends on its prior's upper bound, {bound:g}, which cuts into the "
+            f"posterior. Widen it, as with --prior '{printable(name)}=Uniform(0, {wider:g})'.",
             stacklevel=2,
         )
     return CredibleLimit(limit, error, set_by_bound)
