@@ -14,7 +14,7 @@ from scipy import stats
 
 import harness
 from dualmode import histfactory
-from dualmode.inference.samplers import find_sampler, installed
+from dualmode.sampling.registry import find_sampler, installed
 
 RANKS, THINNING = 100, 5
 

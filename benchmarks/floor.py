@@ -7,7 +7,7 @@ from scipy.linalg import blas
 
 import harness
 from dualmode import histfactory
-from dualmode.inference.threads import one_blas_thread
+from dualmode.threads import one_blas_thread
 
 _INSIDE = 0.68  # the share of normsys factors that are on their polynomial
 

@@ -11,7 +11,7 @@ import jax
 import floor
 import harness
 from dualmode import histfactory
-from dualmode.histfactory.schema import PER_BIN
+from dualmode.histfactory.formats.pyhf_json.schema import PER_BIN
 
 
 def loads(paths: Sequence[Path]) -> harness.Table:

@@ -5,7 +5,7 @@ import numpy as np
 import dualmode_numpyro
 import harness
 from dualmode import histfactory
-from dualmode.inference.summary import summarise
+from dualmode.sampling.summary import summarise
 
 
 def run(model: histfactory.Model, seed: int, draws: int, precondition: bool) -> tuple[float, np.ndarray]:

@@ -25,7 +25,7 @@ import xarray
 
 import harness
 from dualmode import histfactory
-from dualmode.inference.samplers import find_sampler
+from dualmode.sampling.registry import find_sampler
 from nextstat_peer import NextStat
 
 SAMPLERS = ("native", "numpyro", "nutpie")

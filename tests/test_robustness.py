@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from dualmode.histfactory import ceilings
+from dualmode.histfactory.formats import ceilings
 from support.workspaces import MU, modifier, sample, workspace
 
 TESTS = Path(__file__).parent

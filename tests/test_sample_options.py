@@ -15,7 +15,7 @@ import dualmode.blackjax
 import dualmode_numpyro as dn
 import dualmode_pymc as dp
 from dualmode import histfactory, native
-from dualmode.inference.samplers import find_sampler, installed
+from dualmode.sampling.registry import find_sampler, installed
 from support.agreement import assert_agree
 from support.kernels import small_model
 from support.workspaces import counting, modifier, sample, workspace

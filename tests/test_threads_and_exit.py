@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dualmode as dm
-from dualmode.inference.threads import usable_cores
+from dualmode.threads import usable_cores
 
 
 class Overlaps:
@@ -84,7 +84,7 @@ time.sleep(0.1)
 OVERLAPPING_FITS = """
 import threading, threadpoolctl, scipy.linalg
 from concurrent.futures import ThreadPoolExecutor
-from dualmode.inference.threads import one_blas_thread
+from dualmode.threads import one_blas_thread
 
 def counts():
     return sorted({each["num_threads"] for each in threadpoolctl.threadpool_info()})

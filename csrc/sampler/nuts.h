@@ -14,7 +14,7 @@ using Vector = std::vector<double>;
 // Fills in the gradient at a position, and returns the log density.
 using Density = std::function<double(const Vector &position, Vector &gradient)>;
 
-// In the order of dualmode.inference.posterior.STATISTICS.
+// In the order of dualmode.sampling.posterior.STATISTICS.
 struct Statistics {
   double diverging, energy, lp, n_steps, acceptance_rate, step_size;
 };

@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate
 
 from dualmode import histfactory
-from dualmode.bounds import SoftBounds
+from dualmode.density.bounds import SoftBounds
 from support.agreement import assert_agree
 from support.kernels import small_model
 

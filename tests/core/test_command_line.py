@@ -5,8 +5,8 @@ import pytest
 import xarray
 
 from dualmode import simd
-from dualmode.inference import samplers
-from dualmode.inference.summary import Summary, concerns
+from dualmode.sampling import registry as samplers
+from dualmode.sampling.summary import Summary, concerns
 from support import published
 
 

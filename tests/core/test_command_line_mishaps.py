@@ -14,7 +14,7 @@ import xarray
 import dualmode as dm
 from dualmode import native
 from dualmode.cli.signals import Stopped, stopping_on_signals
-from dualmode.inference import caching
+from dualmode.sampling import caching
 from support.command import run_in_shell
 from support.workspaces import MU, modifier, sample, saved, workspace
 

@@ -7,9 +7,9 @@ from scipy import optimize
 import dualmode as dm
 from dualmode import histfactory
 from dualmode.contract import Rule, Term, evaluate
-from dualmode.inference.compiled_fits import JAX
-from dualmode.inference.fitting import NUMPY
-from dualmode.inference.newton import minimise
+from dualmode.optimize.fitting import NUMPY
+from dualmode.optimize.in_jax import JAX
+from dualmode.optimize.newton import minimise
 from support import published
 from support.agreement import assert_agree
 from support.kernels import small_model

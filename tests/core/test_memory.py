@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from dualmode import InputError
-from dualmode.inference import memory
-from dualmode.inference.settings import Settings
+from dualmode.sampling import memory
+from dualmode.sampling.settings import Settings
 
 GB = 10**9
 

@@ -8,10 +8,10 @@ import pytest
 from scipy import stats
 
 from dualmode import _native, histfactory, native
-from dualmode.inference import stretches
-from dualmode.inference.settings import Settings
-from dualmode.inference.workspace import default_chart, workspace_target
-from dualmode.native.program import write_program
+from dualmode.sampling import stretches
+from dualmode.sampling.nuts.circuit import write_program
+from dualmode.sampling.running import default_chart, workspace_target
+from dualmode.sampling.settings import Settings
 from support.agreement import assert_agree
 from support.kernels import small_model
 from support.workspaces import modifier, sample, workspace

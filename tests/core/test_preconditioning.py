@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import dualmode.blackjax
-from dualmode.inference.chains import off_resonance
-from dualmode.inference.chart import Chart, apply_chart, reference
-from dualmode.inference.laplace import Target, try_laplace
-from dualmode.inference.settings import Settings
-from dualmode.inference.stages import refine
-from dualmode.inference.workspace import workspace_target
+from dualmode.density.chart import Chart, apply_chart, reference
+from dualmode.optimize.laplace import Target, try_laplace
+from dualmode.sampling.jax_chains import off_resonance
+from dualmode.sampling.running import workspace_target
+from dualmode.sampling.settings import Settings
+from dualmode.sampling.stages import refine
 from support.agreement import assert_agree
 
 ROOT = np.random.default_rng(0).normal(size=(6, 6)) * np.logspace(-3, 2, 6)

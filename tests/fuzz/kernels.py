@@ -17,10 +17,9 @@ import numpy as np
 
 from dualmode import simd
 from dualmode.contract import DTYPES, Call, Kernel, Rule, Spec, dtype_code
+from dualmode.density.chart import KERNEL as CHART, Chart
+from dualmode.histfactory.formats.loading import load_spec
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.histfactory.loading import load_spec
-from dualmode.inference.chart import KERNEL as CHART
-from dualmode.inference.chart import Chart
 from fuzz import driver
 from support.workspaces import MU, modifier, random_point, random_workspace, sample, workspace
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from dualmode import InputError
+from dualmode.histfactory.formats.loading import load_spec
+from dualmode.histfactory.formats.pyhf_json.patches import digest
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.histfactory.loading import load_spec
-from dualmode.histfactory.patches import digest
 from fuzz import driver
 from support.workspaces import random_workspace, signal_grid, small
 

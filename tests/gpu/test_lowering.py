@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dualmode import _native, devices, histfactory
-from dualmode.inference.chart import Chart, apply_chart
+from dualmode.density.chart import Chart, apply_chart
 from support.kernels import CASES, SMALL_POINT, small_model
 from support.workspaces import MU, sample, workspace
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 import dualmode as dm
 from dualmode import histfactory
-from dualmode.histfactory import reference
+from dualmode.histfactory.kernel import from_table as reference
 from support.agreement import assert_agree
 from support.kernels import SMALL_POINT, small_logpdf, small_model, small_yields
 from support.workspaces import MU, counting, modifier, sample, small, workspace

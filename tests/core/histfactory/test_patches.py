@@ -6,10 +6,11 @@ import pyhf
 import pytest
 
 from dualmode import InputError, histfactory
-from dualmode.histfactory import padding, reference
-from dualmode.histfactory.patches import digest
-from dualmode.inference.settings import Settings
-from dualmode.scan.point import Job
+from dualmode.histfactory.analysis import padding
+from dualmode.histfactory.analysis.scan.point import Job
+from dualmode.histfactory.formats.pyhf_json.patches import digest
+from dualmode.histfactory.kernel import from_table as reference
+from dualmode.sampling.settings import Settings
 from support import published
 from support.agreement import assert_agree
 from support.workspaces import LUMI, counting, random_point, saved, signal_grid, small

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from dualmode import InputError, histfactory
-from dualmode.histfactory.distributions import FAMILIES
+from dualmode.density.priors import FAMILIES
 from support.agreement import assert_agree
 from support.kernels import SMALL_POINT, small_model
 

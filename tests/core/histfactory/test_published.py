@@ -3,7 +3,7 @@
 import jax
 import pytest
 
-from dualmode.histfactory import reference
+from dualmode.histfactory.kernel import from_table as reference
 from support import published
 from support.agreement import custom_calls
 

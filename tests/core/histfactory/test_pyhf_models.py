@@ -6,7 +6,7 @@ import pytest
 
 import dualmode as dm
 from dualmode import histfactory
-from dualmode.histfactory.loading import load_spec
+from dualmode.histfactory.formats.loading import load_spec
 from support.agreement import assert_agree
 from support.workspaces import MU, modifier, random_workspace, sample, small, workspace
 

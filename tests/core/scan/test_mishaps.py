@@ -16,9 +16,9 @@ import psutil
 import pytest
 
 import dualmode as dm
+from dualmode.histfactory.analysis.scan.cluster import connected
+from dualmode.histfactory.analysis.scan.tasks import run_tasks
 from dualmode.scan import scan
-from dualmode.scan.cluster import connected
-from dualmode.scan.tasks import run_tasks
 from support import scan_tasks
 from support.command import in_shell
 from support.workspaces import saved, signal_grid

@@ -16,12 +16,12 @@ import pytest
 
 import dualmode as dm
 from dualmode import histfactory
-from dualmode.histfactory.padding import common_shapes
-from dualmode.inference.settings import Settings
-from dualmode.plots.grid import limit_map
+from dualmode.histfactory.analysis.padding import common_shapes
+from dualmode.histfactory.analysis.scan.folder import opened
+from dualmode.histfactory.analysis.scan.point import Job, compute, survey
+from dualmode.histfactory.plots.grid import limit_map
+from dualmode.sampling.settings import Settings
 from dualmode.scan import scan
-from dualmode.scan.folder import opened
-from dualmode.scan.point import Job, compute, survey
 from support.workspaces import saved, signal_grid
 
 NAMES = ["007", "=1+1", "../up", "Case", "case", 'a,"b"', "1e5", "broken"]

@@ -1,4 +1,4 @@
-"""`dualmode.bounds.SoftBounds` as a NumPyro support, with its transform."""
+"""`dualmode.density.bounds.SoftBounds` as a NumPyro support, with its transform."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from numpyro.distributions import biject_to, constraints
 from numpyro.distributions.transforms import Transform
 
-from dualmode.bounds import SoftBounds
+from dualmode.density.bounds import SoftBounds
 
 
 class _HoldsBounds:

@@ -13,7 +13,7 @@ from numpyro.distributions.util import validate_sample
 
 from dualmode import InputError, histfactory
 from dualmode.contract import is_traced
-from dualmode.histfactory import poisson
+from dualmode.histfactory.model import poisson
 from dualmode_numpyro.batches import Batched, Constant, with_rank
 from dualmode_numpyro.bounds import Box
 

@@ -14,7 +14,7 @@ from numpyro.infer import init_to_uniform, init_to_value
 from numpyro.infer.util import ModelInfo, initialize_model
 
 from dualmode.errors import InputError, unknown_name
-from dualmode.inference.settings import Settings
+from dualmode.sampling.settings import Settings
 from dualmode_numpyro.histfactory import HistFactory
 
 Site = dict[str, Any]

@@ -1,4 +1,4 @@
-"""NumPyro's NUTS, in the form that `dualmode.inference.chains` runs."""
+"""NumPyro's NUTS, in the form that `dualmode.sampling.jax_chains` runs."""
 
 import functools
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from typing import Any
 import jax
 from numpyro.infer.hmc import HMCState, hmc
 
-from dualmode.inference.chains import Algorithm, LogDensity, jax_runner, off_resonance
-from dualmode.inference.settings import Settings
-from dualmode.inference.stages import Record
+from dualmode.sampling.jax_chains import Algorithm, LogDensity, jax_runner, off_resonance
+from dualmode.sampling.settings import Settings
+from dualmode.sampling.stages import Record
 
 # NumPyro fixes the length of its warm-up at compile time. A stage that adapts the step size alone enters
 # this long one just before its end, which leaves the length free.

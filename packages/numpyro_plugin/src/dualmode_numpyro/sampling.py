@@ -12,13 +12,13 @@ from jax.flatten_util import ravel_pytree
 from numpy.typing import ArrayLike
 
 from dualmode import InputError, histfactory
-from dualmode.inference.chains import sample_jax_density
-from dualmode.inference.memory import require_room
-from dualmode.inference.naming import Naming, given_labels
-from dualmode.inference.posterior import make_posterior, run_attributes
-from dualmode.inference.precision import warn_unless_float64
-from dualmode.inference.settings import Settings
-from dualmode.inference.workspace import Start, sample_workspace
+from dualmode.primitives.precision import warn_unless_float64
+from dualmode.sampling.jax_chains import sample_jax_density
+from dualmode.sampling.memory import require_room
+from dualmode.sampling.naming import Naming, given_labels
+from dualmode.sampling.posterior import make_posterior, run_attributes
+from dualmode.sampling.running import Start, sample_workspace
+from dualmode.sampling.settings import Settings
 from dualmode_numpyro.inspection import Sites
 from dualmode_numpyro.nuts import runner
 

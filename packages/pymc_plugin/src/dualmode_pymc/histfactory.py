@@ -18,9 +18,9 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from dualmode import InputError, histfactory
-from dualmode.bounds import SoftBounds
 from dualmode.contract import frontend_for
-from dualmode.contract.sites import Events
+from dualmode.density.bounds import SoftBounds
+from dualmode.density.sites import Events
 from dualmode_pymc.bin_terms import BinTerms
 from dualmode_pymc.family import Family, FamilyDistribution, is_imputed
 
@@ -83,7 +83,7 @@ def _override(name: str, given: Any, indices: np.ndarray) -> TensorVariable:
 
 
 class BoxTransform(Transform):
-    """`dualmode.bounds.SoftBounds`, the same map as in the other frameworks."""
+    """`dualmode.density.bounds.SoftBounds`, the same map as in the other frameworks."""
 
     name = "box"
     ndim_supp = 1

@@ -1,4 +1,4 @@
-"""PyMC's NUTS and nutpie, each running the stages of `dualmode.inference.stages` from one compilation."""
+"""PyMC's NUTS and nutpie, each running the stages of `dualmode.sampling.stages` from one compilation."""
 
 import functools
 import logging
@@ -18,9 +18,9 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag
 from pytensor.graph import ancestors
 from pytensor.tensor import TensorVariable
 
-from dualmode.inference.chart import Chart, apply_chart
-from dualmode.inference.settings import Settings
-from dualmode.inference.stages import BoundDensity, Record, Runner, Stage, unbound
+from dualmode.density.chart import Chart, apply_chart
+from dualmode.sampling.settings import Settings
+from dualmode.sampling.stages import BoundDensity, Record, Runner, Stage, unbound
 from dualmode_pymc.op import KernelOp
 
 LogDensity = Callable[[TensorVariable], TensorVariable]

@@ -14,16 +14,16 @@ from pymc.initial_point import make_initial_point_fn
 from pymc.util import get_default_varnames
 
 from dualmode import histfactory
+from dualmode.density.chart import Chart
 from dualmode.errors import InputError, unknown_name
-from dualmode.inference.chart import Chart
-from dualmode.inference.laplace import Target, try_laplace
-from dualmode.inference.memory import require_room
-from dualmode.inference.naming import SAMPLE_DIMS, Naming
-from dualmode.inference.posterior import make_posterior, run_attributes
-from dualmode.inference.samplers import find_jax_runner, find_sampler
-from dualmode.inference.settings import Settings
-from dualmode.inference.stages import run_stages
-from dualmode.inference.workspace import Start, sample_workspace
+from dualmode.optimize.laplace import Target, try_laplace
+from dualmode.sampling.memory import require_room
+from dualmode.sampling.naming import SAMPLE_DIMS, Naming
+from dualmode.sampling.posterior import make_posterior, run_attributes
+from dualmode.sampling.registry import find_jax_runner, find_sampler
+from dualmode.sampling.running import Start, sample_workspace
+from dualmode.sampling.settings import Settings
+from dualmode.sampling.stages import run_stages
 from dualmode_pymc.flat import FlatModel, compile_briefly
 from dualmode_pymc.runners import nutpie_runner, pymc_runner, start_method
 

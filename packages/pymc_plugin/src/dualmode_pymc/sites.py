@@ -15,7 +15,7 @@ from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from dualmode.contract import Frontend, Kernel, Rule, Term, register_frontend
-from dualmode.contract.sites import named_aux, named_leaves, split_aux
+from dualmode.density.sites import named_aux, named_leaves, split_aux
 from dualmode_pymc.op import bind
 from dualmode_pymc.shapes import with_specs
 

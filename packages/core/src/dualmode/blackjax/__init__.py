@@ -1,6 +1,6 @@
 """Workspaces and kernels in BlackJAX. Needs the extra `dualmode[blackjax]`."""
 
-from dualmode.blackjax.density import Unconstrained, unconstrained
-from dualmode.blackjax.sampling import sample
+from dualmode.sampling.blackjax.entry import sample
+from dualmode.sampling.blackjax.unconstrained import Unconstrained, unconstrained
 
 __all__ = ["Unconstrained", "sample", "unconstrained"]

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import dualmode
 from dualmode.errors import printable
-from dualmode.inference.settings import Settings
+from dualmode.sampling.settings import Settings
 
 
 class _Parser(argparse.ArgumentParser):

@@ -8,7 +8,7 @@ from dualmode.cli.inputs import load_model
 from dualmode.cli.limits import describe_cls, find_cls
 from dualmode.cli.output import print_json, print_line, print_remark, print_table, to_precision
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.inference.fitting import Fit, numpy_fit
+from dualmode.optimize.fitting import Fit, numpy_fit
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from dualmode.errors import InputError
 from dualmode.histfactory import example
+from dualmode.histfactory.formats.loading import load_spec
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.histfactory.loading import load_spec
-from dualmode.inference.settings import Settings
+from dualmode.sampling.settings import Settings
 
 AnyModel = TypeVar("AnyModel", bound=Likelihood)
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from dualmode.cli.output import to_precision
 from dualmode.errors import InputError
+from dualmode.histfactory.analysis.asymptotics import cls_limit
+from dualmode.histfactory.analysis.credible import CredibleLimit
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.inference.asymptotics import cls_limit
-from dualmode.inference.credible import CredibleLimit
 
 
 def find_cls(model: Likelihood) -> dict[str, Any]:

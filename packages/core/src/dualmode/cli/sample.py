@@ -12,11 +12,11 @@ from dualmode.cli.limits import describe_cls, describe_credible, find_cls
 from dualmode.cli.output import print_error, print_json, print_line, print_remark, print_table, to_precision
 from dualmode.cli.signals import stop_if_signalled
 from dualmode.errors import InputError, WriteError
+from dualmode.histfactory.analysis.credible import credible_limit
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.inference.credible import credible_limit
-from dualmode.inference.samplers import default_sampler, ready_sampler
-from dualmode.inference.settings import Settings
-from dualmode.inference.summary import Summary, concerns, summarise
+from dualmode.sampling.registry import default_sampler, ready_sampler
+from dualmode.sampling.settings import Settings
+from dualmode.sampling.summary import Summary, concerns, summarise
 from dualmode.storage import require_writable, writable_folder, write_posterior
 
 
@@ -73,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
     if saved:
         print_remark(f"Wrote {out}")
     if arguments.plots:
-        from dualmode.plots import save_plots
+        from dualmode.histfactory.plots import save_plots
 
         paths = save_plots(model, posterior, arguments.plots, limit=credible.value if credible else None)
         print_remark(f"Wrote {', '.join(path.name for path in paths)} in {arguments.plots}")

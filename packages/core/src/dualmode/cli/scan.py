@@ -5,9 +5,9 @@ import argparse
 from dualmode.cli.inputs import fixed_of, priors_of, settings_of, source_of
 from dualmode.cli.output import print_json, print_remark, print_table
 from dualmode.errors import InputError
+from dualmode.histfactory.analysis.scan.folder import Point
+from dualmode.histfactory.analysis.scan.running import UnsavedScanError
 from dualmode.scan import scan
-from dualmode.scan.folder import Point
-from dualmode.scan.running import UnsavedScanError
 
 _COLUMNS = {
     "poi_fit": "fit",

@@ -1,5 +1,6 @@
 """Which framework a kernel call belongs to: JAX, unless a plugin claims one of its operands."""
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,13 @@ class Frontend:
 
 
 _frontends: dict[type, Frontend] = {}
+_load_default: Callable[[], Frontend]
+
+
+def set_default_frontend(load: Callable[[], Frontend]) -> None:
+    """For operands that no front end claims. It loads on first use, so other frameworks never start JAX."""
+    global _load_default
+    _load_default = functools.cache(load)
 
 
 def register_frontend(array_type: type, frontend: Frontend) -> None:
@@ -40,9 +48,7 @@ def frontend_for(*operands: Any) -> Frontend:
     for array_type, frontend in _frontends.items():
         if any(isinstance(operand, array_type) for operand in operands):
             return frontend
-    from dualmode.primitives import FRONTEND  # here, so that other frameworks never start JAX
-
-    return FRONTEND
+    return _load_default()
 
 
 def is_traced(x: Any) -> bool:

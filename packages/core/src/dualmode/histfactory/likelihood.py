@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from dualmode.contract import Kernel, Rule, Term, evaluate, frontend_for, is_traced
+from dualmode.density.kernels import Density
 from dualmode.errors import InputError
-from dualmode.histfactory import overrides, replacement
-from dualmode.histfactory.density import Density
-from dualmode.histfactory.packing import pack
-from dualmode.histfactory.parameters import Constraint
-from dualmode.histfactory.spec import Spec
-from dualmode.histfactory.table import Sizes
+from dualmode.histfactory import replacement
+from dualmode.histfactory.formats.pyhf_json.parameters import Constraint
+from dualmode.histfactory.kernel.packing import pack
+from dualmode.histfactory.kernel.table import Sizes
+from dualmode.histfactory.model import overrides
+from dualmode.histfactory.model.binned import Spec
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -262,12 +263,12 @@ def _yields_kernel(sizes: Sizes) -> Kernel:
 
 
 def _reference_yields(options: Sequence[int], *primals: Any) -> list[Any]:
-    from dualmode.histfactory import reference
+    from dualmode.histfactory.kernel import from_table as reference
 
     return reference.yields(options, *primals)
 
 
 def _reference_logpdf(options: Sequence[int], *primals: Any) -> list[Any]:
-    from dualmode.histfactory import reference
+    from dualmode.histfactory.kernel import from_table as reference
 
     return reference.logpdf(options, *primals)

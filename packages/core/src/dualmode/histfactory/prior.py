@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from dualmode.bounds import FAR, SoftBounds
 from dualmode.contract import is_traced
+from dualmode.density.bounds import FAR, SoftBounds
 from dualmode.errors import InputError
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.histfactory.overrides import find_each
-from dualmode.histfactory.poisson import peak
+from dualmode.histfactory.model.overrides import find_each
+from dualmode.histfactory.model.poisson import peak
 
 
 class Prior(NamedTuple):

@@ -9,9 +9,9 @@ import numpy as np
 
 from dualmode.contract import frontend_for, is_traced
 from dualmode.errors import InputError, unknown_name
-from dualmode.histfactory.packing import pack
-from dualmode.histfactory.spec import Replaced, Spec
-from dualmode.histfactory.table import Sizes
+from dualmode.histfactory.kernel.packing import pack
+from dualmode.histfactory.kernel.table import Sizes
+from dualmode.histfactory.model.binned import Replaced, Spec
 
 
 def by_place(spec: Spec, yields: Mapping[str, Any]) -> dict[Replaced, Any]:

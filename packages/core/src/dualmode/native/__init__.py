@@ -1,5 +1,5 @@
 """dualmode's own NUTS, for workspaces. It needs no framework, and compiles nothing."""
 
-from dualmode.native.sampling import sample
+from dualmode.sampling.nuts.entry import sample
 
 __all__ = ["sample"]

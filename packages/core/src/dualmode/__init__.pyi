@@ -1,0 +1,20 @@
+from . import histfactory as histfactory, simd as simd
+from .authoring.checking import check as check
+from .authoring.definition import Reject as Reject, kernel as kernel, linear as linear
+from .authoring.fisher import metric as metric
+from .authoring.library import include_dir as include_dir, load_kernel as load_kernel
+from .contract import MissingRuleError as MissingRuleError, RuleError as RuleError
+from .errors import InputError as InputError
+from .histfactory.analysis.asymptotics import CLs as CLs, cls as cls, cls_limit as cls_limit
+from .histfactory.analysis.credible import CredibleLimit as CredibleLimit, credible_limit as credible_limit
+from .histfactory.analysis.pyhf_optimizer import PyhfOptimizer as PyhfOptimizer
+from .histfactory.plots import save_plots as save_plots
+from .optimize.fitting import Fit as Fit, fit as fit
+from .products.cumulative import cumprod as cumprod
+from .products.windows import reduce_window as reduce_window
+from .reversal.custom import custom_ivjp as custom_ivjp
+from .reversal.inverses import definverse as definverse
+from .reversal.scan import reversible_scan as reversible_scan
+from .reversal.walking import invertible as invertible
+
+__version__: str

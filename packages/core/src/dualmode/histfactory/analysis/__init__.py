@@ -1,0 +1,1 @@
+"""What physicists ask of a workspace: limits, signal grids, and fits for pyhf."""

@@ -1,0 +1,44 @@
+"""The POI's credible upper limit."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualmode.errors import printable
+from dualmode.histfactory.analysis.asymptotics import require_level
+from dualmode.histfactory.likelihood import Likelihood
+
+
+class CredibleLimit(NamedTuple):
+    value: float
+    error: float
+    """Its Monte Carlo standard error; NaN with too few draws."""
+    set_by_bound: bool
+    """The prior's upper bound cuts into the posterior, so a wider prior would raise the limit."""
+
+
+def credible_limit(model: Likelihood, posterior: Any, *, level: float = 0.95) -> CredibleLimit:
+    """The `level` quantile of the POI, from a `sample` of `model`. Warns if a bound decides it."""
+    import arviz
+    import xarray as xr
+
+    require_level(level)
+    poi = model.free_poi()
+    name, bound = model.par_names[poi], model.bounds[poi, 1]
+    draws = posterior["posterior"]["pars"].sel(parameter=name)
+    median, limit = np.quantile(draws, [0.5, level]).tolist()
+    error = np.nan
+    if draws.sizes["draw"] >= 4:
+        error = float(arviz.mcse(xr.Dataset({"poi": draws}), method="quantile", prob=level)["poi"])
+    # With this much room, lifting the bound moves the limit by under 4% for an exponential tail, and under
+    # 1% for a normal one.
+    set_by_bound = bool(bound - limit < limit - median)
+    if set_by_bound:
+        shown, wider = printable(name), 10 * abs(bound)
+        warnings.warn(
+            f"The limit on {shown} depends on its prior's upper bound, {bound:g}, which cuts into the "
+            f"posterior. Widen it, for instance with --prior '{shown}=Uniform(0, {wider:g})'.",
+            stacklevel=2,
+        )
+    return CredibleLimit(limit, error, set_by_bound)

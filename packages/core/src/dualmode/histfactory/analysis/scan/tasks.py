@@ -1,0 +1,117 @@
+"""Runs a scan's tasks on Dask, so that the scheduler needs no dualmode and no task pays for another's crash.
+
+Dask gives a task up once several workers have died while they held it, even if it was only waiting there,
+or running beside the cause. So such a task is run again alone, and fails only if workers die then too.
+"""
+
+import importlib.util
+import pickle
+import queue
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from dualmode.errors import InputError
+from dualmode.histfactory.analysis.scan.cluster import require_workers
+from dualmode.histfactory.analysis.scan.point import Job
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Result = TypeVar("Result")
+
+_DEATHS_TO_BLAME = 4
+
+
+class _Killed(NamedTuple):
+    """Dask gave the task up after this many workers had died."""
+
+    deaths: int
+
+
+def run_tasks(
+    client: "Client", job: Job, tasks: Mapping[str, Callable[[Job], Result]]
+) -> Iterator[tuple[str, Result | str]]:
+    """Calls each task with `job` on a worker. Yields its name and its result, or else why it failed."""
+    first_workers = set(client.nthreads())
+    suspects = []
+    for name, outcome in _run_together(client, job, tasks):
+        if isinstance(outcome, _Killed):
+            suspects.append(name)
+        else:
+            yield name, outcome
+    for name in suspects:
+        yield name, _run_alone(client, job, tasks[name], first_workers)
+
+
+def _run_alone(
+    client: "Client", job: Job, task: Callable[[Job], Result], first_workers: set[str]
+) -> Result | str:
+    """Prefers the workers that have never died, in case something else keeps killing the others."""
+    deaths = 0
+    while deaths < _DEATHS_TO_BLAME:
+        survivors = sorted(first_workers.intersection(client.nthreads()))
+        [(_, outcome)] = _run_together(client, job, {"alone": task}, survivors)
+        if not isinstance(outcome, _Killed):
+            return outcome
+        deaths += outcome.deaths
+    return (
+        f"{deaths} workers died while it was the only point running; "
+        "see whether they run out of memory, and run the scan again"
+    )
+
+
+def _run_together(
+    client: "Client", job: Job, tasks: Mapping[str, Callable[[Job], Result]], preferred: Sequence[str] = ()
+) -> Iterator[tuple[str, Result | str | _Killed]]:
+    # A scheduler unpickles what it is sent. A nested function travels by value, and bytes import nothing.
+    def call(pickled_task: bytes, pickled_job: bytes) -> object:
+        return pickle.loads(pickled_task)(pickle.loads(pickled_job))
+
+    placement = {"workers": list(preferred), "allow_other_workers": True} if preferred else {}
+    # A task rather than scattered data, so that the scheduler can make it again if its worker dies.
+    shared = client.submit(bytes, pickle.dumps(job), pure=False, **placement)
+    finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+    names = {}
+    for name, task in tasks.items():
+        future = client.submit(call, pickle.dumps(task), shared, pure=False, **placement)
+        names[future] = name
+        future.add_done_callback(finished.put)
+    while names:
+        try:
+            future = finished.get(timeout=1)
+        except queue.Empty:
+            require_workers(client)
+            continue
+        outcome: Result | str | _Killed = _outcome(client, future)
+        yield names.pop(future), outcome
+        future.release()
+
+
+def _outcome(client: "Client", future: "Future") -> Result | str | _Killed:
+    from distributed import KilledWorker
+
+    try:
+        # A result that died with its worker is computed again here, which may then fail.
+        return future.result()
+    except KilledWorker as error:
+        return _Killed(error.allowed_failures + 1)
+    except Exception as error:
+        if future.cancelled() or client.status != "running":
+            raise InputError("the scheduler is gone; run the scan again to resume it") from None
+        if future.status != "error":  # then the fault is in this process, and not the task's
+            raise
+        if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] == "dualmode":
+            raise _not_installed(client) from None
+        return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
+def _not_installed(client: "Client") -> InputError:
+    def has_dualmode() -> bool:
+        return importlib.util.find_spec("dualmode") is not None
+
+    answers = client.run(has_dualmode, on_error="ignore")
+    lacking = ", ".join(address for address, found in sorted(answers.items()) if not found)
+    return InputError(
+        f"dualmode is missing on the Dask workers at {lacking or 'addresses that have since left'}; "
+        "install it on every worker. The scheduler doesn't need it"
+    )

@@ -1,0 +1,1 @@
+"""pyhf's JSON workspaces, their patches, and pyhf's own objects."""

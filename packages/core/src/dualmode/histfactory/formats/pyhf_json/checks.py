@@ -1,0 +1,120 @@
+"""What a workspace must satisfy beyond its shape."""
+
+import math
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from dualmode.errors import InputError, unknown_name
+from dualmode.histfactory.formats.pyhf_json.schema import (
+    Channel,
+    Histosys,
+    Modifier,
+    Normsys,
+    Observation,
+    Shapesys,
+    Staterror,
+    place,
+)
+
+LARGEST = 1e100
+"""Any number in a workspace is smaller, so that squares and sums can't overflow."""
+
+
+def checked_channels(channels: Sequence[Channel]) -> list[Channel]:
+    """The channels and their samples in pyhf's order, which is by name."""
+    if not channels:
+        raise InputError("the workspace has no channels")
+    refuse_repeats("channel", (channel.name for channel in channels))
+    shapesys: dict[str, str] = {}
+    for channel in channels:
+        if not channel.samples or not channel.n_bins:
+            raise InputError(f"channel {channel.name!r} needs at least one sample, with at least one bin")
+        refuse_repeats(f"channel {channel.name!r}: sample", (sample.name for sample in channel.samples))
+        for sample in channel.samples:
+            if fault := number_fault("data", sample.data, channel.n_bins, "the channel's first sample"):
+                raise InputError(f"{place(channel, sample)}: {fault}")
+            seen = set()
+            for modifier in sample.modifiers:
+                fault = _modifier_fault(modifier, channel.n_bins)
+                if (key := (type(modifier), modifier.name)) in seen:
+                    fault = "the sample has this modifier twice; remove or rename one"
+                elif isinstance(modifier, Shapesys):
+                    if modifier.name in shapesys:
+                        fault = (
+                            f"a shapesys can't be shared, and {shapesys[modifier.name]} has it; rename one"
+                        )
+                    shapesys[modifier.name] = place(channel, sample)
+                if fault:
+                    raise InputError(f"{place(channel, sample, modifier)}: {fault}")
+                seen.add(key)
+    ordered = sorted(channels, key=lambda channel: channel.name)
+    return [Channel(c.name, sorted(c.samples, key=lambda sample: sample.name)) for c in ordered]
+
+
+def checked_counts(channels: Sequence[Channel], observations: Sequence[Observation]) -> np.ndarray:
+    refuse_repeats("observation", (observation.name for observation in observations))
+    by_name = {observation.name: observation.data for observation in observations}
+    for channel in channels:
+        where = f"channel {channel.name!r}"
+        if channel.name not in by_name:
+            raise InputError(
+                f"{where} has no observation: {unknown_name('observation', channel.name, by_name)}"
+            )
+        counts = by_name[channel.name]
+        if fault := number_fault("the observation", counts, channel.n_bins, "the channel"):
+            raise InputError(f"{where}: {fault}")
+        if min(counts) < 0:
+            raise InputError(
+                f"{where}, bin {np.argmin(counts)}: the observed count {min(counts):g} is negative"
+            )
+    return np.concatenate([by_name[channel.name] for channel in channels])
+
+
+def warn_of_lookalikes(channels: Sequence[Channel]) -> None:
+    """Names must match exactly, as in pyhf, so a stray space would quietly split one parameter in two."""
+    samples = [sample for channel in channels for sample in channel.samples]
+    modifiers = {modifier.name for sample in samples for modifier in sample.modifiers}
+    modifiers.discard("lumi")  # published files also have a normsys named "Lumi"
+    for kind, names in (("samples", {sample.name for sample in samples}), ("modifiers", modifiers)):
+        seen: dict[str, str] = {}
+        for name in sorted(names):
+            if (
+                first := seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" \t."), name)
+            ) != name:
+                warnings.warn(
+                    f"The {kind} {first!a} and {name!a} count as two. If they are one, spell them alike.",
+                    stacklevel=5,
+                )
+                break
+
+
+def refuse_repeats(kind: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"{kind} {name!r} appears {count} times; give each its own name")
+
+
+def number_fault(field: str, numbers: Sequence[float], n_bins: int, owner: str = "the sample") -> str | None:
+    if len(numbers) != n_bins:
+        return f"{field} has {len(numbers)} bin{'s' * (len(numbers) != 1)}, {owner} has {n_bins}"
+    if math.hypot(*numbers) < LARGEST:  # false for NaN too
+        return None
+    index, worst = max(enumerate(numbers), key=lambda pair: (math.isnan(pair[1]), abs(pair[1])))
+    return f"{field} is {worst} in bin {index}; it must be a finite number below {LARGEST:g}"
+
+
+def _modifier_fault(modifier: Modifier, n_bins: int) -> str | None:
+    if isinstance(modifier, Normsys):
+        for side, factor in (("hi", modifier.data.hi), ("lo", modifier.data.lo)):
+            if not 0 <= factor < LARGEST:
+                return f"{side} is {factor}; a normsys factor must be finite and not negative"
+    elif isinstance(modifier, Histosys):
+        hi, lo = modifier.data.hi_data, modifier.data.lo_data
+        return number_fault("hi_data", hi, n_bins) or number_fault("lo_data", lo, n_bins)
+    elif isinstance(modifier, Shapesys | Staterror):
+        return number_fault("data", modifier.data, n_bins)
+    return None

@@ -1,0 +1,1 @@
+"""From the neutral model to the table that the native kernels read, and their definition in `jax.numpy`."""

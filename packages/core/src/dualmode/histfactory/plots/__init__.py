@@ -1,0 +1,31 @@
+"""Plots that show whether to trust a posterior."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from dualmode.histfactory.likelihood import Likelihood
+from dualmode.histfactory.plots import channels, parameters
+from dualmode.histfactory.plots.figures import drawing, save
+from dualmode.storage import writable_folder
+
+
+def save_plots(
+    model: Likelihood, posterior: Any, folder: str | os.PathLike[str], *, limit: float | None = None
+) -> list[Path]:
+    """Writes PNG files for what any `sample` gives for `model`, and returns their paths.
+
+    They are `yields`, `pulls`, `correlations` and `traces`, and with a free POI `impacts` and `poi`, which
+    marks `limit` if it is given.
+    """
+    folder, draws = writable_folder(folder), parameters.Draws.of(model, posterior)
+    plots = {
+        "yields": lambda: channels.yields(model, draws.flat),
+        "pulls": lambda: parameters.pulls(draws),
+        "correlations": lambda: parameters.correlations(draws),
+        "traces": lambda: parameters.traces(draws, posterior),
+    }
+    if draws.poi is not None:
+        plots |= {"impacts": lambda: parameters.impacts(draws), "poi": lambda: parameters.poi(draws, limit)}
+    with drawing():
+        return [save(plot(), folder / f"{name}.png") for name, plot in plots.items()]

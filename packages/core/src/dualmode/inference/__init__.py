@@ -1,1 +1,0 @@
-"""What every sampler shares: settings, running chains, and the layout of a posterior."""

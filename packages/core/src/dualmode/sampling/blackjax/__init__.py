@@ -1,0 +1,1 @@
+"""BlackJAX's NUTS, which needs the extra `dualmode[blackjax]`."""

@@ -1,0 +1,1 @@
+"""The native sampler: the NUTS of `csrc/sampler/`."""
