@@ -1,4 +1,4 @@
-# Builds dualmode._native. packages/core/CMakeLists.txt includes this.
+# Builds dualmode._host. packages/core/CMakeLists.txt includes this.
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -22,8 +22,8 @@ set(vectorised ${sources})
 list(FILTER vectorised INCLUDE REGEX "\\.simd\\.cpp$")
 list(REMOVE_ITEM sources ${vectorised})
 
-nanobind_add_module(_native NOMINSIZE LTO ${sources})
-target_include_directories(_native SYSTEM PRIVATE "${jaxlib}/include")
+nanobind_add_module(_host NOMINSIZE LTO ${sources})
+target_include_directories(_host SYSTEM PRIVATE "${jaxlib}/include")
 
 # No -march=native and no -ffast-math: one wheel holds every build, and simd/builds.cpp picks one.
 function(add_build name)
@@ -31,7 +31,7 @@ function(add_build name)
   target_compile_definitions(${name} PRIVATE DM_BUILD=${name})
   target_compile_options(${name} PRIVATE -ffp-contract=fast -fno-math-errno -Wno-ignored-attributes
                                          ${ARGN})
-  target_link_libraries(_native PRIVATE ${name})
+  target_link_libraries(_host PRIVATE ${name})
 endfunction()
 
 add_build(baseline)
@@ -50,9 +50,9 @@ if(DUALMODE_CUDA)
   add_library(device OBJECT ${device_sources})
   set_target_properties(device PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
   target_compile_definitions(device PRIVATE DM_BUILD=device)
-  target_link_libraries(_native PRIVATE device)
-  target_compile_definitions(_native PRIVATE DUALMODE_CUDA)
+  target_link_libraries(_host PRIVATE device)
+  target_compile_definitions(_host PRIVATE DUALMODE_CUDA)
 endif()
 
-install(TARGETS _native LIBRARY DESTINATION dualmode)
+install(TARGETS _host LIBRARY DESTINATION dualmode)
 install(DIRECTORY include DESTINATION dualmode)

@@ -18,6 +18,24 @@ struct WithoutGil {
   }
 };
 
+// Reads a caller's description of its arrays.
+class Buffers {
+ public:
+  Buffers(const int64_t *words, int64_t count) : buffers_(count), count_(count) {
+    for (size_t i = 0; i < count_; ++i) {
+      const int64_t address = *words++, dtype = *words++, rank = *words++;
+      buffers_[i] = {reinterpret_cast<void *>(address), words, rank, dtype};
+      words += rank;
+    }
+  }
+
+  std::span<const Buffer> span() { return {buffers_.data(), count_}; }
+
+ private:
+  SmallArray<Buffer, 32> buffers_;
+  size_t count_;
+};
+
 template <class Action>
 int64_t with_kernel(const char *name, Action action) {
   try {
@@ -39,20 +57,21 @@ int64_t with_kernel(const char *name, Action action) {
 
 }  // namespace
 
-int64_t run_entry(const char *name, const int64_t *plan, int64_t plan_size, const Buffer *buffers,
-                  int64_t n_buffers, int64_t *, int64_t) {
+int64_t run_entry(const char *name, const int64_t *plan, int64_t plan_size, const int64_t *arrays,
+                  int64_t n_arrays, int64_t *, int64_t) {
   return with_kernel(name, [&](Registered &entry) {
     std::optional<WithoutGil> unlocked;
     if (!(entry.kernel.flags & DM_THREAD_SAFE)) unlocked.emplace();
-    run(entry, {plan, size_t(plan_size)}, {buffers, size_t(n_buffers)}, nullptr);
+    run(entry, {plan, size_t(plan_size)}, Buffers(arrays, n_arrays).span(), nullptr);
   });
 }
 
 int64_t result_shapes_entry(const char *name, const int64_t *plan, int64_t plan_size,
-                            const Buffer *buffers, int64_t n_buffers, int64_t *lengths,
+                            const int64_t *arrays, int64_t n_arrays, int64_t *lengths,
                             int64_t n_lengths) {
   return with_kernel(name, [&](Registered &entry) {
-    Frame(entry.kernel, {plan, size_t(plan_size)}, {buffers, size_t(n_buffers)})
+    Buffers buffers(arrays, n_arrays);
+    Frame(entry.kernel, {plan, size_t(plan_size)}, buffers.span())
         .result_shapes({lengths, size_t(n_lengths)});
   });
 }

@@ -1,4 +1,4 @@
-// dualmode._native: the registry, the XLA handler and direct calls on NumPy arrays.
+// dualmode._host: the registry, the XLA handler and direct calls on NumPy arrays.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
@@ -70,7 +70,7 @@ nb::dict describe(const std::string &name) {
 }  // namespace
 }  // namespace dualmode
 
-NB_MODULE(_native, module) {
+NB_MODULE(_host, module) {
   using namespace dualmode;
   add_builtin_kernels();
   bind_python_kernels(module);
@@ -90,8 +90,8 @@ NB_MODULE(_native, module) {
   });
   module.def("entry_points", [] {
     nb::dict addresses;
-    addresses["dualmode_run"] = reinterpret_cast<uintptr_t>(run_entry);
-    addresses["dualmode_result_shapes"] = reinterpret_cast<uintptr_t>(result_shapes_entry);
+    addresses["dualmode_run_1"] = reinterpret_cast<uintptr_t>(run_entry);
+    addresses["dualmode_result_shapes_1"] = reinterpret_cast<uintptr_t>(result_shapes_entry);
     return addresses;
   });
   module.def("describe", describe);

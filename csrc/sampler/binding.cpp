@@ -1,13 +1,15 @@
-// _native.Chain: NUTS on a fixed list of kernel calls that pass NumPy arrays to each other.
+// _host.Chain: NUTS on a fixed list of kernel calls that pass NumPy arrays to each other.
 #include "sampler/binding.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <cstring>
-#include <list>
+#include <functional>
+#include <memory>
 #include <numeric>
 
 #include "host/arrays.h"
@@ -19,41 +21,66 @@ namespace nb = nanobind;
 namespace dualmode::sampler {
 namespace {
 
-using Call =
+// As in dualmode/sampling/nuts/circuit.py.
+using NativeCall =
     std::tuple<std::string, std::vector<int64_t>, std::vector<Operand>, std::vector<Result>>;
+using Link = std::variant<NativeCall, nb::callable>;
 using Doubles = nb::ndarray<double, nb::c_contig, nb::device::cpu>;
 
-// Checked once, and run at every step.
-struct Prepared {
-  explicit Prepared(const Call &given)
-      : call(given),
-        entry(named(std::get<0>(call))),
-        buffers(buffers_of(std::get<2>(call), std::get<3>(call))),
-        frame(entry.kernel, std::get<1>(call), buffers) {
+// Checked once, and run at every step. It keeps its arrays alive.
+struct CheckedCall {
+  CheckedCall(const std::string &name, std::vector<int64_t> given_plan,
+              std::vector<Operand> given_operands, std::vector<Result> given_results)
+      : entry(named(name)),
+        plan(std::move(given_plan)),
+        operands(std::move(given_operands)),
+        results(std::move(given_results)),
+        buffers(buffers_of(operands, results)),
+        frame(entry.kernel, plan, buffers) {
     frame.attach_results();
   }
 
-  Call call;  // keeps the arrays alive
+  void operator()() {
+    try {
+      run(entry, frame, nullptr);
+    } catch (const std::exception &error) {
+      throw std::runtime_error("kernel '" + entry.name + "': " + error.what());
+    }
+  }
+
   Registered &entry;
+  std::vector<int64_t> plan;
+  std::vector<Operand> operands;
+  std::vector<Result> results;
   std::vector<Buffer> buffers;
   Frame frame;
 };
 
-// The calls read `position`, and write `gradient` and the terms of the log density.
-class Program {
+// A link as a function that is called without the GIL.
+std::function<void()> runnable(const Link &link) {
+  if (const auto *function = std::get_if<nb::callable>(&link))
+    return [function = *function] {
+      nb::gil_scoped_acquire locked;
+      function();
+    };
+  const auto &[name, plan, operands, results] = std::get<NativeCall>(link);
+  return [call = std::make_shared<CheckedCall>(name, plan, operands, results)] { (*call)(); };
+}
+
+// A chain whose density is a circuit: links that read `position`, and write `gradient` and the
+// terms of the log density.
+class WiredChain {
  public:
-  Program(const std::vector<Call> &calls, Doubles position, Doubles terms, Doubles gradient,
-          uint64_t seed, int max_depth, double step_size)
-      : calls_(calls.begin(), calls.end()),
-        position_(position),
-        terms_(terms),
-        gradient_(gradient) {
+  WiredChain(const std::vector<Link> &links, Doubles position, Doubles terms, Doubles gradient,
+             uint64_t seed, int max_depth, double step_size)
+      : position_(position), terms_(terms), gradient_(gradient) {
     if (position.size() != gradient.size())
       throw std::invalid_argument("the gradient has the wrong length");
+    for (const Link &link : links) links_.push_back(runnable(link));
     auto density = [this](const Vector &at, Vector &slope) { return evaluate(at, slope); };
-    chain_ =
-        std::make_unique<Chain>(density, Vector(position.data(), position.data() + position.size()),
-                                seed, max_depth, step_size);
+    const Vector start(position.data(), position.data() + position.size());
+    nb::gil_scoped_release unlocked;  // a kernel may have to wait for its turn
+    chain_ = std::make_unique<Chain>(density, start, seed, max_depth, step_size);
   }
 
   void adapt(int64_t steps, double target_accept, Vector scale) {
@@ -77,12 +104,12 @@ class Program {
  private:
   double evaluate(const Vector &at, Vector &slope) {
     std::copy(at.begin(), at.end(), position_.data());
-    for (Prepared &prepared : calls_) run(prepared.entry, prepared.frame, nullptr);
+    for (const auto &link : links_) link();
     std::copy_n(gradient_.data(), slope.size(), slope.begin());
     return std::accumulate(terms_.data(), terms_.data() + terms_.size(), 0.0);
   }
 
-  std::list<Prepared> calls_;
+  std::vector<std::function<void()>> links_;
   Doubles position_, terms_, gradient_;
   std::unique_ptr<Chain> chain_;
   std::mutex turn_;
@@ -92,12 +119,12 @@ class Program {
 
 void bind_chain(nb::module_ &module) {
   using namespace nb::literals;
-  nb::class_<Program>(module, "Chain")
-      .def(nb::init<const std::vector<Call> &, Doubles, Doubles, Doubles, uint64_t, int, double>(),
-           "calls"_a.noconvert(), "position"_a.noconvert(), "terms"_a.noconvert(),
+  nb::class_<WiredChain>(module, "Chain")
+      .def(nb::init<const std::vector<Link> &, Doubles, Doubles, Doubles, uint64_t, int, double>(),
+           "links"_a.noconvert(), "position"_a.noconvert(), "terms"_a.noconvert(),
            "gradient"_a.noconvert(), "seed"_a, "max_depth"_a, "step_size"_a)
-      .def("adapt", &Program::adapt)
-      .def("advance", &Program::advance, "rows"_a.noconvert());
+      .def("adapt", &WiredChain::adapt)
+      .def("advance", &WiredChain::advance, "rows"_a.noconvert());
 }
 
 }  // namespace dualmode::sampler

@@ -31,7 +31,10 @@ bool goes_on(const Vector &first, const Vector &last, const Vector &x, const Vec
     a += pair(first, i) * total;
     b += pair(last, i) * total;
   }
-  for (; i < x.size(); ++i) a[0] += first[i] * (x[i] + y[i]), b[0] += last[i] * (x[i] + y[i]);
+  for (; i < x.size(); ++i) {
+    a[0] += first[i] * (x[i] + y[i]);
+    b[0] += last[i] * (x[i] + y[i]);
+  }
   return a[0] + a[1] > 0 && b[0] + b[1] > 0;
 }
 
@@ -50,12 +53,14 @@ Chain::Chain(Density density, Vector start, uint64_t seed, int max_depth, double
 void Chain::adapt(int64_t steps, double target_accept, Vector scale) {
   if (scale.size() != scale_.size()) throw std::invalid_argument("the scale has the wrong length");
   scale_ = std::move(scale);
-  adapt_left_ = steps, adapted_ = 0, target_ = target_accept;
-  anchor_ = std::log(10 * step_size_), mean_error_ = mean_log_size_ = 0;
+  adapt_left_ = steps;
+  adapted_ = 0;
+  target_ = target_accept;
+  anchor_ = std::log(10 * step_size_);
+  mean_error_ = mean_log_size_ = 0;
 }
 
-// False for a divergence.
-bool Chain::leap(Edge &edge, double size, Tree &leaf) {
+Outcome Chain::leap(Edge &edge, double size, Tree &leaf) {
   const size_t n = scale_.size();
   for (size_t i = 0; i < n; ++i) {
     edge.momentum[i] += size / 2 * scale_[i] * edge.gradient[i];
@@ -68,22 +73,23 @@ bool Chain::leap(Edge &edge, double size, Tree &leaf) {
   leaf.log_weight = std::isfinite(leaf.energy) ? start_energy_ - leaf.energy : -INFINITY;
   statistics_.n_steps += 1;
   statistics_.acceptance_rate += std::exp(std::min(0.0, leaf.log_weight));
-  if (leaf.log_weight < -kDivergence) return statistics_.diverging = 1, false;
+  if (leaf.log_weight < -kDivergence) return Outcome::diverged;
   leaf.first = leaf.last = leaf.total = edge.momentum;
   leaf.chosen = edge;
-  return true;
+  return Outcome::open;
 }
 
-// Takes 2^depth steps from `edge`. False if they diverge, or any part of them turns.
-bool Chain::grow(int depth, Edge &edge, double size, Tree &tree) {
+// Takes 2^depth steps from `edge`, unless they diverge or a part of them turns.
+Outcome Chain::grow(int depth, Edge &edge, double size, Tree &tree) {
   if (!depth) return leap(edge, size, tree);
   Tree &later = spares_[depth - 1];
-  return grow(depth - 1, edge, size, tree) && grow(depth - 1, edge, size, later) &&
-         join(tree, later, false);
+  Outcome outcome = grow(depth - 1, edge, size, tree);
+  if (outcome == Outcome::open) outcome = grow(depth - 1, edge, size, later);
+  return outcome == Outcome::open ? join(tree, later, false) : outcome;
 }
 
-// Appends `later` to `tree`, draws between them, and says whether the whole has yet to turn.
-bool Chain::join(Tree &tree, Tree &later, bool favour_later) {
+// Appends `later` to `tree`, and draws between them.
+Outcome Chain::join(Tree &tree, Tree &later, bool favour_later) {
   const double gap = later.log_weight - tree.log_weight;
   const double both =
       std::max(tree.log_weight, later.log_weight) + std::log1p(std::exp(-std::abs(gap)));
@@ -100,7 +106,7 @@ bool Chain::join(Tree &tree, Tree &later, bool favour_later) {
                     goes_on(tree.last, later.last, tree.last, later.total);
   for (size_t i = 0; i < tree.total.size(); ++i) tree.total[i] += later.total[i];
   std::swap(tree.last, later.last);
-  return open;
+  return open ? Outcome::open : Outcome::turned;
 }
 
 Statistics Chain::step() {
@@ -116,14 +122,18 @@ Statistics Chain::step() {
   statistics_ = {.step_size = step_size_};
 
   bool forward = true;  // which edge whole_.last is at
-  for (int depth = 0; depth < int(spares_.size()); ++depth) {
-    if (random_() & 1) std::swap(whole_.first, whole_.last), forward = !forward;
+  Outcome outcome = Outcome::open;
+  for (int depth = 0; depth < int(spares_.size()) && outcome == Outcome::open; ++depth) {
+    if (random_() & 1) {
+      std::swap(whole_.first, whole_.last);
+      forward = !forward;
+    }
     Tree &later = spares_[depth];
-    if (!grow(depth, edges_[forward], forward ? step_size_ : -step_size_, later) ||
-        !join(whole_, later, true))
-      break;
+    outcome = grow(depth, edges_[forward], forward ? step_size_ : -step_size_, later);
+    if (outcome == Outcome::open) outcome = join(whole_, later, true);
   }
 
+  statistics_.diverging = outcome == Outcome::diverged;
   std::swap(current_, whole_.chosen);
   statistics_.energy = whole_.energy;
   statistics_.lp = current_.lp;

@@ -19,6 +19,9 @@ struct Statistics {
   double diverging, energy, lp, n_steps, acceptance_rate, step_size;
 };
 
+// What has become of a stretch of the orbit.
+enum class Outcome { open, turned, diverged };
+
 class Chain {
  public:
   Chain(Density density, Vector start, uint64_t seed, int max_depth, double step_size);
@@ -46,9 +49,9 @@ class Chain {
     Vector momentum;
   };
 
-  bool leap(Edge &edge, double size, Tree &leaf);
-  bool grow(int depth, Edge &edge, double size, Tree &tree);
-  bool join(Tree &tree, Tree &later, bool favour_later);
+  Outcome leap(Edge &edge, double size, Tree &leaf);
+  Outcome grow(int depth, Edge &edge, double size, Tree &tree);
+  Outcome join(Tree &tree, Tree &later, bool favour_later);
   void update_step_size(double acceptance);
 
   Density density_;

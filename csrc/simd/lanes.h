@@ -63,4 +63,10 @@ DM_INLINE Lanes log(Lanes x) {
   return k * kLog2High + (f - s * (f - tail) + k * kLog2Low);  // 2 s = f - s f
 }
 
+// For x above -1. The second term puts back what rounding took from 1 + x.
+DM_INLINE Lanes log1p(Lanes x) {
+  const Lanes rounded = 1 + x;
+  return log(rounded) + (x - (rounded - 1)) / rounded;
+}
+
 }  // namespace dualmode::simd::DM_BUILD

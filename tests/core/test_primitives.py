@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dualmode as dm
-from dualmode import _native
+from dualmode import _host
 from dualmode.contract import Call, Rule, Term, evaluate
 from support.agreement import assert_agree, custom_calls, hvp
 from support.kernels import SMALL_POINT, small_logpdf, small_model
@@ -109,7 +109,7 @@ def test_a_result_of_the_wrong_size_is_never_written():
     model, result = small_model(), np.zeros(2)
     plan = Call(model.yields_kernel, Rule.value, (0,)).plan(0)
     with pytest.raises(ValueError, match="wrong shape"):
-        _native.run("histfactory.yields", plan, [SMALL_POINT, model.table], [result])
+        _host.run("histfactory.yields", plan, [SMALL_POINT, model.table], [result])
     assert not result.any()
 
 

@@ -13,7 +13,7 @@ int32_t shapes(const dm_call *call, dm_shape *out) {
     return x.rank == rank && (x.dtype == DM_FLOAT32 || x.dtype == DM_FLOAT64);
   };
   const int64_t groups = (u.size + 3) / 4;
-  if (!(real(u, 1) && real(base, 1) && real(frame, 2) && frame.shape[0] == 5 &&
+  if (!(real(u, 1) && real(base, 1) && real(frame, 2) && frame.shape[0] == kFrameRows &&
         frame.shape[1] == u.size && real(factor, 3) &&
         (factor.size == 0 || factor.size == 8 * groups * (groups + 1)) && index.dtype == DM_INT32 &&
         index.size == u.size))
@@ -40,7 +40,8 @@ void add_kernels() {
                             .shapes = shapes,
                             .value = [](const dm_call *call) { return DM_DISPATCH(value)(call); },
                             .jvp = [](const dm_call *call) { return DM_DISPATCH(jvp)(call); },
-                            .vjp = [](const dm_call *call) { return DM_DISPATCH(vjp)(call); }};
+                            .vjp = [](const dm_call *call) { return DM_DISPATCH(vjp)(call); },
+                            .hvp = [](const dm_call *call) { return DM_DISPATCH(hvp)(call); }};
   add_kernel("chart", &kernel);
 }
 

@@ -1,12 +1,11 @@
 #include "kernels/chart/chart.h"
 
+#include "kernels/chart/soft_bounds.h"
 #include "simd/arena.h"
 #include "simd/vector_view.h"
 
 namespace dualmode::chart::DM_BUILD {
 namespace {
-
-using namespace simd::DM_BUILD;
 
 DM_INLINE Lanes widen(const float *x) { return Lanes{x[0], x[1], x[2], x[3]}; }
 DM_INLINE Lanes widen(const double *x) { return *lanes(x); }
@@ -23,7 +22,7 @@ struct Work {
     Arena::provide([&](Arena &arena) {
       arena.take(in, groups);
       arena.take(out, groups);
-      arena.take(frame, 5 * groups);
+      arena.take(frame, kFrameRows * groups);
       arena.take(saved, 2 * groups);
     });
     const uint32_t limit = call->primals[kBase].size;
@@ -41,6 +40,36 @@ struct Work {
       double *const numbers = flat(to);
       for (size_t i = 0, size = n; i < size; ++i) numbers[i] = from ? from[row * size + i] : 0;
     });
+  }
+
+  // Leaves factor u in `out`, for `softened`.
+  void place() const {
+    constexpr double unbounded[] = {-1e30, 1e30, 1, 0, 0};
+    for (size_t row = 0; row < kFrameRows; ++row)
+      load(frame + row * groups, call->primals[kFrame], row, unbounded[row]);
+    load(in, call->primals[kPosition]);
+    multiply();
+  }
+
+  DM_INLINE Lanes from_frame(FrameRow row, size_t g) const { return frame[row * groups + g]; }
+
+  DM_INLINE Softened softened(size_t g) const {
+    const Lanes z = from_frame(kOrigin, g) + from_frame(kScale, g) * out[g];
+    return soften(z, from_frame(kLower, g), from_frame(kUpper, g), from_frame(kCorner, g));
+  }
+
+  // Gathers the cotangents of the free parameters into `to`.
+  void load_by_x(Lanes *to) const {
+    if (groups) to[groups - 1] = Lanes{};
+    view(call->cotangents[0]).with_type([&](auto *by_x) {
+      for (size_t i = 0; i < n; ++i) flat(to)[i] = by_x ? by_x[index[i]] : 0;
+    });
+  }
+
+  // Writes factor^T in, as the cotangent of u.
+  void finish_pulling() const {
+    multiply_transposed();
+    view(call->results[kPosition]).write([from = flat(out)](size_t i) { return from[i]; });
   }
 
   // Calls use(tiles), unless the factor is the identity.
@@ -84,34 +113,14 @@ int32_t value(const dm_call *call) {
   Work w{call};
   if (!w.prepare()) return dm_fail(call, kBadIndex);
   const size_t n = w.n, groups = w.groups;
-  constexpr double unbounded[] = {-1e30, 1e30, 1, 0, 0};
-  for (size_t row = 0; row < 5; ++row)
-    w.load(w.frame + row * groups, call->primals[kFrame], row, unbounded[row]);
-  w.load(w.in, call->primals[kPosition]);
-  w.multiply();
-
-  const Lanes zero{}, one = splat(1.0);
+  w.place();
   Lanes log_jacobian{};
   for (size_t g = 0; g < groups; ++g) {
-    const Lanes *row = w.frame + g;
-    const Lanes lower = row[0], upper = row[groups], corner = row[2 * groups];
-    const Lanes scale = row[4 * groups], z = row[3 * groups] + scale * w.out[g];
-    const Lanes sharpness = 1 / corner, a = (z - lower) * sharpness, b = (upper - z) * sharpness;
-    w.out[g] = z;
-    w.saved[g] = scale;
-    w.saved[groups + g] = zero;
-    if (all((a > 37) & (b > 37))) continue;  // the corners are below rounding error
-
-    // dx/dz = sigmoid(a) sigmoid(b) (1 - exp(-a - b)), whose last factor is constant.
-    const Lanes ea = exp(select(a < 0, a, -a)), eb = exp(select(b < 0, b, -b));
-    const Lanes both = (1 + ea) * (1 + eb), inverse = 1 / both;
-    const Lanes over_a = (1 + eb) * inverse, over_b = (1 + ea) * inverse;
-    const Lanes sa = select(a < 0, ea, one) * over_a, sb = select(b < 0, eb, one) * over_b;
-    const Lanes ca = select(a < 0, one, ea) * over_a, cb = select(b < 0, one, eb) * over_b;
-    w.out[g] = select(a < 0, lower, select(b < 0, upper, z)) + corner * log((1 + ea) / (1 + eb));
-    log_jacobian += select(a < 0, a, zero) + select(b < 0, b, zero) - log(both);
-    w.saved[g] = scale * (sa * sb - ca * cb);
-    w.saved[groups + g] = scale * (ca - cb) * sharpness;
+    const Softened soft = w.softened(g);
+    w.out[g] = soft.x;
+    log_jacobian += soft.log_slope;
+    w.saved[g] = w.from_frame(kScale, g) * soft.slope;
+    w.saved[groups + g] = w.from_frame(kScale, g) * soft.tilt;
   }
 
   if (const VectorView x = w.view(call->results[0])) {
@@ -146,15 +155,31 @@ int32_t vjp(const dm_call *call) {
   Work w{call};
   if (!w.prepare()) return dm_fail(call, kBadIndex);
   for (size_t row = 0; row < 2; ++row) w.load(w.saved + row * w.groups, call->residuals[0], row);
-  if (w.groups) w.in[w.groups - 1] = Lanes{};
-  w.view(call->cotangents[0]).with_type([&](auto *by_x) {
-    for (size_t i = 0; i < w.n; ++i) flat(w.in)[i] = by_x ? by_x[w.index[i]] : 0;
-  });
+  w.load_by_x(w.in);
   const double by_log = w.view(call->cotangents[1])[0];
   for (size_t g = 0; g < w.groups; ++g)
     w.in[g] = w.in[g] * w.saved[g] + by_log * w.saved[w.groups + g];
-  w.multiply_transposed();
-  w.view(call->results[kPosition]).write([from = flat(w.out)](size_t i) { return from[i]; });
+  w.finish_pulling();
+  return DM_OK;
+}
+
+// The Hessian is factor^T D factor, with D diagonal. The slope's derivative is slope * tilt.
+int32_t hvp(const dm_call *call) {
+  Work w{call};
+  if (!w.prepare()) return dm_fail(call, kBadIndex);
+  w.place();
+  Lanes *const diagonal = w.saved;
+  w.load_by_x(diagonal);
+  const double by_log = w.view(call->cotangents[1])[0];
+  for (size_t g = 0; g < w.groups; ++g) {
+    const Softened soft = w.softened(g);
+    const Lanes scale = w.from_frame(kScale, g);
+    diagonal[g] = scale * scale * (diagonal[g] * soft.slope * soft.tilt + by_log * soft.bend);
+  }
+  w.load(w.in, call->tangents[kPosition]);
+  w.multiply();
+  for (size_t g = 0; g < w.groups; ++g) w.in[g] = diagonal[g] * w.out[g];
+  w.finish_pulling();
   return DM_OK;
 }
 

@@ -2,21 +2,21 @@
 
 import os
 
-from dualmode import _native
+from dualmode import _host
 
 
 def available() -> list[str]:
     """The builds that this processor can run, slowest first: of baseline, avx2, avx512 and neon."""
-    return _native.simd_builds()
+    return _host.simd_builds()
 
 
 def current() -> str:
-    return _native.simd()
+    return _host.simd()
 
 
 def select(name: str) -> None:
     """Switches the whole process to another build, as `DUALMODE_SIMD` does at import."""
-    _native.select_simd(name)
+    _host.select_simd(name)
 
 
 if _chosen := os.environ.get("DUALMODE_SIMD"):

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dualmode import _native
+from dualmode import _host
 from dualmode.authoring.definition import Op, Reject
 from dualmode.authoring.layout import Layout, describe, differentiable, flat_rule, mismatch
 from dualmode.contract import DTYPES, Rule, RuleError, Spec, dtype_code
@@ -44,7 +44,7 @@ class Bridge:
             "n_residuals": layout.residuals.num_leaves,
             "nondifferentiable": sum(1 << i for i in fixed),
         }
-        _native.add_python_kernel(name, self, fields)
+        _host.add_python_kernel(name, self, fields)
 
     def compile(self, name: str, rule: Rule) -> None:
         """Gives a Numba rule its way in that needs no GIL. Until then, it is called through Python."""
@@ -52,7 +52,7 @@ class Bridge:
             from dualmode.authoring.numba_rules import compile_rule
 
             self._compiled[rule] = compile_rule(self, rule)
-            _native.set_compiled_rule(name, rule, self._compiled[rule].address)
+            _host.set_compiled_rule(name, rule, self._compiled[rule].address)
 
     def shapes(self, primals: Sequence[NativeSpec]) -> list[NativeSpec]:
         own, specs = self.layout, [Spec(tuple(shape), DTYPES[code - 1]) for shape, code in primals]

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from dualmode import _native
+from dualmode import _host
 from dualmode.contract import Kernel, frontend_for
 from dualmode.errors import InputError
 
@@ -23,7 +23,7 @@ _opened: set[Path] = set()
 
 def include_dir() -> str:
     """The folder to add to a compiler's include path, for `#include <dualmode/kernel.h>`."""
-    return str(Path(_native.__file__).parent / "include")
+    return str(Path(_host.__file__).parent / "include")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def load_kernel(library: str | os.PathLike[str], name: str) -> LibraryOp:
             f"{library} exports no {name!r}; define it as `DM_EXPORT const dm_kernel {name}`"
         ) from None
     try:
-        _native.add_kernel(op.name, address)
+        _host.add_kernel(op.name, address)
     except ValueError as error:
         raise InputError(f"{library}: {error}") from None
     return op
@@ -126,7 +126,7 @@ def _open(path: Path) -> ctypes.CDLL:
 
 def _reload(path: Path, symbol: str, digest: str) -> LibraryOp:
     if digest in _libraries:
-        _native.add_kernel(
+        _host.add_kernel(
             f"{symbol}-{digest}", ctypes.addressof(ctypes.c_char.in_dll(_libraries[digest], symbol))
         )
     elif load_kernel(path, symbol).digest != digest:

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from dualmode import _native
+from dualmode import _host
 from dualmode.contract.call import Call, Term
 from dualmode.contract.kernel import Spec
 
@@ -18,13 +18,13 @@ def evaluate(term: Term, batch_rank: int = 0) -> list[np.ndarray]:
     plan, specs = _prepare(term.call, primals, batch_rank)
     batch = np.broadcast_shapes(*(x.shape[:batch_rank] for x in operands)) if batch_rank else ()
     results = [np.empty(batch + spec.shape, spec.dtype) for spec in specs]
-    _native.run(term.kernel.name, plan, operands, results)
+    _host.run(term.kernel.name, plan, operands, results)
     return results
 
 
 def entry_points() -> dict[str, int]:
     """For compiled callers: the C functions of `csrc/host/entry_points.h`, by the name to bind each to."""
-    return _native.entry_points()
+    return _host.entry_points()
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dualmode import _native
+from dualmode import _host
 from dualmode.contract.frontend import frontend_for
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Kernel:
     @property
     def on_cuda(self) -> "Kernel | None":
         """The same kernel with the rules that it has on a GPU, in a build that has them."""
-        return Kernel(f"cuda:{self.name}", self.options) if _native.has_kernel(f"cuda:{self.name}") else None
+        return Kernel(f"cuda:{self.name}", self.options) if _host.has_kernel(f"cuda:{self.name}") else None
 
     def prepare(self, rule: Rule) -> None:
         """Called before a rule is compiled into a caller, for a kernel that compiles rules on demand."""
@@ -140,7 +140,7 @@ class Kernel:
             raise TypeError(f"kernel '{self.label}' takes {described.n_primals} arrays, not {len(primals)}")
         try:
             given = [(spec.shape, dtype_code(spec.dtype)) for spec in primals]
-            found = _native.output_specs(self.name, self.options, given)
+            found = _host.output_specs(self.name, self.options, given)
         except ValueError as error:
             raise ValueError(f"{self.label}: {error}") from None
         specs = tuple(Spec(tuple(shape), DTYPES[code - 1]) for shape, code in found)
@@ -162,5 +162,5 @@ def dtype_code(dtype: Any) -> int:
 
 @functools.cache
 def _describe(name: str) -> Description:
-    fields = _native.describe(name)
+    fields = _host.describe(name)
     return Description(**{**fields, "rules": frozenset(map(Rule, fields["rules"]))})

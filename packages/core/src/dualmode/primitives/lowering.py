@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.interpreters import mlir
 
-from dualmode import _native
+from dualmode import _host
 from dualmode.contract import Call, Rule
 from dualmode.primitives import partitioning
 from dualmode.primitives.axes import Batch
@@ -21,8 +21,8 @@ from dualmode.primitives.pointwise import PointRule, d2_from_hvp, from_reference
 
 TARGET = "dualmode"
 
-jax.ffi.register_ffi_target(TARGET, _native.xla_handler(), platform="cpu")
-jax.ffi.register_ffi_target(TARGET, _native.xla_device_handler(), platform="CUDA")
+jax.ffi.register_ffi_target(TARGET, _host.xla_handler(), platform="cpu")
+jax.ffi.register_ffi_target(TARGET, _host.xla_device_handler(), platform="CUDA")
 
 
 def _inline(rule: PointRule, ctx: mlir.LoweringRuleContext, operands: Any, call: Call, batch: Batch) -> Any:
@@ -48,7 +48,7 @@ def _lower_cuda(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call, batch
     kernel = call.kernel.on_cuda
     if kernel is None or not kernel.has(call.rule):
         return _lower_elsewhere(ctx, *operands, call=call, batch=batch)
-    size = _native.workspace_size(kernel.name, call.rule, kernel.options, math.prod(batch))
+    size = _host.workspace_size(kernel.name, call.rule, kernel.options, math.prod(batch))
     with_workspace = ctx.replace(avals_out=[*ctx.avals_out, jax.core.ShapedArray((size,), np.uint8)])
     plan = np.array(call.plan(len(batch)), np.int64)
     return jax.ffi.ffi_lowering(TARGET)(with_workspace, *operands, kernel=kernel.name, plan=plan)[:-1]

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,9 @@ def select_simd(name: str, /) -> None: ...
 class Chain:
     def __init__(
         self,
-        calls: Sequence[tuple[str, Sequence[int], Sequence[np.ndarray], Sequence[np.ndarray]]],
+        links: Sequence[
+            tuple[str, Sequence[int], Sequence[np.ndarray], Sequence[np.ndarray]] | Callable[[], None]
+        ],
         position: np.ndarray,
         terms: np.ndarray,
         gradient: np.ndarray,
