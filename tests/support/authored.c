@@ -107,4 +107,28 @@ SWIRL(swirl_hvp, 4 * creal(conj(z) * T) * U + conj(2 * z * T * U))
 DM_EXPORT const dm_kernel swirl = {KERNEL, .n_primals = 1, .n_outputs = 1, .shapes = swirl_shapes,
     .value = swirl_value, .jvp = swirl_jvp, .vjp = swirl_vjp, .hvp = swirl_hvp};
 
+/* gammas(x, shapes, rates) -> the log density of independent gamma variables, up to a constant */
+#define X D(c->primals[0])[i]
+#define POWER (D(c->primals[1])[i] - 1)
+#define RATE D(c->primals[2])[i]
+
+static int32_t gammas_shapes(const dm_call *c, dm_shape *out) {
+  *out = (dm_shape){c->primals[0].dtype, 0, {0}};
+  return DM_OK;
+}
+static int32_t gammas_both(const dm_call *c) {
+  *D(c->results[0]) = 0;
+  EACH {
+    *D(c->results[0]) += POWER * log(X) - RATE * X;
+    D(c->results[1])[i] = POWER / X - RATE;
+  }
+  return DM_OK;
+}
+static int32_t gammas_hvp(const dm_call *c) {
+  EACH D(c->results[0])[i] = -*D(c->cotangents[0]) * POWER / (X * X) * D(c->tangents[0])[i];
+  return DM_OK;
+}
+DM_EXPORT const dm_kernel gammas = {KERNEL, .flags = DM_DENSITY | DM_THREAD_SAFE, .n_primals = 3, .n_outputs = 1,
+    .nondifferentiable = 6, .shapes = gammas_shapes, .value_and_grad = gammas_both, .hvp = gammas_hvp};
+
 DM_EXPORT const dm_kernel from_the_future = {.struct_size = sizeof(dm_kernel), .abi_version = 99};

@@ -4,12 +4,14 @@ from .authoring.definition import Reject as Reject, kernel as kernel, linear as 
 from .authoring.fisher import metric as metric
 from .authoring.library import include_dir as include_dir, load_kernel as load_kernel
 from .contract import MissingRuleError as MissingRuleError, RuleError as RuleError
+from .density.problem import Problem as Problem
 from .errors import InputError as InputError
 from .histfactory.analysis.asymptotics import CLs as CLs, cls as cls, cls_limit as cls_limit
 from .histfactory.analysis.credible import CredibleLimit as CredibleLimit, credible_limit as credible_limit
 from .histfactory.analysis.pyhf_optimizer import PyhfOptimizer as PyhfOptimizer
 from .histfactory.plots import save_plots as save_plots
-from .optimize.fitting import Fit as Fit, fit as fit
+from .optimize.fitting import fit as fit
+from .optimize.result import Fit as Fit
 from .products.cumulative import cumprod as cumprod
 from .products.windows import reduce_window as reduce_window
 from .reversal.custom import custom_ivjp as custom_ivjp

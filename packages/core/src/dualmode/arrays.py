@@ -1,7 +1,7 @@
 """Names for the kinds of array that the core passes around."""
 
 from types import ModuleType
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,3 +41,7 @@ class Tensor(Protocol):
     def __le__(self, other: Any, /) -> Any: ...
     def __gt__(self, other: Any, /) -> Any: ...
     def __ge__(self, other: Any, /) -> Any: ...
+
+
+SameTensor = TypeVar("SameTensor", bound=Tensor)
+"""For a formula whose result belongs to the framework that its argument does."""

@@ -1,7 +1,8 @@
 """The errors that the command line shows without a traceback, and how names appear in messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -9,6 +10,15 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return printable(super().__str__())
+
+
+@contextmanager
+def errors_in(place: str | None) -> Iterator[None]:
+    """Starts the block's input errors with a file's name, or any other place. None adds nothing."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}" if place else str(error)) from None
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -7,106 +7,154 @@ framework's own transforms and matrix products would be most of the cost.
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from dualmode.contract import Kernel, Rule, Term, evaluate
-from dualmode.density.bounds import FAR, SoftBounds
+from dualmode.arrays import Floats, Indices, Tensor
+from dualmode.contract import Kernel, Rule, Term, evaluate, frontend_for
+from dualmode.density.bounds import SoftBounds
+from dualmode.density.problem import Problem
+from dualmode.errors import InputError
+
+_TILE = 4
+
+
+class Image(NamedTuple):
+    """What a chart makes of u."""
+
+    x: Floats
+    log_jacobian: Floats
+    """Up to a constant."""
+    residual: Floats
+    """What the chart's derivatives need at this point."""
+
+
+class ChartOperands(NamedTuple):
+    """A chart as its kernel takes it. `csrc/kernels/chart/chart.h` describes each."""
+
+    frame: Floats
+    tiles: Floats
+    places: Indices
+    base: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """x is `base`, with x[index] = bounds.constrain(factor u)."""
+    """The map from u to x: x is `base`, with x[index] = bounds.constrain(factor u)."""
 
     bounds: SoftBounds
-    index: np.ndarray
-    base: np.ndarray
-    factor: np.ndarray | None = None
+    index: Indices
+    base: Floats
+    factor: Floats | None = None
     """Lower triangular; None for the identity."""
 
     @classmethod
-    def unbounded(cls, origin: np.ndarray) -> "Chart":
-        ones = np.ones(len(origin))
-        return cls(SoftBounds(-FAR * ones, FAR * ones, ones, origin, ones), np.arange(len(origin)), 0 * ones)
+    def of(cls, problem: Problem) -> "Chart":
+        """With u = 0 at the problem's start, or just inside its bounds, and its widths for units."""
+        free = np.flatnonzero(~problem.held)
+        if not len(free):
+            raise InputError("every parameter is fixed, so there is nothing to sample; free one")
+        bounds = SoftBounds.around(problem.init[free], problem.bounds[free], problem.widths[free])
+        return cls(bounds, free, problem.init)
 
     @property
     def size(self) -> int:
         return len(self.index)
 
-    def mix(self, u: np.ndarray) -> np.ndarray:
-        return u if self.factor is None else u @ self.factor.T
+    def apply(self, u: Floats) -> Image:
+        """Leading axes are a batch, here and below."""
+        return Image(*evaluate(Term(KERNEL, Rule.value, (0, 1, 2), self._primals(u)), u.ndim - 1))
 
-    def constrain(self, u: np.ndarray) -> np.ndarray:
-        return self.apply(u)[0]
+    def constrain(self, u: Floats) -> Floats:
+        return self.apply(u).x
 
-    def apply(self, u: np.ndarray) -> list[np.ndarray]:
-        """x, the log Jacobian up to a constant, and what `pull` needs. Leading axes are a batch."""
-        return evaluate(Term(KERNEL, Rule.value, (0, 1, 2), self._primals(u)), u.ndim - 1)
-
-    def _primals(self, u: np.ndarray) -> tuple[np.ndarray, ...]:
-        return np.asarray(u, float), *(x[(None,) * (u.ndim - 1)] for x in self._operands)
-
-    def unconstrain(self, x: np.ndarray) -> np.ndarray:
+    def unconstrain(self, x: Floats) -> Floats:
         return self.unmix(self.bounds.unconstrain(x[..., self.index]))
 
-    def pull(self, u: np.ndarray, saved: np.ndarray, gradient: Any) -> np.ndarray:
+    def pull(self, u: Floats, image: Image, gradient: Floats) -> Floats:
         """A log density's gradient by x, as one by u that includes the Jacobian's."""
-        cotangents = {0: np.asarray(gradient, float), 1: np.ones(u.shape[:-1])}
-        return evaluate(Term(KERNEL, Rule.vjp, (0,), self._primals(u), (saved,), cotangents), u.ndim - 1)[0]
+        cotangents = {0: gradient, 1: np.ones(u.shape[:-1])}
+        term = Term(KERNEL, Rule.vjp, (0,), self._primals(u), (image.residual,), cotangents)
+        [pulled] = evaluate(term, u.ndim - 1)
+        return pulled
 
-    def unmix(self, mixed: np.ndarray) -> np.ndarray:
+    def slopes(self, u: Floats) -> Floats:
+        """dx/du of each free parameter, in a chart that doesn't mix them."""
+        assert self.factor is None
+        image, along = self.apply(u), {0: np.ones(self.size)}
+        [moved] = evaluate(Term(KERNEL, Rule.jvp, (0,), self._primals(u), (image.residual,), tangents=along))
+        return moved[self.index]
+
+    def bends(self, u: Floats, gradient: Floats) -> Floats:
+        """What a chart that doesn't mix the parameters adds to the diagonal of a log density's Hessian."""
+        assert self.factor is None
+        cotangents, along = {0: gradient, 1: np.ones(())}, {0: np.ones(self.size)}
+        [diagonal] = evaluate(Term(KERNEL, Rule.hvp, (0,), self._primals(u), (), cotangents, along))
+        return diagonal
+
+    def mix(self, u: Floats) -> Floats:
+        return u if self.factor is None else u @ self.factor.T
+
+    def unmix(self, mixed: Floats) -> Floats:
         return mixed if self.factor is None else linalg.solve_triangular(self.factor, mixed.T, lower=True).T
 
-    def from_other(self, other: "Chart", u: np.ndarray) -> np.ndarray:
+    def from_other(self, other: "Chart", u: Floats) -> Floats:
         """The same points, from a chart with the same corners. Unlike x, this keeps its digits at a bound."""
         z = other.bounds.origin + other.bounds.scale * other.mix(u)
         return self.unmix((z - self.bounds.origin) / self.bounds.scale)
 
-    def whitened(self, mean: np.ndarray, covariance: np.ndarray) -> "Chart":
+    def centred(self, u: Floats) -> "Chart":
+        """The same chart, with its origin at this point."""
+        origin = self.bounds.origin + self.bounds.scale * self.mix(u)
+        return replace(self, bounds=self.bounds._replace(origin=origin))
+
+    def whitened(self, mean: Floats, covariance: Floats) -> "Chart":
         """The chart in which a normal distribution over this one's u is standard."""
         root = linalg.cholesky(covariance, lower=True)
-        root = root if self.factor is None else self.factor @ root
-        lengths, bounds = np.linalg.norm(root, axis=1), self.bounds
-        bounds = bounds._replace(
-            origin=bounds.origin + bounds.scale * self.mix(mean), scale=bounds.scale * lengths
-        )
+        if self.factor is not None:
+            root = self.factor @ root
+        lengths = np.linalg.norm(root, axis=1)
+        bounds = self.centred(mean).bounds._replace(scale=self.bounds.scale * lengths)
         return replace(self, bounds=bounds, factor=root / lengths[:, None])
 
-    def operands(self) -> list[np.ndarray]:
-        """What `apply_chart` takes after u."""
-        return list(self._operands)
-
     @functools.cached_property
-    def _operands(self) -> list[np.ndarray]:
-        n = 0 if self.factor is None else -(-self.size // 4)
-        square = np.zeros((0, 0)) if self.factor is None else np.pad(self.factor, (0, -self.size % 4))
-        tiles = square.reshape(n, 4, n, 4).swapaxes(1, 2)[np.tril_indices(n)]
-        return [np.array(self.bounds, float), tiles, self.index.astype(np.int32), self.base]
+    def operands(self) -> ChartOperands:
+        """What `apply_chart` takes after u."""
+        tiles: Floats
+        if self.factor is None:
+            tiles = np.zeros((0, _TILE, _TILE))
+        else:
+            square = np.pad(self.factor, (0, -self.size % _TILE))
+            count = len(square) // _TILE
+            tiles = square.reshape(count, _TILE, count, _TILE).swapaxes(1, 2)[np.tril_indices(count)]
+        return ChartOperands(np.array(self.bounds, float), tiles, self.index.astype(np.int32), self.base)
+
+    def _primals(self, u: Floats) -> tuple[Tensor, ...]:
+        shared = (np.newaxis,) * (u.ndim - 1)
+        return np.asarray(u, float), *(operand[shared] for operand in self.operands)
 
 
-def apply_chart(u: Any, operands: Sequence[Any]) -> list[Any]:
+def apply_chart(u: Tensor, operands: Sequence[Tensor]) -> list[Tensor]:
     """x, and the log Jacobian up to a constant, in JAX or PyTensor."""
     return KERNEL(u, *operands)
 
 
-def reference(options: Sequence[int], u: Any, frame: Any, factor: Any, index: Any, base: Any) -> list[Any]:
-    import jax.numpy as jnp
-
-    bounds = SoftBounds(*frame)
-    n, mixed = -(-u.size // 4), u
-    if factor.size:
-        square = jnp.zeros((n, n, 4, 4), factor.dtype).at[np.tril_indices(n)].set(factor)
-        mixed = square.swapaxes(1, 2).reshape(4 * n, 4 * n)[: u.size, : u.size] @ u
+def reference(
+    options: Sequence[int], u: Tensor, frame: Floats, tiles: Floats, places: Indices, base: Floats
+) -> list[Tensor]:
+    jnp, bounds = frontend_for().xp, SoftBounds(*frame)
+    [size], mixed = u.shape, u
+    if tiles.size:
+        count = -(-size // _TILE)
+        square = jnp.zeros((count, count, _TILE, _TILE), tiles.dtype).at[np.tril_indices(count)].set(tiles)
+        mixed = square.swapaxes(1, 2).reshape(_TILE * count, _TILE * count)[:size, :size] @ u
     free, log_slopes = bounds.constrain(mixed, jnp)
-    constant = jnp.log(bounds.scale * -jnp.expm1((bounds.lower - bounds.upper) / bounds.corner))
-    unused_residual = jnp.zeros(2 * u.size, u.dtype)
-    return [
-        base.at[index].set(free).astype(u.dtype),
-        (log_slopes - constant).sum().astype(u.dtype),
-        unused_residual,
-    ]
+    x = jnp.asarray(base).at[places].set(free)
+    log_jacobian = (log_slopes - bounds.log_steepest(jnp)).sum()
+    unused_residual = jnp.zeros(2 * size, u.dtype)
+    return [x.astype(u.dtype), log_jacobian.astype(u.dtype), unused_residual]
 
 
 KERNEL = Kernel("chart", reference=reference)

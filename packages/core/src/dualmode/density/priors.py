@@ -1,57 +1,87 @@
-"""Priors written as text, such as `HalfNormal(2)`. The text is matched against a grammar, never evaluated."""
+"""Priors on single parameters: one formula for all of them, and a grammar for writing one as text.
 
+Text such as `HalfNormal(2)` is matched against that grammar, and never evaluated.
+"""
+
+import functools
 import inspect
 import math
 import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-from dualmode.errors import InputError, unknown_name
+import numpy as np
+
+from dualmode.arrays import Floats, Namespace, SameTensor, Tensor
+from dualmode.contract import Kernel, Rule, Term
+from dualmode.errors import InputError, errors_in, unknown_name
+
+Coefficient: TypeAlias = Any
+"""A float; or any framework's array, which describes a vector of parameters at once."""
 
 
 class Distribution(NamedTuple):
-    """Every family is a case of one formula on [lower, upper]. With z = (x - loc) / scale, up to a constant
+    """A prior. Every family is a case of one formula on [lower, upper].
 
-    log p = power log x - rate x - log_precision (log x - log_centre)² / 2 - squares z² / 2 - tail log(1 + z²)
+    With z = (x - loc) / scale, and up to a constant,
+
+        log p = power log x - rate (x - loc) - log_precision (log x - log_centre)² / 2
+                - squares z² / 2 - tail log(1 + z²)
+
+    `csrc/kernels/priors/` has the same with its derivatives, for code that can't differentiate it.
     """
 
-    start: float
-    width: float
+    start: float = 0.0
+    width: float = 1.0
+    """With `start`, roughly where its mass is."""
     lower: float = -math.inf
     upper: float = math.inf
-    power: float = 0.0
-    rate: float = 0.0
-    log_centre: float = 0.0
-    log_precision: float = 0.0
-    loc: float = 0.0
-    scale: float = 1.0
-    squares: float = 0.0
-    tail: float = 0.0
+    power: Coefficient = 0.0
+    rate: Coefficient = 0.0
+    log_centre: Coefficient = 0.0
+    log_precision: Coefficient = 0.0
+    loc: Coefficient = 0.0
+    scale: Coefficient = 1.0
+    squares: Coefficient = 0.0
+    tail: Coefficient = 0.0
 
-    @property
-    def coefficients(self) -> tuple[float, ...]:
-        """As `csrc/kernels/priors/` takes them."""
-        return tuple(map(float, self[self._fields.index("power") :]))
-
-    def log_density(self, x: Any, xp: Any) -> Any:
-        z = (x - self.loc) / self.scale
-        total = -self.rate * x - self.squares * z**2 / 2
-        if self.tail:
-            total -= self.tail * xp.log1p(z**2)
-        if self.power or self.log_precision:
-            log = xp.log(x)
-            total += self.power * log - self.log_precision * (log - self.log_centre) ** 2 / 2
+    def log_density(self, x: SameTensor, xp: Namespace) -> SameTensor:
+        """Terms that the family lacks are left out: they cost time, and a logarithm may not exist."""
+        offset = x - self.loc
+        z_squared = (offset / self.scale) ** 2
+        total = -(z_squared * self.squares) / 2
+        if _has(self.rate):
+            total = total - offset * self.rate
+        if _has(self.tail):
+            total = total - xp.log1p(z_squared) * self.tail
+        if _has(self.power):
+            total = total + xp.log(x) * self.power
+        if _has(self.log_precision):
+            total = total - (xp.log(x) - self.log_centre) ** 2 * self.log_precision / 2
         return total
 
-    def derivatives(self, x: Any, xp: Any) -> tuple[Any, Any]:
-        """The first and the second."""
-        z = (x - self.loc) / self.scale
-        slope = -self.rate - (self.squares + 2 * self.tail / (1 + z**2)) * z / self.scale
-        curvature = -(self.squares + 2 * self.tail * (1 - z**2) / (1 + z**2) ** 2) / self.scale**2
-        if not (self.power or self.log_precision):
-            return slope, curvature
-        by_log = self.power - self.log_precision * (xp.log(x) - self.log_centre)
-        return slope + by_log / x, curvature - (by_log + self.log_precision) / x**2
+
+def _has(coefficient: Coefficient) -> bool:
+    return not isinstance(coefficient, float) or coefficient != 0
+
+
+def prior_term(
+    priors: tuple[Distribution, ...], indices: Sequence[Tensor], x: Floats, gradient: Floats
+) -> Term:
+    """The native call that gives the priors' log density, `gradient` plus theirs, and their curvature.
+
+    `indices` has the entries of x that each prior is on. Leading axes of x are a batch.
+    """
+    shared = (np.newaxis,) * (x.ndim - 1)
+    rows = _coefficients(priors, tuple(index.shape[0] for index in indices))
+    places = np.concatenate(list(map(np.asarray, indices)))
+    return Term(Kernel("add_priors"), Rule.value, (0, 1, 2), (x, gradient, places[shared], rows[shared]))
+
+
+@functools.lru_cache(maxsize=16)
+def _coefficients(priors: tuple[Distribution, ...], repeats: tuple[int, ...]) -> Floats:
+    first = Distribution._fields.index("power")
+    return np.repeat(np.array([prior[first:] for prior in priors], float), repeats, axis=0)
 
 
 def _truncated_normal(
@@ -76,15 +106,18 @@ def _log_normal(mu: float, sigma: float) -> Distribution:
     )
 
 
+def _log_uniform(lower: float, upper: float) -> Distribution:
+    middle = math.sqrt(lower) * math.sqrt(upper)
+    return Distribution(middle, middle / 4, lower, upper, power=-1.0)
+
+
 FAMILIES: dict[str, Callable[..., Distribution]] = {
     "Uniform": lambda lower, upper: Distribution((lower + upper) / 2, (upper - lower) / 4, lower, upper),
     "Normal": lambda mu, sigma: _truncated_normal(mu, sigma),
     "HalfNormal": lambda sigma: _truncated_normal(0.0, sigma, 0.0),
     "TruncatedNormal": _truncated_normal,
     "LogNormal": _log_normal,
-    "LogUniform": lambda lower, upper: Distribution(
-        (middle := math.sqrt(lower) * math.sqrt(upper)), middle / 4, lower, upper, power=-1.0
-    ),
+    "LogUniform": _log_uniform,
     "Exponential": lambda rate: _gamma(1.0, rate),
     "Gamma": _gamma,
     "StudentT": _student,
@@ -101,33 +134,46 @@ def parse_distribution(text: str) -> Distribution:
     """A family with numbers for arguments, by position or by name."""
     if not (match := _CALL.fullmatch(text)):
         raise InputError(f"{text!r} is no distribution; write a family and numbers, such as HalfNormal(2)")
-    if (family := match[1]) not in FAMILIES:
+    family, listed = match.groups()
+    if family not in FAMILIES:
         raise unknown_name("distribution", family, FAMILIES)
+    with errors_in(text):
+        arguments = _read_arguments(family, listed.split(",") if listed.strip() else [])
+        _check_arguments(family, arguments)
+    return FAMILIES[family](**arguments)
+
+
+def _read_arguments(family: str, written: Sequence[str]) -> dict[str, float]:
     signature = inspect.signature(FAMILIES[family])
     usage = f"write {family}({', '.join(signature.parameters)})"
     by_position: list[float] = []
     by_name: dict[str, float] = {}
-    for argument in match[2].split(",") if match[2].strip() else ():
+    for argument in written:
         name, _, number = (part.strip() for part in argument.rpartition("="))
         name = _SYNONYMS.get(name, name)
         try:
             value = float(number)
         except ValueError:
-            raise InputError(f"{text}: {number!r} is not a number; {usage}") from None
+            raise InputError(f"{number!r} is not a number; {usage}") from None
         if name in by_name or (by_name and not name):
-            raise InputError(f"{text}: give each argument once, with the named ones last")
-        by_name.update({name: value}) if name else by_position.append(value)
+            raise InputError("give each argument once, with the named ones last")
+        if name:
+            by_name[name] = value
+        else:
+            by_position.append(value)
     try:
-        arguments = signature.bind(*by_position, **by_name).arguments
+        return signature.bind(*by_position, **by_name).arguments
     except TypeError as error:
-        raise InputError(f"{text}: {error}; {usage}") from None
+        raise InputError(f"{error}; {usage}") from None
+
+
+def _check_arguments(family: str, arguments: dict[str, float]) -> None:
     for name, value in arguments.items():
         open_end = family == "TruncatedNormal" and name in ("lower", "upper") and math.isinf(value)
         largest = 40 if (family, name) == ("LogNormal", "mu") else 1e20
         if not (open_end or abs(value) <= largest):
-            raise InputError(f"{text}: {name} must be finite, and at most {largest:g} in size")
+            raise InputError(f"{name} must be finite, and at most {largest:g} in size")
         if (name in _POSITIVE or family == "LogUniform") and value < 1e-20:
-            raise InputError(f"{text}: {name} must be positive")
+            raise InputError(f"{name} must be positive")
     if not arguments.get("lower", -math.inf) < arguments.get("upper", math.inf):
-        raise InputError(f"{text}: lower must be below upper")
-    return FAMILIES[family](**arguments)
+        raise InputError("lower must be below upper")

@@ -1,5 +1,6 @@
 """How a kernel's results and shapes become a probabilistic model's sites, for both plugins."""
 
+import functools
 import keyword
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -7,8 +8,7 @@ from dataclasses import dataclass
 from inspect import Parameter, Signature
 from typing import Any, TypeVar
 
-import jax
-
+PyTree = Any
 Dims = tuple[str, ...]
 T = TypeVar("T")
 
@@ -48,22 +48,33 @@ def bind_parameters(
         raise TypeError(f"{error}; this distribution's parameters are {', '.join(names)}") from None
 
 
-def split_aux(op: Callable[..., Any], result: Any) -> tuple[Any, Any]:
+def is_kernel(op: Callable[..., Any]) -> bool:
+    """Whether it is an op of dualmode's own, perhaps with some arguments filled in."""
+    return hasattr(_without_partials(op), "has_aux")
+
+
+def split_aux(op: Callable[..., Any], result: PyTree) -> tuple[PyTree, PyTree]:
     """The value and the aux, which is None unless the kernel declares `has_aux`."""
-    while hasattr(op, "func"):  # functools.partial
+    return result if getattr(_without_partials(op), "has_aux", False) else (result, None)
+
+
+def _without_partials(op: Callable[..., Any]) -> Callable[..., Any]:
+    while isinstance(op, functools.partial):
         op = op.func
-    return result if getattr(op, "has_aux", False) else (result, None)
+    return op
 
 
-def named_leaves(name: str, tree: Any) -> dict[str, Any]:
+def named_leaves(name: str, tree: PyTree) -> dict[str, Any]:
     """`name` for a single array; `name_key` and `name_0` for the entries of a dict or tuple."""
+    import jax  # here, so that a problem that is a kernel doesn't start it
+
     return {
         "_".join([name, *(jax.tree_util.keystr((key,), simple=True) for key in path)]): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
 
-def named_aux(name: str, aux: Any) -> dict[str, Any]:
+def named_aux(name: str, aux: PyTree) -> dict[str, Any]:
     return named_leaves(f"{name}_aux", aux)
 
 

@@ -1,0 +1,262 @@
+"""`Problem`: all that a fit or a sampler knows of a model."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dualmode.arrays import Floats, Mask, SameTensor
+from dualmode.contract import frontend_for, is_traced
+from dualmode.density.densities import Density
+from dualmode.density.sites import is_kernel, split_aux
+from dualmode.errors import InputError, unknown_name
+
+ByName: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+"""A value for every parameter; or for some of them, by name."""
+
+
+class Observations(NamedTuple):
+    """The data that a problem's likelihood is a product over, for a posterior to keep beside its draws."""
+
+    name: str
+    values: Floats
+    axis: str
+    labels: Sequence[str]
+    log_likelihood: Callable[[Floats], Floats]
+    """From rows of parameters to rows with a term for each value."""
+
+
+class Problem:
+    """A log density of one vector, with its start, bounds and names. `fit` and every `sample` take one.
+
+    `op(x, *args)` is the log density, as a kernel or as any JAX function. If it is just a call of one C or
+    Numba kernel, the native sampler runs it with no Python in its loop. `bounds` has a pair per parameter,
+    or one pair for all, or pairs by name; None is an open end. A parameter whose bounds are equal is held.
+
+    >>> import jax, dualmode as dm
+    >>> problem = Problem(lambda x, n: n * jax.numpy.log(x[0]) - x[0], [1.0], args=(4.0,),
+    ...                   bounds=[(0, None)], names=["rate"])
+    >>> fit = dm.fit(problem)
+    >>> fit.pars.round(4).tolist(), fit.errors.round(4).tolist()
+    ([4.0], [2.0])
+
+    A family of models can say more, by overriding the properties and methods below in a subclass.
+    """
+
+    def __init__(
+        self,
+        op: Callable[..., Any],
+        init: ArrayLike,
+        *,
+        args: Sequence[object] = (),
+        bounds: ByName | None = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        if not callable(op):
+            raise TypeError(f"op must be a kernel or a function of (x, *args), not {type(op).__name__}")
+        if not isinstance(args, tuple | list):
+            raise TypeError("args must be a tuple of op's further arguments; for one, write args=(data,)")
+        self.op, self.args = op, tuple(args)
+        self.init: Floats = _as_floats(init, "init")
+        if self.init.ndim != 1 or not self.init.size:
+            raise InputError(
+                f"init has shape {self.init.shape}; it must be a vector, with an entry per parameter"
+            )
+        self.names = _checked_names(names, self.size)
+        self.bounds: Floats = np.tile([-np.inf, np.inf], (self.size, 1))
+        self.bounds = self.with_bounds(bounds)
+        self._densities: dict[bool, Density] = {}
+
+    @property
+    def size(self) -> int:
+        return len(self.init)
+
+    @property
+    def fixed(self) -> Mask:
+        """The parameters that stay at their start, wherever their bounds are."""
+        return np.zeros(self.size, bool)
+
+    @property
+    def held(self) -> Mask:
+        """Fixed, or with no room between its bounds."""
+        return self.fixed | (self.bounds[:, 0] == self.bounds[:, 1])
+
+    @property
+    def widths(self) -> Floats:
+        """A first guess at how far each parameter can move."""
+        return np.maximum(1, np.abs(self.init)) / 4
+
+    @property
+    def kinked(self) -> Mask:
+        """The parameters whose slope may jump at 0."""
+        return np.zeros(self.size, bool)
+
+    @property
+    def observations(self) -> Observations | None:
+        return None
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """What a posterior records about the model."""
+        return {}
+
+    def density(self, *, in_jax: bool = False) -> Density:
+        """For use from NumPy, or inside a JAX program.
+
+        It has JAX's present precision, except that a bare kernel runs from NumPy in float64 regardless.
+        """
+        from dualmode.density.tracing import trace  # here, so that a subclass can do without JAX
+
+        wide = frontend_for().is_wide() or (is_kernel(self.op) and not in_jax)
+        if wide not in self._densities:
+            self._densities[wide] = trace(
+                functools.partial(_log_density, self.op, self.args), self.size, wide
+            )
+        return self._densities[wide]
+
+    def find(self, name: str) -> list[int]:
+        """The parameters that a name stands for."""
+        if name not in self.names:
+            raise unknown_name("parameter", name, self.names)
+        return [self.names.index(name)]
+
+    def check_bounds(self, start: Floats, bounds: Floats, fixed: Mask) -> None:
+        """Raises an error that names the parameter if a free one starts outside its bounds."""
+        outside = ~fixed & ~((bounds[:, 0] <= start) & (start <= bounds[:, 1]) & np.isfinite(start))
+        if outside.any():
+            index = int(outside.argmax())
+            lower, upper = bounds[index]
+            raise InputError(
+                f"parameter {self.names[index]!r} starts at {start[index]:g}, outside its bounds "
+                f"[{lower:g}, {upper:g}]; {self.how_to_move(start)}"
+            )
+
+    def how_to_move(self, start: Floats) -> str:
+        """The way out of an error about this starting point."""
+        return "change init or bounds"
+
+    def check_point(self, x: Floats) -> None:
+        """Raises an error that says what is wrong if no search can start here."""
+        value, gradient = self.density().value_and_grad(x)
+        if not np.isfinite(value):
+            raise InputError(f"the log density is {value} at init; start where it is finite")
+        if (steep := ~np.isfinite(gradient) & ~self.held).any():
+            index = int(steep.argmax())
+            raise InputError(
+                f"the log density's slope by {self.names[index]!r} is {gradient[index]} at init; start where "
+                "it is smooth"
+            )
+
+    def with_init(self, init: ByName | None, what: str = "init", start: Floats | None = None) -> Floats:
+        """The starting point, or `start`, as the user's argument `what` changes it. It may be a batch."""
+        start = self.init if start is None else start
+        if isinstance(init, Mapping):
+            for name, value in init.items():
+                start = self._with_entries(start, what, name, _as_floats(value, what), ())
+        elif init is not None:
+            start = _as_floats(init, what)
+            if start.shape[-1:] != (self.size,):
+                raise InputError(f"{what} has shape {start.shape}, and this model needs {(self.size,)}")
+        return start
+
+    def with_bounds(self, given: ByName | None) -> Floats:
+        """The bounds, as the user's argument changes them."""
+        bounds = self.bounds
+        if isinstance(given, Mapping):
+            for name, pairs in given.items():
+                bounds = self._with_entries(bounds, "bounds", name, _as_pairs(pairs), (2,))
+        elif given is not None:
+            pairs = _as_pairs(given)
+            if pairs.shape not in ((2,), bounds.shape):
+                raise InputError(f"bounds has shape {pairs.shape}, and this model needs {bounds.shape}")
+            bounds = pairs + np.zeros(bounds.shape)
+        if isinstance(bounds, np.ndarray) and (wrong := ~(bounds[:, 0] <= bounds[:, 1])).any():
+            index = int(wrong.argmax())
+            raise InputError(
+                f"the bounds of {self.names[index]!r} are {bounds[index].tolist()}; give the lower and then "
+                "the upper, with None for an open end"
+            )
+        return bounds
+
+    def _with_entries(
+        self, array: Floats, what: str, name: str, value: Floats, each: tuple[int, ...]
+    ) -> Floats:
+        """A copy in which the parameters of one name have this value. `each` is the shape of one's entry."""
+        indices = np.array(self.find(name))
+        if value.shape not in (each, (len(indices), *each)):
+            raise InputError(
+                f"{what}[{name!r}] has shape {value.shape}, not {each}; for a batch of fits, use jax.vmap"
+            )
+        where = (indices,) if each else (..., indices)
+        if is_traced((array, value)):
+            return frontend_for().xp.asarray(array).at[where].set(value)
+        changed = array.copy()
+        changed[where] = value
+        return changed
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_densities": {}}  # traced programs don't pickle
+
+    def __repr__(self) -> str:
+        return f"Problem({getattr(self.op, '__name__', type(self.op).__name__)}, {self.size} parameters)"
+
+
+@runtime_checkable
+class MakesProblem(Protocol):
+    """A family's model, such as a workspace, which fits and samplers take as it is."""
+
+    def as_problem(self, data: ArrayLike | None = None) -> Problem: ...
+
+
+def as_problem(model: Problem | MakesProblem, data: ArrayLike | None = None) -> Problem:
+    if isinstance(model, MakesProblem):
+        return model.as_problem(data)
+    if not isinstance(model, Problem):
+        raise TypeError(
+            f"this takes a workspace model or a dualmode.Problem, not {type(model).__name__}; for a "
+            "function, pass dualmode.Problem(function, init)"
+        )
+    if data is not None:
+        raise InputError("a Problem has its data among its args; make another Problem with these")
+    return model
+
+
+def _log_density(op: Callable[..., Any], args: tuple[object, ...], x: SameTensor) -> SameTensor:
+    value, _ = split_aux(op, op(x, *args))
+    return value
+
+
+def _as_floats(given: ArrayLike, what: str) -> Floats:
+    if is_traced(given):
+        return frontend_for().xp.asarray(given, float)
+    try:
+        return np.array(given, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be an array of numbers: {error}") from None
+
+
+def _as_pairs(given: ArrayLike) -> Floats:
+    """With None as an open end."""
+    if is_traced(given):
+        return _as_floats(given, "bounds")
+    ends = given if isinstance(given, np.ndarray) else np.array(given, object)
+    if ends.shape[-1:] != (2,):
+        raise InputError(f"bounds has shape {ends.shape}; give pairs (lower, upper)")
+    if ends.dtype != object:
+        return _as_floats(ends, "bounds")
+    is_open = np.frompyfunc(lambda end: end is None, 1, 1)(ends).astype(bool)
+    return _as_floats(np.where(is_open, [-np.inf, np.inf], ends), "bounds")
+
+
+def _checked_names(names: Sequence[str] | None, size: int) -> list[str]:
+    if names is None:
+        return [f"x[{index}]" for index in range(size)]
+    if isinstance(names, str) or len(names) != size or not all(isinstance(name, str) for name in names):
+        raise InputError(f"names must be a list of {size} strings, one for each entry of init")
+    [(commonest, count)] = Counter(names).most_common(1)
+    if count > 1:
+        raise InputError(f"names has {commonest!r} {count} times; give each parameter its own")
+    return list(map(str, names))

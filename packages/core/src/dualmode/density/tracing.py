@@ -1,0 +1,107 @@
+"""A user's function as a density: traced by JAX, and recognised if it is just one kernel."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+
+from dualmode.arrays import Floats, Tensor
+from dualmode.contract import Call, MissingRuleError, Rule, is_traced
+from dualmode.density.densities import Density
+from dualmode.density.kernels import KernelFormula
+from dualmode.errors import InputError
+from dualmode.primitives import PRIMITIVES
+
+
+def trace(function: Callable[[jax.Array], jax.Array], size: int, wide: bool) -> Density:
+    """The arrays that `function` closes over become the operands. `wide` chooses float64."""
+    with jax.enable_x64(wide):
+        point = jax.ShapeDtypeStruct((size,), jax.dtypes.canonicalize_dtype(float))
+        closed, result = jax.make_jaxpr(function, return_shape=True)(point)
+        if getattr(result, "shape", None) != () or not jnp.issubdtype(result.dtype, jnp.floating):
+            found = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", result)
+            raise InputError(
+                f"a log density must be one real number, and this op gives {found}; sum its terms"
+            )
+        if is_traced(closed.consts):
+            return Density(JaxFormula(closed.jaxpr, wide), tuple(closed.consts))
+        with jax.ensure_compile_time_eval():
+            if result.dtype == np.float64 and (direct := _as_one_kernel(closed.jaxpr, closed.consts)):
+                return direct
+            return Density(JaxFormula(closed.jaxpr, wide), tuple(map(jax.device_put, closed.consts)))
+
+
+@dataclass(frozen=True, eq=False)
+class JaxFormula:
+    """Any JAX function, kernels and all. Its NumPy methods compile it, and return to Python at each call."""
+
+    jaxpr: Jaxpr
+    wide: bool
+
+    is_thread_safe = False  # each call holds the GIL for most of its time
+
+    def __call__(self, x: Tensor, /, *operands: Tensor) -> jax.Array:
+        [value] = jax.core.eval_jaxpr(self.jaxpr, operands, x)
+        return value
+
+    def value_and_grad(self, x: Floats, /, *operands: Tensor) -> tuple[Floats, Floats]:
+        with jax.enable_x64(self.wide):
+            rows = [self._value_and_grad(row, *operands) for row in x.reshape(-1, x.shape[-1])]
+        packed = np.asarray(rows, float).reshape(*x.shape[:-1], -1)
+        return packed[..., 0], packed[..., 1:]
+
+    def hessian(self, x: Floats, /, *operands: Tensor) -> Floats:
+        with jax.enable_x64(self.wide):
+            try:
+                self._hessian.lower(x, *operands)
+            except (NotImplementedError, TypeError, ValueError) as error:
+                # The function itself has been traced already, so what failed is a derivative of it.
+                raise MissingRuleError(str(error)) from error
+            return np.array(self._hessian(x, *operands), float)
+
+    @functools.cached_property
+    def _value_and_grad(self) -> Callable[..., jax.Array]:
+        """As one array, because fetching each result costs as much as a small density does."""
+        return jax.jit(lambda *arrays: jnp.append(*jax.value_and_grad(self)(*arrays)))
+
+    @functools.cached_property
+    def _hessian(self) -> jax.stages.Wrapped:
+        return jax.jit(jax.hessian(self))
+
+
+def _as_one_kernel(jaxpr: Jaxpr, consts: Sequence[Tensor]) -> Density | None:
+    """If x goes straight into a native kernel and nowhere else, and the result is that kernel's."""
+    [x], [result] = jaxpr.invars, jaxpr.outvars
+    uses = [(eqn, position) for eqn in jaxpr.eqns for position, var in enumerate(eqn.invars) if var is x]
+    if len(uses) != 1:
+        return None
+    [(eqn, position)] = uses
+    if eqn.primitive is not PRIMITIVES[Rule.value] or eqn.params["batch"] or eqn.outvars[0] is not result:
+        return None
+    call: Call = eqn.params["call"]
+    kernel = call.kernel
+    has_gradient = kernel.has(Rule.value_and_grad) or kernel.has(Rule.vjp)
+    if kernel.calls_jax or not has_gradient or not kernel.is_differentiable(position, np.float64):
+        return None
+    read = _evaluate(jaxpr.eqns[: jaxpr.eqns.index(eqn)], dict(zip(jaxpr.constvars, consts, strict=True)))
+    others = (np.asarray(read(var), cast(ShapedArray, var.aval).dtype) for var in eqn.invars if var is not x)
+    return Density(KernelFormula(kernel, position), tuple(others))
+
+
+def _evaluate(eqns: Sequence[JaxprEqn], values: dict[Var, Tensor]) -> Callable[[Var | Literal], Tensor]:
+    """Runs equations that need only these values, and returns a function that looks up any result."""
+
+    def read(var: Var | Literal) -> Tensor:
+        return var.val if isinstance(var, Literal) else values[var]
+
+    for eqn in eqns:
+        primitive = eqn.primitive
+        results = primitive.bind(*map(read, eqn.invars), **primitive.get_bind_params(eqn.params))
+        values.update(zip(eqn.outvars, results if primitive.multiple_results else [results], strict=True))
+    return read
