@@ -7,9 +7,6 @@ from scipy import optimize
 import dualmode as dm
 from dualmode import histfactory
 from dualmode.contract import Rule, Term, evaluate
-from dualmode.optimize.fitting import NUMPY
-from dualmode.optimize.in_jax import JAX
-from dualmode.optimize.newton import minimise
 from support import published
 from support.agreement import assert_agree
 from support.kernels import small_model
@@ -39,7 +36,7 @@ def test_published_workspaces(name):
     free = ~model.fixed & (model.bounds[:, 0] < pars) & (pars < model.bounds[:, 1])
     steps = 1e-4 * np.diag(fit.errors)[free]
     above, below = (
-        model.density.value_and_grad(pars + s, *model.operands())[1][:, free] for s in (steps, -steps)
+        model.as_problem().density().value_and_grad(pars + s)[1][:, free] for s in (steps, -steps)
     )
     covariance = np.linalg.inv((below - above) / (2 * steps.sum(1, keepdims=True)))
     np.testing.assert_allclose(np.asarray(fit.errors)[free], np.sqrt(np.diag(covariance)), rtol=1e-3)
@@ -66,17 +63,12 @@ def test_steps_into_minus_infinity():
     assert np.isnan(failed.errors).all()
 
 
-@pytest.mark.parametrize("arithmetic", [NUMPY, JAX], ids=["numpy", "jax"])
-def test_a_saddle_is_left(arithmetic):
-    def cost(x):
-        return x[0] ** 2 + (x[1] ** 2 - 1) ** 2
-
-    def derivatives(x):
-        return cost(x), jax.grad(cost)(x), jax.hessian(cost)(x)
-
-    found = minimise(cost, jax.jit(derivatives), np.zeros(2), np.full(2, -5.0), np.full(2, 5.0), arithmetic)
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["numpy", "jax"])
+def test_a_saddle_is_left(transform):
+    problem = dm.Problem(lambda x: -(x[0] ** 2) - (x[1] ** 2 - 1) ** 2, np.zeros(2), bounds=(-5, 5))
+    found = transform(lambda init: dm.fit(problem, init=init))(np.zeros(2))
     assert found.converged
-    assert_agree(abs(found.x), [0.0, 1.0], 1e-5)
+    assert_agree(abs(found.pars), [0.0, 1.0], 1e-5)
 
 
 def test_a_parameter_with_no_effect_has_an_infinite_error():

@@ -1,48 +1,71 @@
-"""Fits in JAX: under `jit` and `vmap`, in batches, and on any device."""
+"""Newton's method in JAX: under `jit` and `vmap`, in batches, and on any device."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
-from dualmode.density.kernels import Density
-from dualmode.optimize.fitting import Fit, as_fit
-from dualmode.optimize.newton import Arithmetic, minimise
+from dualmode.arrays import Mask, Tensor
+from dualmode.density.densities import Density, Formula
+from dualmode.optimize.newton import FINE, ROUGH, Newton, Point
+from dualmode.optimize.result import Fit, as_fit
+
+T = TypeVar("T")
 
 
-def _arithmetic(*inputs: jax.Array) -> Arithmetic:
-    """For a fit of these inputs. On a mesh, a loop's state must have their type from its first step."""
-    anchor = sum(x.sum() for x in inputs) > 0
+@dataclass(frozen=True)
+class JaxArithmetic:
+    """Newton's method is annotated for NumPy, so the arrays here are `Any`."""
 
-    def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
-        return jax.lax.while_loop(condition, body, jax.tree.map(lambda x: jnp.where(anchor, x, x), state))
+    anchor: Any
+    """A boolean that depends on the whole problem. On a mesh, a loop's state must have its type at once."""
 
-    return Arithmetic(
-        jnp,
-        while_loop,
-        lambda matrix: jax.lax.linalg.cholesky(matrix, symmetrize_input=False),
-        lambda root, b: cho_solve((root, True), b),
-    )
+    xp = jnp
+
+    def while_loop(self, condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+        anchored = jax.tree.map(lambda x: jnp.where(self.anchor, x, x), state)
+        return jax.lax.while_loop(condition, body, anchored)
+
+    def cholesky(self, matrix: Any) -> Any:
+        return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+    def cho_solve(self, root: Any, right: Any) -> Any:
+        return cho_solve((root, True), right)
 
 
-@jax.jit(static_argnums=0)
-def compiled_fits(
-    density: Density, table: Any, data: Any, indices: Any, start: Any, bounds: Any, held: Any
+def fit_in_jax(density: Density, start: Tensor, bounds: Tensor, held: Mask) -> Fit:
+    """Leading axes of `start`, and of the density's vectors, are a batch."""
+    return _fits(density.formula, density.vectors, density.operands, start, bounds, held)
+
+
+@jax.jit(static_argnums=(0, 1))
+def _fits(
+    formula: Formula,
+    vectors: tuple[int, ...],
+    operands: Sequence[jax.Array],
+    start: jax.Array,
+    bounds: jax.Array,
+    held: jax.Array,
 ) -> Fit:
-    """Leading axes of `data` and `start` are a batch. `start` goes on with the replaced yields."""
-    n = len(held)
+    def one(start: Any, *rows: jax.Array) -> tuple[jax.Array, ...]:
+        by_position = dict(zip(vectors, rows, strict=True))
+        own = [by_position.get(position, operand) for position, operand in enumerate(operands)]
 
-    def one(data: jax.Array, start: jax.Array) -> tuple[jax.Array, ...]:
-        def cost(x: jax.Array) -> jax.Array:
-            return -density(x, table, data, *indices)
+        def cost(x: Any) -> Any:
+            return -formula(x, *own)
 
-        def derivatives(x: jax.Array) -> tuple[Any, Any, Any]:
-            return *jax.value_and_grad(cost)(x), jax.hessian(cost)(x)
+        def evaluate(x: Any) -> Point:
+            return Point(x, *jax.value_and_grad(cost)(x), jax.hessian(cost)(x))
 
-        lower, upper = (start.at[:n].set(jnp.where(held, start[:n], bound)) for bound in bounds.T)
-        found = minimise(cost, derivatives, start, lower, upper, _arithmetic(data, start, bounds, table[:1]))
-        return tuple(as_fit(found, n, jnp))
+        lower, upper = (jnp.where(held, start, bound) for bound in bounds.T)
+        anchor = cost(start) + lower.sum() + upper.sum() > 0
+        tolerance = FINE if start.dtype == jnp.float64 else ROUGH
+        newton = Newton(cost, evaluate, lower, upper, tolerance, JaxArithmetic(anchor))  # type: ignore[arg-type]
+        return tuple(as_fit(newton.minimise(start), jnp))  # type: ignore[arg-type]
 
-    return Fit(*jnp.vectorize(one, signature="(d),(i)->(p),(p),(p,p),(),()")(data, start))
+    inputs = ",".join(["(p)", *(f"(n{position})" for position in vectors)])
+    batched = jnp.vectorize(one, signature=f"{inputs}->(p),(p),(p,p),(),()")
+    return Fit(*batched(start, *(operands[position] for position in vectors)))

@@ -1,140 +1,197 @@
-"""Newton's method in a box, with Levenberg-Marquardt damping, written once for NumPy and for JAX."""
+"""Newton's method in a box, with Levenberg-Marquardt damping, written once for NumPy and for JAX.
+
+Nothing here branches on a value, so the same lines run under `jit` and `vmap`.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from dualmode.arrays import Floats, Indices, Mask, Namespace
+
+T = TypeVar("T")
 
 _MOST_STEPS, _MOST_DAMPING = 400, 1e14
+_MOST_SOLVES = 4  # for one step, as more and more parameters meet their bounds
+_INVERSE_ITERATIONS = 8
 
 
-class Arithmetic(NamedTuple):
+class Arithmetic(Protocol):
     """What NumPy and JAX spell differently."""
 
-    xp: Any
-    while_loop: Callable[..., Any]
-    cholesky: Callable[[Any], Any]
-    """The lower factor, or NaN if there is none."""
-    cho_solve: Callable[[Any, Any], Any]
+    @property
+    def xp(self) -> Namespace: ...
+
+    def while_loop(self, condition: Callable[[T], Mask], body: Callable[[T], T], state: T) -> T: ...
+
+    def cholesky(self, matrix: Floats) -> Floats:
+        """The lower factor, or NaN if there is none."""
+
+    def cho_solve(self, root: Floats, right: Floats) -> Floats: ...
+
+
+class Tolerance(NamedTuple):
+    """In units of the cost."""
+
+    enough: float
+    """A full step that would gain less than this is not taken."""
+    noise: float
+    """Changes below this may be rounding, so a step that promises no more is taken on trust."""
+
+
+FINE = Tolerance(1e-11, 1e-7)
+ROUGH = Tolerance(1e-3, 1e-2)
+"""All that float32 allows, and all that a metric needs."""
 
 
 class Point(NamedTuple):
-    x: Any
-    cost: Any
-    gradient: Any
-    hessian: Any
+    x: Floats
+    cost: Floats
+    gradient: Floats
+    hessian: Floats
 
 
 class Minimum(NamedTuple):
-    x: Any
-    cost: Any
-    covariance: Any
+    point: Point
+    covariance: Floats
     """The inverse Hessian of the parameters that can move, and 0 for the others."""
-    flat: Any
+    flat: Mask
     """Parameters that the cost doesn't depend on."""
-    converged: Any
+    converged: Mask
 
 
 class _State(NamedTuple):
     point: Point
-    damping: Any
-    indefinite: Any  # the undamped Hessian has failed to factor at this point
-    steps: Any
-    converged: Any
+    damping: Floats
+    indefinite: Mask
+    """The undamped Hessian has failed to factor at this point."""
+    steps: Indices
+    converged: Mask
 
 
-def minimise(
-    cost: Callable[[Any], Any],
-    derivatives: Callable[[Any], tuple[Any, Any, Any]],
-    start: Any,
-    lower: Any,
-    upper: Any,
-    arithmetic: Arithmetic,
-) -> Minimum:
-    """`derivatives` gives the cost, its gradient and its Hessian.
+class _Proposal(NamedTuple):
+    target: Floats
+    gain: Floats
+    """What the damped model expects if no bound is in the way; NaN if its Hessian isn't positive."""
+    pinned: Mask
+    met_a_bound: Mask
+    solves: Indices
 
-    A parameter whose bounds are equal is held. An infinite cost is a wall that steps back off from.
 
-    It has converged only where the undamped Hessian is positive definite and a full Newton step would
-    gain next to nothing.
+class _Descent(NamedTuple):
+    direction: Floats
+    iterations: Indices
+
+
+@dataclass(frozen=True)
+class Newton:
+    """A minimisation. A parameter whose bounds are equal is held, and an infinite cost is a wall.
+
+    It has converged only where the undamped Hessian is positive definite and a full step would gain next
+    to nothing.
     """
-    xp, while_loop, cholesky, cho_solve = arithmetic
-    double = start.dtype == xp.float64
-    enough, noise = (1e-11, 1e-7) if double else (1e-3, 1e-2)
-    reach = xp.clip(upper - lower, 1e-6, 1e6)
 
-    def evaluate(x: Any) -> Point:
-        return Point(x, *derivatives(x))
+    cost: Callable[[Floats], Floats]
+    evaluate: Callable[[Floats], Point]
+    lower: Floats
+    upper: Floats
+    tolerance: Tolerance
+    arithmetic: Arithmetic
 
-    def stopped(p: Point) -> Any:
-        return (lower >= upper) | ((p.x <= lower) & (p.gradient > 0)) | ((p.x >= upper) & (p.gradient < 0))
+    def minimise(self, start: Floats) -> Minimum:
+        xp = self.arithmetic.xp
+        first = _State(
+            point=self.evaluate(xp.clip(start, self.lower, self.upper)),
+            damping=xp.asarray(1e-2, start.dtype),
+            indefinite=xp.array(False),
+            steps=xp.array(0),
+            converged=xp.array(False),
+        )
+        last = self.arithmetic.while_loop(self._goes_on, self._advance, first)
+        root, unit = self._factor(last.point, self._held(last.point), 0.0)
+        covariance = unit[:, None] * self.arithmetic.cho_solve(root, xp.diag(unit))
+        return Minimum(last.point, covariance, self._flat(last.point), last.converged)
 
-    def flat(p: Point) -> Any:
-        return (lower < upper) & (p.gradient == 0) & ((p.hessian == 0) | stopped(p)[:, None]).all(0)
+    def _goes_on(self, state: _State) -> Mask:
+        has_hope = (state.steps < _MOST_STEPS) & (state.damping <= _MOST_DAMPING)
+        return ~state.converged & has_hope & self.arithmetic.xp.isfinite(state.point.cost)
 
-    def held(p: Point) -> Any:
-        return stopped(p) | flat(p)
-
-    def factor(p: Point, pinned: Any, damping: Any | float) -> tuple[Any, Any]:
-        """The Cholesky factor, NaN if there is none, in units that make the diagonal 1; and those units."""
-        unit = xp.where(pinned, 0, xp.maximum(xp.abs(xp.diag(p.hessian)), reach**-2) ** -0.5)
-        scaled = unit[:, None] * p.hessian * unit + xp.diag(xp.where(pinned, 1, damping))
-        return cholesky(scaled), unit
-
-    def propose(state: _State) -> tuple[Any, ...]:
-        """The next point, and the gain that the damped model expects if no bound is in the way."""
-        p = state.point
-
-        def solve(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            pinned, target, gain, _, passes = carry
-            root, unit = factor(p, pinned, state.damping)
-            forced = xp.where(pinned, target - p.x, 0)
-            step = -unit * cho_solve(root, unit * (p.gradient + p.hessian @ forced))
-            gain = xp.where(passes == 0, -p.gradient @ step / 2, gain)
-            # At a saddle the gradient is no guide, but inverse iteration finds the way down.
-            at_saddle = state.indefinite & (gain < noise)
-            guess = xp.where(at_saddle & ~pinned, xp.cos(xp.arange(p.x.size) + 1.0), 0).astype(p.x.dtype)
-            _, way = while_loop(
-                lambda now: at_saddle & (now[0] < 8),
-                lambda now: (now[0] + 1, (w := cho_solve(root, now[1])) / xp.linalg.norm(w)),
-                (0, guess),
-            )
-            target = xp.where(pinned, target, p.x + step + unit * way / (1 + state.damping))
-            crossed = (target < lower) | (target > upper)
-            return pinned | crossed, xp.clip(target, lower, upper), gain, crossed.any(), passes + 1
-
-        # Parameters that the step takes past a bound stop there, and the others are solved for again.
-        first: tuple[Any, ...] = held(p), p.x, xp.zeros_like(p.cost), xp.array(True), xp.array(0)
-        return while_loop(lambda carry: carry[3] & (carry[4] < 4), solve, first)[1:3]
-
-    def advance(state: _State) -> _State:
-        p, damping = state.point, state.damping
-        x, gain = propose(state)
-        factored, step = xp.isfinite(gain), x - p.x
-        converged = (damping == 0) & (gain < enough)
-        expected = -(p.gradient + p.hessian @ step / 2) @ step
-        gained = p.cost - cost(xp.where(factored, x, p.x))
+    def _advance(self, state: _State) -> _State:
+        """Tries one step, and damps the next one less if it did as the quadratic model said."""
+        xp, point, (enough, noise) = self.arithmetic.xp, state.point, self.tolerance
+        proposal = self._propose(state)
+        factored, step = xp.isfinite(proposal.gain), proposal.target - point.x
+        converged = (state.damping == 0) & (proposal.gain < enough)
+        expected = -(point.gradient + point.hessian @ step / 2) @ step
+        gained = point.cost - self.cost(xp.where(factored, proposal.target, point.x))
         within_noise = (xp.abs(expected) < noise) & (gained > -noise) & ~state.indefinite
         accept = factored & ~converged & (within_noise | ((expected > 0) & (gained > 1e-3 * expected)))
-        eased = xp.where(gained > expected / 2, damping / 20, damping)
-        damping = xp.where(
-            accept, xp.where(within_noise | (eased < 1e-7), 0, eased), xp.maximum(6 * damping, 1e-4)
-        )
+        eased = xp.where(gained > expected / 2, state.damping / 20, state.damping)
+        eased = xp.where(within_noise | (eased < 1e-7), 0, eased)
         return _State(
-            evaluate(xp.where(accept, x, p.x)),  # not cond, which under vmap copies the model per fit
-            damping,
-            ~accept & (state.indefinite | ~factored),
-            state.steps + 1,
-            converged,
+            point=self.evaluate(
+                xp.where(accept, proposal.target, point.x)
+            ),  # cond would copy the model per fit
+            damping=xp.where(accept, eased, xp.maximum(6 * state.damping, 1e-4)),
+            indefinite=~accept & (state.indefinite | ~factored),
+            steps=state.steps + 1,
+            converged=converged,
         )
 
-    def unfinished(state: _State) -> Any:
-        hopeless = (
-            (state.steps >= _MOST_STEPS) | (state.damping > _MOST_DAMPING) | ~xp.isfinite(state.point.cost)
-        )
-        return ~state.converged & ~hopeless
+    def _propose(self, state: _State) -> _Proposal:
+        """Parameters that the step takes past a bound stop there, and the others are solved for again."""
+        xp, point = self.arithmetic.xp, state.point
 
-    no = xp.array(False)
-    first = _State(evaluate(xp.clip(start, lower, upper)), xp.asarray(1e-2, start.dtype), no, xp.array(0), no)
-    last = while_loop(unfinished, advance, first)
-    root, unit = factor(last.point, held(last.point), 0.0)
-    covariance = unit[:, None] * cho_solve(root, xp.diag(unit))
-    return Minimum(last.point.x, last.point.cost, covariance, flat(last.point), last.converged)
+        def solve(last: _Proposal) -> _Proposal:
+            root, unit = self._factor(point, last.pinned, state.damping)
+            forced = xp.where(last.pinned, last.target - point.x, 0)
+            step = -unit * self.arithmetic.cho_solve(root, unit * (point.gradient + point.hessian @ forced))
+            gain = xp.where(last.solves == 0, -point.gradient @ step / 2, last.gain)
+            at_saddle = state.indefinite & (gain < self.tolerance.noise)
+            escape = unit * self._way_down(root, at_saddle & ~last.pinned) / (1 + state.damping)
+            target = xp.where(last.pinned, last.target, point.x + step + escape)
+            crossed = (target < self.lower) | (target > self.upper)
+            target = xp.clip(target, self.lower, self.upper)
+            return _Proposal(target, gain, last.pinned | crossed, crossed.any(), last.solves + 1)
+
+        first = _Proposal(point.x, xp.zeros_like(point.cost), self._held(point), xp.array(True), xp.array(0))
+        return self.arithmetic.while_loop(
+            lambda now: now.met_a_bound & (now.solves < _MOST_SOLVES), solve, first
+        )
+
+    def _way_down(self, root: Floats, moving: Mask) -> Floats:
+        """At a saddle the gradient is no guide, but inverse iteration finds the least curvature."""
+        xp = self.arithmetic.xp
+
+        def iterate(now: _Descent) -> _Descent:
+            direction = self.arithmetic.cho_solve(root, now.direction)
+            return _Descent(direction / xp.linalg.norm(direction), now.iterations + 1)
+
+        def goes_on(now: _Descent) -> Mask:
+            return moving.any() & (now.iterations < _INVERSE_ITERATIONS)
+
+        guess = xp.where(moving, np.cos(np.arange(len(root)) + 1.0), 0).astype(root.dtype)
+        return self.arithmetic.while_loop(goes_on, iterate, _Descent(guess, xp.array(0))).direction
+
+    def _factor(self, point: Point, pinned: Mask, damping: Floats | float) -> tuple[Floats, Floats]:
+        """The Cholesky factor, NaN if there is none, in units that make the diagonal 1; and those units."""
+        xp = self.arithmetic.xp
+        reach = xp.clip(self.upper - self.lower, 1e-6, 1e6)
+        unit = xp.where(pinned, 0, xp.maximum(xp.abs(xp.diag(point.hessian)), reach**-2) ** -0.5)
+        scaled = unit[:, None] * point.hessian * unit + xp.diag(xp.where(pinned, 1, damping))
+        return self.arithmetic.cholesky(scaled), unit
+
+    def _stopped(self, point: Point) -> Mask:
+        """By a bound that the gradient presses against."""
+        at_lower = (point.x <= self.lower) & (point.gradient > 0)
+        at_upper = (point.x >= self.upper) & (point.gradient < 0)
+        return (self.lower >= self.upper) | at_lower | at_upper
+
+    def _flat(self, point: Point) -> Mask:
+        uncoupled = ((point.hessian == 0) | self._stopped(point)[:, None]).all(0)
+        return (self.lower < self.upper) & (point.gradient == 0) & uncoupled
+
+    def _held(self, point: Point) -> Mask:
+        return self._stopped(point) | self._flat(point)
