@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dualmode import _native, histfactory, native
+from dualmode import _host, histfactory, native
+from dualmode.density.chart import Chart
+from dualmode.density.charted import Charted
 from dualmode.sampling import stretches
-from dualmode.sampling.nuts.circuit import write_program
-from dualmode.sampling.running import default_chart, workspace_target
-from dualmode.sampling.settings import Settings
+from dualmode.sampling.nuts.circuit import wire
 from support.agreement import assert_agree
 from support.kernels import small_model
 from support.workspaces import modifier, sample, workspace
@@ -32,19 +32,16 @@ def test_draws_follow_known_distributions(precondition):
     assert float(result["sample_stats"]["acceptance_rate"].mean()) == pytest.approx(0.92, abs=0.05)
 
 
-def test_the_programs_gradient_is_the_densitys():
-    model = small_model().with_priors(
-        {"mu": "LogNormal(0.1, 0.7)", "stat": "Cauchy(1, 0.1)", "lumi": "Gamma(9, 9)"}
-    )
-    chart = default_chart(model).whitened(np.zeros(7), np.eye(7) + 0.3)
-    target, found = workspace_target(model, Settings()), []
+def test_the_circuits_gradient_is_the_densitys():
+    priors = {"mu": "LogNormal(0.1, 0.7)", "stat": "Cauchy(1, 0.1)", "lumi": "Gamma(9, 9)"}
+    problem = small_model().with_priors(priors).as_problem()
+    charted = Charted(problem.density(), Chart.of(problem).whitened(np.zeros(7), np.eye(7) + 0.3))
     for u in np.random.default_rng(0).normal(0, 0.5, (2, 7)):
-        program = write_program(model.density, model.numpy_operands(), chart, u)
-        _native.Chain(*program, 0, 10, 0.1)
-        value, gradient = target.in_chart(chart, u)
-        assert_agree(program.gradient, gradient)
-        found.append(program.terms.sum() - value)
-    assert found[0] == pytest.approx(found[1])
+        circuit = wire(charted, u)
+        _host.Chain(*circuit, 0, 10, 0.1)
+        value, gradient = charted.value_and_grad(u)
+        assert_agree(circuit.gradient, gradient)
+        assert circuit.terms.sum() == pytest.approx(value, rel=1e-12)
 
 
 def test_draws_dont_depend_on_where_stretches_end(monkeypatch):

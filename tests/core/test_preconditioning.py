@@ -2,15 +2,18 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
+from scipy import special
 
+import dualmode as dm
 import dualmode.blackjax
+from dualmode.density.bounds import FAR, SoftBounds
 from dualmode.density.chart import Chart, apply_chart, reference
-from dualmode.optimize.laplace import Target, try_laplace
+from dualmode.density.charted import Charted
+from dualmode.optimize.laplace import NoLaplaceError, laplace
 from dualmode.sampling.jax_chains import off_resonance
-from dualmode.sampling.running import workspace_target
-from dualmode.sampling.settings import Settings
 from dualmode.sampling.stages import refine
 from support.agreement import assert_agree
 
@@ -18,51 +21,72 @@ ROOT = np.random.default_rng(0).normal(size=(6, 6)) * np.logspace(-3, 2, 6)
 PRECISION, MEAN = np.linalg.inv(ROOT @ ROOT.T), np.arange(6.0)
 
 
-def target_of(logdensity, size):
-    derivatives = jax.jit(jax.value_and_grad(logdensity)), jax.jit(jax.hessian(logdensity))
-    return Target(*derivatives, Chart.unbounded(np.full(size, 0.3)), np.zeros((1, size)))
+def whitened(problem):
+    return Charted(problem.density(), laplace(problem.density(), Chart.of(problem)))
 
 
-def normal(x):
-    return -(x - MEAN) @ PRECISION @ (x - MEAN) / 2
+def normal():
+    return dm.Problem(lambda x: -(x - MEAN) @ PRECISION @ (x - MEAN) / 2, np.full(6, 0.3))
 
 
 def test_a_normal_density_becomes_standard():
-    target = target_of(normal, 6)
-    chart, u = try_laplace(target), np.linspace(-1, 1, 6)
-    assert_agree(target.in_chart(chart, u)[1], -u, 0.02)
+    u = np.linspace(-1, 1, 6)
+    _, gradient = whitened(normal()).value_and_grad(u)
+    assert_agree(gradient, -u, 0.02)
 
 
 def test_refinement_recovers_a_wrong_metric_from_few_draws():
-    target = target_of(normal, 6)
-    wrong = try_laplace(target).whitened(np.zeros(6), np.diag([0.3, 0.5, 1, 1, 2, 3]))
-    better = refine(
-        target, wrong, wrong.unconstrain(MEAN + np.random.default_rng(1).normal(size=(40, 6)) @ ROOT.T)
-    )
-    curvature = target.gradients(better, np.zeros((1, 6))) - target.gradients(better, np.eye(6))
+    right = whitened(normal())
+    wrong = right.chart.whitened(np.zeros(6), np.diag([0.3, 0.5, 1, 1, 2, 3]))
+    draws = MEAN + np.random.default_rng(1).normal(size=(40, 6)) @ ROOT.T
+    better = replace(right, chart=refine(replace(right, chart=wrong), wrong.unconstrain(draws)))
+    curvature = better.gradients(np.zeros((1, 6))) - better.gradients(np.eye(6))
     np.testing.assert_allclose(np.linalg.eigvalsh(curvature), 1, atol=0.15)
 
 
 def test_gradients_in_a_chart_include_its_jacobian(example):
-    target = workspace_target(example, Settings())
-    chart, (u, t) = try_laplace(target), np.random.default_rng(0).normal(size=(2, 72))
-    ahead, behind = (target.in_chart(chart, u + step * t)[0] for step in (1e-5, -1e-5))
-    assert_agree(target.in_chart(chart, u)[1] @ t, (ahead - behind) / 2e-5, 1e-6)
-    assert_agree(chart.unconstrain(chart.constrain(u)), u, 1e-8)
+    charted, (u, t) = whitened(example.as_problem()), np.random.default_rng(0).normal(size=(2, 72))
+    (ahead, behind), _ = charted.value_and_grad(np.array([u + 1e-5 * t, u - 1e-5 * t]))
+    _, gradient = charted.value_and_grad(u)
+    assert_agree(gradient @ t, (ahead - behind) / 2e-5, 1e-6)
+    assert_agree(charted.chart.unconstrain(charted.chart.constrain(u)), u, 1e-8)
+
+
+def test_the_hessian_in_a_chart_is_that_of_plain_jax(example):
+    problem = example.as_problem()
+    chart, u = Chart.of(problem), np.random.default_rng(0).normal(size=72)
+
+    def plain(u):
+        x, log_jacobian, _ = reference((), u, *chart.operands)
+        return example.logpdf(x) + log_jacobian
+
+    assert_agree(Charted(problem.density(), chart).hessian(u), jax.jit(jax.hessian(plain))(u))
+
+
+def test_the_native_chart_keeps_its_digits_next_to_a_bound(build):
+    """x = corner × log(1 + exp(z / corner)) is tiny there, and 1 + exp(z / corner) would round it away."""
+    u = -np.geomspace(0.1, 600, 23)
+    bounds = SoftBounds.plain(np.zeros(23), np.full(23, FAR), np.ones(23))
+    chart = Chart(bounds, np.arange(23), np.zeros(23))
+    with mpmath.workdps(300):
+        expected = [float(mpmath.log(1 + mpmath.exp(z))) for z in u]
+    np.testing.assert_allclose(chart.constrain(u), expected, rtol=1e-13)
+    np.testing.assert_allclose(chart.slopes(u), special.expit(u), rtol=1e-13)
 
 
 @pytest.mark.parametrize("whiten", [False, True])
 def test_the_native_chart_against_its_reference(whiten, example, build):
-    chart = workspace_target(example, Settings()).chart
+    chart = Chart.of(example.as_problem())
     chart = replace(chart, bounds=type(chart.bounds)(*(x[1:] for x in chart.bounds)), index=chart.index[1:])
     chart = chart.whitened(np.ones(71), np.eye(71) + 0.5) if whiten else chart
     u, t = 8 * np.random.default_rng(0).normal(size=(2, 71))  # well past many bounds
 
     def everything(f):
         y, pull = jax.vjp(f, u)
-        return y, pull(jax.tree.map(jnp.cos, y)), jax.jvp(f, (u,), (t,))[1]
+        _, bent = jax.jvp(jax.grad(lambda u: sum(jnp.sin(part).sum() for part in f(u))), (u,), (t,))
+        return y, pull(jax.tree.map(jnp.cos, y)), jax.jvp(f, (u,), (t,))[1], bent
 
-    operands = jax.device_put(chart.operands())
+    operands = jax.device_put(chart.operands)
     expected = jax.jit(lambda: everything(lambda u: reference((), u, *operands)[:2]))()
     assert_agree(everything(lambda u: apply_chart(u, operands)), expected)
 
@@ -75,8 +99,8 @@ def test_the_native_chart_against_its_reference(whiten, example, build):
     ],
 )
 def test_no_usable_mode(logdensity, reason):
-    with pytest.warns(UserWarning, match=f"Not preconditioning: .*{reason}"):
-        assert try_laplace(target_of(logdensity, 10)) is None
+    with pytest.raises(NoLaplaceError, match=reason):
+        whitened(dm.Problem(logdensity, np.full(10, 0.3)))
 
 
 def test_without_a_second_order_rule_the_sampler_adapts_by_itself():

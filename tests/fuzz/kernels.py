@@ -17,10 +17,11 @@ import numpy as np
 
 from dualmode import simd
 from dualmode.contract import DTYPES, Call, Kernel, Rule, Spec, dtype_code
-from dualmode.density.chart import KERNEL as CHART, Chart
-from dualmode.histfactory.formats.loading import load_spec
+from dualmode.density.chart import KERNEL as CHART
+from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.likelihood import Likelihood
 from fuzz import driver
+from support.kernels import plain_chart
 from support.workspaces import MU, modifier, random_point, random_workspace, sample, workspace
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -78,7 +79,7 @@ def build(folder, sanitizer):
 def model(number):
     wide = modifier("normsys", "a", {"hi": 60.0, "lo": 0.0})
     document = random_workspace(number) if number else workspace({"SR": ([3], sample("s", [2.0], MU, wide))})
-    return Likelihood.from_spec(load_spec(document, normsys=["code4", "code1"][number % 2]))
+    return Likelihood.of(read_model(document, normsys=["code4", "code1"][number % 2]))
 
 
 def valid_primals(rng):
@@ -94,10 +95,10 @@ def valid_primals(rng):
         ]
     n = int(rng.integers(1, 14))
     if kind == "chart":
-        chart = Chart.unbounded(np.zeros(n))
+        chart = plain_chart(n)
         return CHART, [
             rng.normal(size=n),
-            *rng.choice([chart, chart.whitened(np.zeros(n), np.eye(n))]).operands(),
+            *rng.choice([chart, chart.whitened(np.zeros(n), np.eye(n))]).operands,
         ]
     if kind == "priors":
         return Kernel("add_priors"), [

@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from dualmode import _native, devices, histfactory
-from dualmode.density.chart import Chart, apply_chart
-from support.kernels import CASES, SMALL_POINT, small_model
+from dualmode import _host, devices, histfactory
+from dualmode.density.chart import apply_chart
+from support.kernels import CASES, SMALL_POINT, plain_chart, small_model
 from support.workspaces import MU, sample, workspace
 
-CUDA_BUILD = _native.has_kernel("cuda:histfactory.logpdf")
+CUDA_BUILD = _host.has_kernel("cuda:histfactory.logpdf")
 
 
 def lowered(f, platform, *args):
@@ -21,7 +21,7 @@ def lowered(f, platform, *args):
 @pytest.mark.parametrize("name", ["logpdf", "yields", "cumprod", "window", "chart"])
 def test_every_built_in_kernel_lowers(name, platform):
     if name == "chart":
-        operands = Chart.unbounded(np.zeros(3)).whitened(np.zeros(3), np.eye(3)).operands()
+        operands = plain_chart(3).whitened(np.zeros(3), np.eye(3)).operands
         op, args, orders = lambda u: apply_chart(u, operands), [np.ones(3)], [jax.jacfwd, jax.jacrev]
     else:
         op, _, args = CASES[name]()

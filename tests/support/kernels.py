@@ -11,6 +11,7 @@ from jax.scipy.special import gammaln
 
 import dualmode as dm
 from dualmode import histfactory
+from dualmode.density.chart import Chart
 from support import authored, workspaces
 
 
@@ -95,3 +96,8 @@ REAL_CASES = {
 """PyTensor has no complex derivatives."""
 
 CASES = REAL_CASES | each_way(swirl)
+
+
+def plain_chart(size):
+    """Of parameters without bounds."""
+    return Chart.of(dm.Problem(sum, np.zeros(size)))

@@ -6,121 +6,136 @@ Threads use every core with no `XLA_FLAGS` and one compilation.
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
-from dualmode.density.chart import Chart, apply_chart
+from dualmode.arrays import Tensor
+from dualmode.density.chart import Chart, ChartOperands, apply_chart
+from dualmode.density.densities import Formula
+from dualmode.density.kernels import KernelFormula
+from dualmode.density.problem import Problem
 from dualmode.devices import accelerator
-from dualmode.optimize.laplace import Target, try_laplace
 from dualmode.sampling.settings import Settings
-from dualmode.sampling.stages import BoundDensity, MakeRunner, Record, Runner, Stage, run_stages, unbound
-from dualmode.sampling.stretches import run_chains
+from dualmode.sampling.stages import Record, Runner, Stage
+from dualmode.sampling.stretches import Advance, run_chains
 
-LogDensity = Callable[[jax.Array], jax.Array]
+State = TypeVar("State")
+LogDensity: TypeAlias = Callable[[jax.Array], jax.Array]
+Step: TypeAlias = dict[str, jax.Array]
+"""One draw's "position", with ArviZ's sample statistics."""
 
 _LONGEST_STRETCH, _MOST_RECORDS = 128, 16_384
 _WORTH_AN_ACCELERATOR = 64  # chains
 
 
-class Algorithm(NamedTuple):
+class Algorithm(NamedTuple, Generic[State]):
     """A framework's NUTS, on a flat vector."""
 
-    init: Callable[[LogDensity, jax.Array, jax.Array, jax.Array], Any]
+    init: Callable[[LogDensity, jax.Array, jax.Array, jax.Array], State]
     """(log density, key, position, number of warm-up steps to come) -> state"""
-    step: Callable[[LogDensity, Any], tuple[Any, Record]]
-    """(log density, state) -> the next state, and its "position" with ArviZ's sample statistics"""
+    step: Callable[[LogDensity, State], tuple[State, Step]]
 
 
-def jax_runner(
-    nuts: Callable[[Settings, bool, jax.Array], Algorithm],
-    logdensity: LogDensity,
-    chart: Chart,
-    settings: Settings,
-) -> Runner:
-    """`nuts` takes the settings, whether to adapt a metric, and the target acceptance rate.
+MakeAlgorithm: TypeAlias = Callable[[Settings, bool, Tensor], Algorithm]
+"""(the settings, whether to adapt a metric, the target acceptance rate) -> algorithm"""
 
-    What changes from stage to stage is an argument, so all stages share one compilation.
-    """
 
-    bound = isinstance(logdensity, BoundDensity)
-    many = settings.chains >= _WORTH_AN_ACCELERATOR and accelerator() is not None
-    vectorised = settings.chain_method == "vectorized" or (settings.chain_method is None and many)
-    # A single point of a workspace is all launch overhead on an accelerator, so threads stay on the CPU.
+class _Numbers(NamedTuple):
+    """All that changes between stages or models. These are arguments, so one compilation serves all."""
+
+    operands: tuple[Tensor, ...]
+    chart: ChartOperands
+    target_accept: Tensor
+
+
+class _Compiled(NamedTuple):
+    """The jitted functions that start a chain, or a batch of them, and that advance it."""
+
+    init: jax.stages.Wrapped
+    advance: jax.stages.Wrapped
+
+
+def jax_runner(nuts: MakeAlgorithm, problem: Problem, chart: Chart, settings: Settings) -> Runner:
+    density, vectorised = problem.density(in_jax=True), _is_vectorised(settings)
+    # A single point of a kernel is all launch overhead on an accelerator, so threads stay on the CPU.
     has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")
-    device = jax.devices("cpu")[0] if bound and has_cpu and not vectorised else None
-    function, numbers = unbound(logdensity)
-    init, advance = (_shared_programs if bound else _programs)(
-        nuts, function, chart.factor is None, replace(settings, seed=0, progress=False), vectorised
-    )
+    prefers_cpu = isinstance(density.formula, KernelFormula) and not vectorised
+    device = jax.devices("cpu")[0] if prefers_cpu and has_cpu else None
+    unseeded = replace(settings, seed=0, progress=False)
+    init, advance = _compile(nuts, density.formula, chart.factor is None, unseeded, vectorised)
 
     def run(stage: Stage) -> Record:
-        operands = jax.device_put((numbers, stage.chart.operands(), np.float64(stage.target_accept)), device)
-        keys = chain_keys(stage.seed, settings.chains)
+        given = _Numbers(density.operands, stage.chart.operands, np.array(stage.target_accept))
+        numbers, keys = jax.device_put(given, device), chain_keys(stage.seed, settings.chains)
         pairs = [(keys, stage.starts)] if vectorised else zip(keys, stage.starts, strict=True)
-        states = [init(operands, key, start, np.int32(stage.warmup)) for key, start in pairs]
-        compiled = advance.lower(operands, states[0], np.int32(0)).compile()  # here, not once per thread
-        advances = [_stepper(functools.partial(compiled, operands), state) for state in states]
+        states = [init(numbers, key, start, np.int32(stage.warmup)) for key, start in pairs]
+        compiled = advance.lower(numbers, states[0], np.int32(0)).compile()  # here, not once per thread
+        advances = [_stepper(functools.partial(compiled, numbers), state) for state in states]
         records = run_chains(advances, _longest_stretch(settings, vectorised), stage, settings)
-        return {name: x[0].swapaxes(0, 1) for name, x in records.items()} if vectorised else records
+        if vectorised:
+            return {name: only.swapaxes(0, 1) for name, [only] in records.items()}
+        return records
 
     return run
 
 
-def _programs(
-    nuts: Callable[..., Algorithm],
-    function: Callable[..., jax.Array],
-    adapt_metric: bool,
-    settings: Settings,
-    vectorised: bool,
-) -> tuple[Any, Any]:
-    """The jitted functions that start a chain, or a batch of them, and that advance it."""
+def _is_vectorised(settings: Settings) -> bool:
+    if settings.chain_method is not None:
+        return settings.chain_method == "vectorized"
+    return settings.chains >= _WORTH_AN_ACCELERATOR and accelerator() is not None
 
-    def build(arguments: Any) -> tuple[Algorithm, LogDensity]:
-        numbers, chart, target_accept = arguments
 
-        def charted(u: jax.Array) -> jax.Array:
-            x, log_jacobian = apply_chart(u, chart)
-            return function(x, *numbers) + log_jacobian
-
-        return nuts(settings, adapt_metric, target_accept), charted
-
-    over_chains: Callable[..., Any] = jax.vmap if vectorised else lambda f: f
+@functools.lru_cache(maxsize=4)
+def _compile(
+    nuts: MakeAlgorithm, formula: Formula, adapt_metric: bool, settings: Settings, vectorised: bool
+) -> _Compiled:
     longest = _longest_stretch(settings, vectorised)
 
-    def init(arguments: Any, key: jax.Array, start: jax.Array, warmup: jax.Array) -> Any:
-        algorithm, charted = build(arguments)
-        return over_chains(lambda key, start: algorithm.init(charted, key, start, warmup))(key, start)
+    def log_density(numbers: _Numbers) -> LogDensity:
+        def charted(u: jax.Array) -> jax.Array:
+            x, log_jacobian = apply_chart(u, numbers.chart)
+            return formula(x, *numbers.operands) + log_jacobian
 
-    def advance(arguments: Any, state: Any, steps: jax.Array) -> tuple[Any, Record]:
-        algorithm, charted = build(arguments)
-        return _advance(over_chains(functools.partial(algorithm.step, charted)), state, steps, longest)
+        return charted
 
-    return jax.jit(init), jax.jit(advance)
+    def init(numbers: _Numbers, key: jax.Array, start: jax.Array, warmup: jax.Array) -> object:
+        algorithm = nuts(settings, adapt_metric, numbers.target_accept)
 
+        def one(key: jax.Array, start: jax.Array) -> object:
+            return algorithm.init(log_density(numbers), key, start, warmup)
 
-_shared_programs = functools.lru_cache(maxsize=4)(_programs)
+        return jax.vmap(one)(key, start) if vectorised else one(key, start)
 
+    def advance(numbers: _Numbers, state: State, steps: jax.Array) -> tuple[State, Step]:
+        one = functools.partial(
+            nuts(settings, adapt_metric, numbers.target_accept).step, log_density(numbers)
+        )
+        return _advance(jax.vmap(one) if vectorised else one, state, steps, longest)
 
-def sample_jax_density(
-    logdensity: LogDensity, starts: Any, make_runner: MakeRunner, settings: Settings, chosen: bool = False
-) -> tuple[np.ndarray, Record, bool]:
-    """Draws from a density over real vectors, their statistics, and whether it was preconditioned.
-
-    `chosen` says that the user gave the starts.
-    """
-    starts = np.asarray(starts, float)
-    chart = Chart.unbounded(starts[0])
-    derivatives = jax.jit(jax.value_and_grad(logdensity)), jax.jit(jax.hessian(logdensity))
-    target = Target(*derivatives, chart, chart.unconstrain(starts), starts_are_chosen=chosen)
-    whitened = try_laplace(target) if settings.precondition else None
-    runner = make_runner(logdensity, whitened or chart, settings)
-    return *run_stages(target, whitened, runner, settings), whitened is not None
+    return _Compiled(jax.jit(init), jax.jit(advance))
 
 
-def _stepper(advance: Callable[..., Any], state: Any) -> Callable[[int], Record]:
+def _advance(
+    one_step: Callable[[State], tuple[State, Step]], state: State, steps: jax.Array, longest: int
+) -> tuple[State, Step]:
+    """The records have `longest` rows, of which the first `steps` are filled."""
+    step = jax.jit(one_step)  # so that it is traced once
+
+    def body(index: jax.Array, carry: tuple[State, Step]) -> tuple[State, Step]:
+        before, rows = carry
+        after, row = step(before)
+        return after, {name: rows[name].at[index].set(row[name]) for name in rows}
+
+    _, types = step.eval_shape(state)
+    empty = {name: jnp.zeros((longest, *x.shape), x.dtype) for name, x in types.items()}
+    return jax.lax.fori_loop(0, steps, body, (state, empty))
+
+
+def _stepper(advance: Callable[[State, np.int32], tuple[State, Step]], state: State) -> Advance:
     def take(steps: int) -> Record:
         nonlocal state
         state, records = advance(state, np.int32(steps))
@@ -143,20 +158,6 @@ def off_resonance(step_size: jax.Array) -> jax.Array:
     return jnp.minimum(step_size, 0.88 * 2 * np.pi / (2**depth - 1))
 
 
-def chain_keys(seed: int, chains: int) -> np.ndarray:
+def chain_keys(seed: int, chains: int) -> NDArray[np.uint32]:
     """As plain uint32 pairs, which unlike typed keys take no compilation to make or to index."""
-    return np.random.SeedSequence(seed).generate_state(2 * chains).reshape(-1, 2)
-
-
-def _advance(
-    one_step: Callable[[Any], Any], state: Any, steps: jax.Array, longest: int
-) -> tuple[Any, Record]:
-    """The records have `longest` rows, of which the first `steps` are filled."""
-    step = jax.jit(one_step)  # so that it is traced once
-
-    def body(i: jax.Array, carry: tuple[Any, Record]) -> tuple[Any, Record]:
-        state, record = step(carry[0])
-        return state, jax.tree.map(lambda rows, row: rows.at[i].set(row), carry[1], record)
-
-    empty = jax.tree.map(lambda x: jnp.zeros((longest, *x.shape), x.dtype), step.eval_shape(state)[1])
-    return jax.lax.fori_loop(0, steps, body, (state, empty))
+    return np.random.SeedSequence(seed).generate_state(2 * chains).astype(np.uint32).reshape(-1, 2)

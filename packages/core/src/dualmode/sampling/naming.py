@@ -10,11 +10,11 @@ import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from dualmode.arrays import Shape
 from dualmode.errors import InputError, unknown_name
 
 SAMPLE_DIMS = ("chain", "draw")
 
-Shape = tuple[int, ...]
 Axes = dict[str, Sequence[Hashable]]
 """The labels of each axis of a variable, by the axis's name."""
 Labels = Mapping[str, Mapping[str, Sequence[Hashable] | None]]

@@ -1,35 +1,41 @@
 """The posterior container: the installed ArviZ's own, with one layout whichever sampler ran."""
 
-import json
 from collections.abc import Mapping, Sequence
 from importlib import metadata
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
-import dualmode
-from dualmode.histfactory.likelihood import Likelihood
-from dualmode.histfactory.model import poisson
+from dualmode import simd
 from dualmode.sampling.naming import SAMPLE_DIMS, Axes, Naming
 from dualmode.sampling.settings import Settings
+from dualmode.version import __version__
+
+Posterior: TypeAlias = xr.DataTree
+"""Before ArviZ 1 it is an `InferenceData`, whose groups are found by name in the same way."""
+
+Attributes: TypeAlias = dict[str, str | int | float]
+Variables: TypeAlias = Mapping[str, ArrayLike]
 
 FORMAT_VERSION = 1
 
 STATISTICS = ("diverging", "energy", "lp", "n_steps", "acceptance_rate", "step_size")
-"""What `sample_stats` holds for a workspace."""
+"""What `sample_stats` holds for a workspace or a `Problem`."""
 
 
 def make_posterior(
-    variables: Mapping[str, Any],
-    statistics: Mapping[str, Any],
+    variables: Variables,
+    statistics: Variables,
     *,
     naming: Naming,
-    attrs: Mapping[str, Any],
-    observed: Mapping[str, Any] | None = None,
-    constant: Mapping[str, Any] | None = None,
-    log_likelihood: Mapping[str, Any] | None = None,
-) -> Any:
+    attrs: Attributes,
+    observed: Variables | None = None,
+    constant: Variables | None = None,
+    log_likelihood: Variables | None = None,
+) -> Posterior:
+    """Draws, statistics and the log-likelihood have the leading axes (chain, draw)."""
     groups = {
         "posterior": _dataset(variables, SAMPLE_DIMS, naming).assign_attrs(attrs),
         "sample_stats": _dataset(statistics, SAMPLE_DIMS, Naming.of(dict.fromkeys(statistics, ()))),
@@ -47,54 +53,26 @@ def make_posterior(
     return arviz.InferenceData(attrs=None, **groups)
 
 
-def workspace_posterior(
-    model: Likelihood,
-    pars: np.ndarray,
-    statistics: Mapping[str, Any],
-    attrs: Mapping[str, Any],
-    log_likelihood: bool,
-) -> Any:
-    """`pars` is (chain, draw, parameter), with the fixed parameters."""
-    poi = {} if model.poi_index is None else {"poi": model.par_names[model.poi_index]}
-    shapes = {"pars": pars.shape[2:], "counts": (model.n_bins,)}
-    labels = {"pars": {"parameter": model.par_names}, "counts": {"bin": model.bin_names}}
-    terms = {}
-    if log_likelihood:
-        counts = np.asarray(model.counts, float)
-        terms["counts"] = np.stack([poisson.log_density(counts, model.numpy_yields(chain)) for chain in pars])
-    return make_posterior(
-        {"pars": pars},
-        {name: statistics[name] for name in STATISTICS},
-        naming=Naming.of(shapes, labels),
-        attrs={**attrs, **poi, **_overrides(model), "workspace_digest": model.spec.digest},
-        observed={"counts": model.counts},
-        log_likelihood=terms,
-    )
-
-
-def _overrides(model: Likelihood) -> dict[str, str]:
-    return {"priors": json.dumps(dict(model.spec.overrides))} if model.spec.overrides else {}
-
-
 def run_attributes(
     sampler: str, settings: Settings, seconds: float, libraries: Sequence[str], preconditioned: bool
-) -> dict[str, Any]:
-    """What a posterior records of the run that made it."""
+) -> Attributes:
+    """What a posterior records of the run that made it. netCDF has no booleans, and no None."""
     chosen = {name: value for name, value in settings.keywords().items() if name != "progress"}
     chosen["target_accept"] = settings.target_accept or "auto"
+    chosen["precondition"] = int(settings.precondition)
     return {
         "dualmode_format": FORMAT_VERSION,
-        "dualmode_version": dualmode.__version__,
+        "dualmode_version": __version__,
         **{f"{library}_version": metadata.version(library) for library in libraries},
         "sampler": sampler,
-        "simd": dualmode.simd.current(),
+        "simd": simd.current(),
         "seconds": seconds,
         "preconditioned": int(preconditioned),
-        **{name: int(value) if isinstance(value, bool) else value for name, value in chosen.items()},
+        **chosen,
     }
 
 
-def _dataset(arrays: Mapping[str, Any], leading: Sequence[str], naming: Naming) -> xr.Dataset:
+def _dataset(arrays: Variables, leading: Sequence[str], naming: Naming) -> xr.Dataset:
     variables = {}
     for name, given in arrays.items():
         values = np.asarray(given)

@@ -5,10 +5,15 @@ A sampler is a function `(model, **settings) -> posterior`, with the fields of `
 
 from collections.abc import Callable
 from importlib import metadata
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from dualmode.errors import InputError, unknown_name
-from dualmode.histfactory.likelihood import Likelihood
+
+if TYPE_CHECKING:
+    from dualmode.sampling.posterior import Posterior
+    from dualmode.sampling.stages import MakeRunner
+
+Sample: TypeAlias = Callable[..., "Posterior"]
 
 # From the root of a clone. These are hints for a missing sampler, not a list of the allowed ones.
 _INSTALL = {
@@ -17,21 +22,6 @@ _INSTALL = {
     "nutpie": "./packages/core './packages/pymc_plugin[nutpie]'",
     "blackjax": "'./packages/core[blackjax]'",
 }
-
-
-def ready_sampler(name: str) -> tuple[Callable[..., Any], type[Likelihood]]:
-    """The sampler, and the class of model to give it, with JAX set up if it may be used."""
-    sampler = find_sampler(name)
-    if name == "native":
-        return sampler, Likelihood
-    import jax
-
-    from dualmode.histfactory import Model
-    from dualmode.sampling.caching import keep_compiled_code
-
-    jax.config.update("jax_enable_x64", True)
-    keep_compiled_code()
-    return sampler, Model
 
 
 def installed() -> dict[str, metadata.EntryPoint]:
@@ -43,13 +33,13 @@ def default_sampler() -> str:
     return next((name for name in ("numpyro", "pymc") if name in installed()), "native")
 
 
-def find_jax_runner(name: str) -> Callable[..., Any]:
-    """A JAX sampler's `stages.MakeRunner`, with which another framework can run it on its own model."""
+def find_jax_runner(name: str) -> "MakeRunner":
+    """A JAX sampler's runner, with which another framework can run it on its own model."""
     find_sampler(name)
     return metadata.entry_points(group="dualmode.jax_runners")[name].load()
 
 
-def find_sampler(name: str) -> Callable[..., Any]:
+def find_sampler(name: str) -> Sample:
     points = installed()
     if name not in points and name not in _INSTALL:
         raise unknown_name("sampler", name, {**_INSTALL, **points})

@@ -1,99 +1,125 @@
-"""A workspace's default posterior, for every sampler: `logpdf` within the bounds."""
+"""A sampling run, from a problem to its posterior. Every sampler's `sample` comes here."""
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from dualmode import histfactory
+from dualmode.arrays import Floats, Tensor
 from dualmode.density.chart import Chart
+from dualmode.density.charted import Charted
+from dualmode.density.problem import ByName, MakesProblem, Problem, as_problem
 from dualmode.errors import InputError
-from dualmode.histfactory.likelihood import Likelihood
-from dualmode.optimize.fitting import with_changes
-from dualmode.optimize.laplace import Target, try_laplace
+from dualmode.optimize.laplace import NoLaplaceError, laplace
 from dualmode.sampling.memory import require_room
-from dualmode.sampling.posterior import run_attributes, workspace_posterior
+from dualmode.sampling.naming import Labels, Naming
+from dualmode.sampling.posterior import STATISTICS, Attributes, Posterior, make_posterior, run_attributes
 from dualmode.sampling.settings import Settings
-from dualmode.sampling.stages import BoundDensity, MakeRunner, run_stages
+from dualmode.sampling.stages import MakeRunner, Record, run_stages
+from dualmode.sampling.starts import Starts
+from dualmode.threads import one_blas_thread
 
-Start = ArrayLike | Mapping[str, ArrayLike]
-"""All the parameters, as one row or as a row per chain; or some of them by name."""
-
-
-def default_chart(model: Likelihood) -> Chart:
-    """Raises an error that names the place if the starting point is impossible."""
-    chart = _chart(model)
-    model.check_bounds()
-    model.check_rates(chart.constrain(np.zeros(chart.size))[: len(model.init)])
-    return chart
+LogLikelihood: TypeAlias = bool | Callable[[Tensor], Tensor]
+"""Whether to keep the model's own terms; or a JAX function from the parameters to each observation's."""
 
 
-def _chart(model: Likelihood) -> Chart:
-    free = histfactory.partition(model).default
-    if not len(free):
-        raise InputError(
-            "every parameter is fixed, so there is nothing to sample; free one in the measurement"
+class Sampler(NamedTuple):
+    """A NUTS, as a run needs to know it."""
+
+    name: str
+    libraries: tuple[str, ...]
+    """Whose versions the posterior records."""
+    make_runner: MakeRunner
+
+
+class Draws(NamedTuple):
+    """What a run gives, before it has names."""
+
+    positions: Floats
+    """(chain, draw, parameter), with those that are held."""
+    statistics: Record
+    attributes: Attributes
+
+
+class Run:
+    """A run whose clock has started. `draw` is for a plugin that lays out the posterior in its own way."""
+
+    def __init__(self, sampler: Sampler, settings: Settings) -> None:
+        self.sampler, self.settings = sampler, settings
+        self.began = time.perf_counter()
+
+    def precondition(self, problem: Problem, starts: Starts) -> Chart | None:
+        """The first whitened chart; or None, after a warning if that wasn't the user's choice."""
+        if not self.settings.precondition:
+            return None
+        try:
+            return laplace(problem.density(), starts.chart)
+        except NoLaplaceError as reason:
+            message = f"Not preconditioning: {reason}. The sampler's own adaptation is in charge."
+            warnings.warn(message, stacklevel=4)
+            return None
+
+    def draw(self, problem: Problem, starts: Starts, whitened: Chart | None) -> Draws:
+        rng = np.random.default_rng(self.settings.seed)
+        charted = Charted(problem.density(), whitened or starts.chart)
+        with one_blas_thread():
+            points = starts.whitened(charted, rng) if whitened else starts.points
+        runner = self.sampler.make_runner(problem, charted.chart, self.settings)
+        positions, statistics = run_stages(charted, points, runner, self.settings, rng)
+        return Draws(positions, statistics, self.attributes(preconditioned=whitened is not None))
+
+    def attributes(self, *, preconditioned: bool) -> Attributes:
+        seconds = time.perf_counter() - self.began
+        return run_attributes(
+            self.sampler.name, self.settings, seconds, self.sampler.libraries, preconditioned
         )
-    return Chart(histfactory.default_bounds(model, free), free, model.numpy_inputs(model.init))
 
 
-def _chosen_starts(model: Likelihood, init: Start, chains: int) -> tuple[Chart, np.ndarray]:
-    """A chart whose origin is the first chain's start, and every chain's start in it."""
-    rows = np.atleast_2d(with_changes(model, "init", model.init, init))
-    if rows.ndim > 2 or len(rows) not in (1, chains):
-        raise InputError(f"init has shape {rows.shape}; give one row, or one for each of the {chains} chains")
-    if (moved := (rows != model.init).any(0) & model.held).any():
-        name = model.par_names[moved.argmax()]
-        raise InputError(f"init moves {name!r}, which is fixed; fix it elsewhere with model.with_priors")
-    chart = _chart(model)
-    bounds, free = chart.bounds, rows[:, chart.index]
-    free = np.where(free == bounds.lower, bounds.lower + bounds.corner / 4, free)
-    free = np.where(free == bounds.upper, bounds.upper - bounds.corner / 4, free)
-    for row, inside in zip(rows.copy(), free, strict=True):
-        model.check_bounds(row, model.bounds, model.fixed)
-        row[chart.index] = inside
-        model.check_rates(row)
-    starts = np.broadcast_to(bounds.unconstrain(free), (chains, chart.size))
-    centred = bounds._replace(origin=bounds.origin + bounds.scale * starts[0])
-    return replace(chart, bounds=centred), starts - starts[0]
-
-
-def workspace_target(model: Likelihood, settings: Settings, init: Start | None = None) -> Target:
-    density, operands = model.density, model.numpy_operands()
-    if init is None:
-        chart = default_chart(model)
-        starts = np.random.default_rng(settings.seed).uniform(-1, 1, (settings.chains, chart.size))
-    else:
-        chart, starts = _chosen_starts(model, init, settings.chains)
-    target = Target(
-        lambda x: density.value_and_grad(x, *operands),
-        lambda x: density.hessian(x, *operands),
-        chart,
-        starts,
-        batched=True,
-        starts_are_chosen=init is not None,
-    )
-    return replace(target, starts=target.possible(chart, target.starts))
-
-
-def sample_workspace(
-    model: Likelihood,
-    make_runner: MakeRunner,
+def sample_problem(
+    model: Problem | MakesProblem,
+    sampler: Sampler,
     settings: Settings,
-    sampler: str,
-    libraries: Sequence[str],
-    init: Start | None = None,
-    log_likelihood: bool = False,
-) -> Any:
-    require_room(settings, model.sizes.pars + (model.n_bins if log_likelihood else 0))
-    began, target = time.perf_counter(), workspace_target(model, settings, init)
-    whitened = try_laplace(target) if settings.precondition else None
-    runner = make_runner(
-        BoundDensity(model.density, model.numpy_operands()), whitened or target.chart, settings
+    init: ByName | None,
+    log_likelihood: LogLikelihood,
+) -> Posterior:
+    """The posterior holds `pars`, with the coordinate `parameter`."""
+    run, problem = Run(sampler, settings), as_problem(model)
+    starts = Starts.default(problem, settings) if init is None else Starts.at(problem, settings, init)
+    terms = _terms(problem, log_likelihood)
+    shapes = {name: term(problem.init[None]).shape[1:] for name, term in terms.items()}
+    require_room(settings, problem.size + sum(int(np.prod(shape)) for shape in shapes.values()))
+    labels: Labels = {"pars": {"parameter": problem.names}}
+    observed = {}
+    if data := problem.observations:
+        labels = {**labels, data.name: {data.axis: data.labels}}
+        observed[data.name], shapes[data.name] = data.values, data.values.shape
+    naming = Naming.of({"pars": (problem.size,), **shapes}, labels)
+
+    draws = run.draw(problem, starts, run.precondition(problem, starts))
+    return make_posterior(
+        {"pars": draws.positions},
+        {name: draws.statistics[name] for name in STATISTICS},
+        naming=naming,
+        attrs=draws.attributes | problem.attributes,
+        observed=observed,
+        log_likelihood={name: np.stack(list(map(term, draws.positions))) for name, term in terms.items()},
     )
-    pars, statistics = run_stages(target, whitened, runner, settings)
-    attrs = run_attributes(sampler, settings, time.perf_counter() - began, libraries, whitened is not None)
-    return workspace_posterior(model, pars[..., : len(model.init)], statistics, attrs, log_likelihood)
+
+
+def _terms(problem: Problem, log_likelihood: LogLikelihood) -> dict[str, Callable[[Floats], Floats]]:
+    """By the name to keep them under: functions from rows of parameters to rows of terms."""
+    if callable(log_likelihood):
+        import jax
+
+        mapped = jax.jit(jax.vmap(log_likelihood))
+        return {"y": lambda rows: np.asarray(mapped(rows))}
+    if not log_likelihood:
+        return {}
+    if problem.observations is None:
+        raise InputError(
+            "a log density doesn't say what its observations are; pass log_likelihood= a function from the "
+            "parameters to each observation's term"
+        )
+    return {problem.observations.name: problem.observations.log_likelihood}

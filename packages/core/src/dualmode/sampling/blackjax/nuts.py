@@ -1,29 +1,34 @@
 """BlackJAX's NUTS and its window adaptation, one step at a time, as `jax_chains` runs them."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import blackjax
 import jax
 import jax.numpy as jnp
-from blackjax.adaptation.mass_matrix import mass_matrix_adaptation
-from blackjax.adaptation.step_size import dual_averaging_adaptation
+from blackjax.adaptation.mass_matrix import MassMatrixAdaptationState, mass_matrix_adaptation
+from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
 from blackjax.adaptation.window_adaptation import build_schedule
+from blackjax.mcmc.hmc import HMCState
 
-from dualmode.sampling.jax_chains import Algorithm, LogDensity, jax_runner, off_resonance
+from dualmode.arrays import Tensor
+from dualmode.sampling.jax_chains import Algorithm, LogDensity, Step, jax_runner, off_resonance
 from dualmode.sampling.settings import Settings
-from dualmode.sampling.stages import Record
+
+T = TypeVar("T")
 
 
 class State(NamedTuple):
+    """A chain, with its adaptation."""
+
     key: jax.Array
-    chain: Any
-    step_size: Any
-    metric: Any
+    chain: HMCState
+    step_size: DualAveragingAdaptationState
+    metric: MassMatrixAdaptationState
     warmup_left: jax.Array
 
 
-def nuts(settings: Settings, adapt_metric: bool, target_accept: Any) -> Algorithm:
+def nuts(settings: Settings, adapt_metric: bool, target_accept: Tensor) -> Algorithm[State]:
     transition = blackjax.nuts.build_kernel()
     start_step_size, update_step_size, final_step_size = dual_averaging_adaptation(target_accept)
     start_metric, update_metric, final_metric = mass_matrix_adaptation(is_diagonal_matrix=True)
@@ -45,16 +50,17 @@ def nuts(settings: Settings, adapt_metric: bool, target_accept: Any) -> Algorith
         step_size = _choose(state.warmup_left == 1, start_step_size(final_step_size(step_size)), step_size)
         return state._replace(step_size=step_size, metric=metric, warmup_left=state.warmup_left - 1)
 
-    def step(logdensity: LogDensity, state: State) -> tuple[State, Record]:
+    def step(logdensity: LogDensity, state: State) -> tuple[State, Step]:
         key, subkey = jax.random.split(jax.random.wrap_key_data(state.key, impl="threefry2x32"))
         size, metric = jnp.exp(state.step_size.log_step_size), state.metric.inverse_mass_matrix
         if not adapt_metric:
             size = jnp.where(state.warmup_left > 0, size, off_resonance(size))
         chain, info = transition(subkey, state.chain, logdensity, size, metric, settings.max_tree_depth)
         state = state._replace(key=jax.random.key_data(key), chain=chain)
-        return jax.lax.cond(
+        adapted = jax.lax.cond(
             state.warmup_left > 0, adapt, lambda same, _: same, state, info.acceptance_rate
-        ), {
+        )
+        return adapted, {
             "position": chain.position,
             "diverging": info.is_divergent,
             "energy": info.energy,
@@ -67,7 +73,7 @@ def nuts(settings: Settings, adapt_metric: bool, target_accept: Any) -> Algorith
     return Algorithm(init, step)
 
 
-def _choose(condition: jax.Array, yes: Any, no: Any) -> Any:
+def _choose(condition: jax.Array, yes: T, no: T) -> T:
     return jax.tree.map(functools.partial(jnp.where, condition), yes, no)
 
 

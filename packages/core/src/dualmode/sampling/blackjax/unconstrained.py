@@ -1,46 +1,55 @@
-"""A workspace's posterior as a plain JAX density over real vectors."""
+"""A problem as a plain JAX density over real vectors, for any of BlackJAX's algorithms."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dualmode import histfactory
-from dualmode.sampling.running import default_chart
+from dualmode.arrays import Floats, Tensor
+from dualmode.density.problem import MakesProblem, Problem, as_problem
+from dualmode.sampling.starts import checked_chart
 
 
 class Unconstrained(NamedTuple):
-    logdensity: Callable[[Any], jax.Array]
-    """`model.logpdf` and the transform's Jacobian, which makes the prior flat within the bounds."""
-    init: np.ndarray
-    """The workspace's starting point, moved off any bound."""
-    constrain: Callable[[Any], jax.Array]
+    """A log density with no bounds, and the maps to and from the model's parameters."""
+
+    logdensity: Callable[[Tensor], jax.Array]
+    """The model's and the transform's Jacobian, which makes the prior flat within the bounds."""
+    init: Floats
+    """The model's starting point, moved off any bound."""
+    constrain: Callable[[Tensor], jax.Array]
     """To all of the model's parameters, the fixed ones included."""
-    unconstrain: Callable[[Any], jax.Array]
+    unconstrain: Callable[[Tensor], Tensor]
     names: list[str]
     """Of the parameters that are sampled."""
 
 
-def unconstrained(model: histfactory.Model) -> Unconstrained:
+def unconstrained(model: Problem | MakesProblem) -> Unconstrained:
     """The functions take leading batch axes, and have derivatives to second order.
 
+    >>> from dualmode import histfactory
     >>> density = unconstrained(histfactory.load(histfactory.example()))
     >>> jax.grad(density.logdensity)(density.init).shape
     (72,)
     """
-    chart = default_chart(model)
-    source = np.zeros(len(model.init), int)  # for each parameter that is sampled, its place in u
+    problem = as_problem(model)
+    chart = checked_chart(problem)
+    source = np.zeros(problem.size, int)  # for each parameter that is sampled, its place in u
     source[chart.index] = np.arange(chart.size)
 
-    def constrain(u: Any) -> jax.Array:
-        return jnp.where(model.held, model.init, chart.bounds.constrain(u, jnp)[0][..., source])
+    def constrain(u: Tensor) -> jax.Array:
+        free, _ = chart.bounds.constrain(u, jnp)
+        return jnp.where(problem.held, problem.init, free[..., source])
 
-    return Unconstrained(
-        lambda u: model.logpdf(constrain(u)) + chart.bounds.constrain(u, jnp)[1].sum(-1),
-        np.zeros(chart.size),
-        constrain,
-        lambda pars: chart.bounds.unconstrain(pars[..., chart.index], jnp),
-        [model.spec.parameters.names[index] for index in chart.index],
-    )
+    def logdensity(u: Tensor) -> jax.Array:
+        _, log_slopes = chart.bounds.constrain(u, jnp)
+        density = jnp.vectorize(problem.density(in_jax=True), signature="(n)->()")
+        return density(constrain(u)) + log_slopes.sum(-1)
+
+    def unconstrain(pars: Tensor) -> Tensor:
+        return chart.bounds.unconstrain(pars[..., chart.index], jnp)
+
+    names = [problem.names[index] for index in chart.index]
+    return Unconstrained(logdensity, np.zeros(chart.size), constrain, unconstrain, names)

@@ -1,0 +1,78 @@
+"""Where the chains start."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmode.arrays import Floats
+from dualmode.density.chart import Chart
+from dualmode.density.charted import Charted
+from dualmode.density.problem import ByName, Problem
+from dualmode.errors import InputError
+from dualmode.sampling.settings import Settings
+
+
+class Starts(NamedTuple):
+    """An unwhitened chart, from whose origin the mode is searched for, and each chain's start in it."""
+
+    chart: Chart
+    points: Floats
+    are_chosen: bool
+    """Then the user gave them, and the chains start there in any chart."""
+
+    @classmethod
+    def default(cls, problem: Problem, settings: Settings) -> "Starts":
+        """Scattered around the problem's own starting point."""
+        chart = checked_chart(problem)
+        scattered = np.random.default_rng(settings.seed).uniform(-1, 1, (settings.chains, chart.size))
+        return cls(chart, Charted(problem.density(), chart).possible(scattered), False)
+
+    @classmethod
+    def near(cls, problem: Problem, rows: Floats, *, are_chosen: bool = False) -> "Starts":
+        """At a framework's own point for each chain, drawn toward the problem's if it is impossible."""
+        chart = checked_chart(problem)
+        return cls(chart, Charted(problem.density(), chart).possible(chart.unconstrain(rows)), are_chosen)
+
+    @classmethod
+    def at(cls, problem: Problem, settings: Settings, init: ByName) -> "Starts":
+        """At one point, or at a point per chain. An impossible one raises an error that names the place."""
+        rows = np.atleast_2d(problem.with_init(init))
+        if rows.ndim > 2 or len(rows) not in (1, settings.chains):
+            raise InputError(
+                f"init has shape {rows.shape}; give one row, or one for each of the {settings.chains} chains"
+            )
+        if (moved := (rows != problem.init).any(0) & problem.held).any():
+            name = problem.names[moved.argmax()]
+            raise InputError(f"init moves {name!r}, which is fixed; fix it elsewhere in the model itself")
+        chart = Chart.of(problem)
+        for row in rows:
+            problem.check_bounds(row, problem.bounds, problem.fixed)
+        rows = _off_the_bounds(rows, chart)
+        for row in rows:
+            problem.check_point(row)
+        points = np.broadcast_to(chart.unconstrain(rows), (settings.chains, chart.size))
+        return cls(chart.centred(points[0]), points - points[0], True)
+
+    def whitened(self, charted: Charted, rng: np.random.Generator) -> Floats:
+        """The starts in a chart whose origin is the mode."""
+        noise = rng.normal(size=self.points.shape)
+        if not self.are_chosen:
+            return charted.possible(0.5 * noise)
+        chosen = charted.chart.unconstrain(self.chart.constrain(self.points))
+        return charted.possible(chosen + 1e-3 * noise)  # nutpie fails exactly at a mode
+
+
+def checked_chart(problem: Problem) -> Chart:
+    """The problem's own. Raises an error that names the place if its starting point is impossible."""
+    problem.check_bounds(problem.init, problem.bounds, problem.fixed)
+    chart = Chart.of(problem)
+    problem.check_point(chart.constrain(np.zeros(chart.size)))
+    return chart
+
+
+def _off_the_bounds(rows: Floats, chart: Chart) -> Floats:
+    """A bound itself lies at infinity in the chart."""
+    bounds, free, moved = chart.bounds, rows[:, chart.index], rows.copy()
+    free = np.where(free == bounds.lower, bounds.lower + bounds.corner / 4, free)
+    moved[:, chart.index] = np.where(free == bounds.upper, bounds.upper - bounds.corner / 4, free)
+    return moved
