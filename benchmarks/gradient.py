@@ -52,7 +52,7 @@ def batches(paths: Sequence[Path]) -> harness.Table:
         model = histfactory.load(path)
         points = harness.typical_points(model, 256)
         ways: dict[str, Any] = {
-            "one": functools.partial(model.density.value_and_grad, points, *model.operands()),
+            "one": functools.partial(model.as_problem().density().value_and_grad, points),
             "all": functools.partial(
                 jax.jit(jax.vmap(jax.value_and_grad(model.logpdf))), jax.device_put(points)
             ),

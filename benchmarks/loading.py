@@ -54,7 +54,7 @@ def growth(paths: Sequence[Path]) -> harness.Table:
         max(paths, key=lambda path: models[path].n_bins),
         max(
             paths,
-            key=lambda path: sum(len(s.modifiers) for c in models[path].spec.channels for s in c.samples),
+            key=lambda path: sum(models[path].binned.source.modifiers.values()),
         ),
     )
     columns = [

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from dualmode import InputError
-from dualmode.histfactory.formats.loading import load_spec
+from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.formats.pyhf_json.patches import digest
 from dualmode.histfactory.likelihood import Likelihood
 from fuzz import driver
@@ -125,15 +125,13 @@ def case(seed):
             "histosys": rng.choice(["code0", "code2", "code4p"]),
         }
         try:
-            model = Likelihood.from_spec(
-                load_spec(write(Path(folder, "workspace.json"), document, rng), **options)
-            )
-            assert model.spec.digest
+            model = Likelihood.of(read_model(write(Path(folder, "workspace.json"), document, rng), **options))
+            assert model.binned.digest
             model.check_bounds()
             model.check_rates()
         except InputError:
             return "refused"
-        value, gradient = model.density.value_and_grad(model.init, *model.operands())
+        value, gradient = model.as_problem().density().value_and_grad(model.init)
         assert not np.isnan([value, *gradient]).any(), "NaN at a start that was accepted"
         return "loaded"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from dualmode import _native
+from dualmode import _host
 from dualmode.contract import Kernel
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -37,7 +37,7 @@ def emulator(tmp_path_factory):
     loaded = ctypes.CDLL(str(library))
     for name in ("yields", "logpdf"):
         address = ctypes.addressof(ctypes.c_char.in_dll(loaded, f"emulated_{name}"))
-        _native.add_kernel(f"emulated:histfactory.{name}", address)
+        _host.add_kernel(f"emulated:histfactory.{name}", address)
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def gpu():
         device = jax.devices("cuda")[0]
     except RuntimeError:
         pytest.skip("JAX finds no CUDA GPU")
-    assert _native.has_kernel("cuda:histfactory.logpdf"), "build with DUALMODE_CUDA=ON: see docs/gpu.md"
+    assert _host.has_kernel("cuda:histfactory.logpdf"), "build with DUALMODE_CUDA=ON: see docs/gpu.md"
     with jax.default_device(device):
         yield
 

@@ -17,8 +17,8 @@ from support.workspaces import MU, counting, modifier, random_point, random_work
 
 
 def on_the_cpu(model, x, t):
-    value, gradient = model.density.value_and_grad(x, *model.operands())
-    return value, gradient, model.density.hessian(x, *model.operands()) @ t
+    value, gradient = model.as_problem().density().value_and_grad(x)
+    return value, gradient, model.as_problem().density().hessian(x) @ t
 
 
 def on_the_device(model, x, t):
@@ -69,7 +69,7 @@ def test_zero_factors_impossible_points_and_more_points_than_blocks(device_code)
         )
     model, mus = histfactory.load(counting(3, 2.0, 1.0)), np.append(np.linspace(-1, 4, 1100), np.nan)[:, None]
     found = jax.vmap(jax.value_and_grad(model.logpdf))(mus)
-    for ours, expected in zip(found, model.density.value_and_grad(mus, *model.operands()), strict=True):
+    for ours, expected in zip(found, model.as_problem().density().value_and_grad(mus), strict=True):
         np.testing.assert_allclose(ours, expected, 1e-12, 1e-12)
 
 

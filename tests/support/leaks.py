@@ -65,7 +65,7 @@ def loads(keep=lambda gradient: None):
     for i in range(LOADS):
         source = counting(next(fresh_counts), 2.0, 3.0) if i % 2 else small()
         loaded = histfactory.load(source)
-        _, gradient = loaded.density.value_and_grad(loaded.init, *loaded.operands())
+        _, gradient = loaded.as_problem().density().value_and_grad(loaded.init)
         keep(gradient)
 
 

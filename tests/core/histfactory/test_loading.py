@@ -1,7 +1,9 @@
 """Files as people have them, and what is said about the bad ones."""
 
+import bz2
 import gzip
 import json
+import lzma
 import re
 
 import numpy as np
@@ -19,38 +21,46 @@ TEXT = json.dumps(small(), indent=1).replace("jes", "jés_μ")
     "content",
     [
         gzip.compress(TEXT.encode()),
+        bz2.compress(TEXT.encode()),
+        lzma.compress(TEXT.encode()),
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         TEXT.encode("utf-16-be"),
         TEXT.replace("\n", "\r\n").encode(),
     ],
-    ids=["gzip", "bom", "utf-16", "utf-16-be", "crlf"],
+    ids=["gzip", "bzip2", "xz", "bom", "utf-16", "utf-16-be", "crlf"],
 )
 def test_encodings(content, tmp_path):
     (path := tmp_path / "workspace.json").write_bytes(content)
     model, plain = histfactory.load(path), histfactory.load(json.loads(TEXT))
     assert model.par_names[0] == "jés_μ"
-    assert model.spec.digest == plain.spec.digest
+    assert model.binned.digest == plain.binned.digest
     assert (model.table == plain.table).all()
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "empty"),
+        (b"", "line 1 column 1 .* at the end of the file"),
         (b'{"metadata": {}, "patches": []}', "is a patchset"),
         (b'[{"op": "add"}]', "JSON Patch"),
         (b'{"distributions": []}', "HS3"),
         (b"<!DOCTYPE Combination>", "xml2json"),
-        (str(small()).encode(), "Python dict dump"),
-        (TEXT.encode()[:301], "not valid JSON at line"),
-        (gzip.compress(TEXT.encode())[:50], "gzip data are damaged"),
-        ('{"é": 1}'.encode("latin-1"), "save the file as UTF-8"),
+        (str(small()).encode(), "enclosed in double quotes"),
+        (TEXT.encode()[:301], "Unterminated string starting at: line 21"),
+        (gzip.compress(TEXT.encode())[:50], "decompress the file: .* ended"),
+        (
+            bytes(byte ^ (40 < at < 60) * 255 for at, byte in enumerate(gzip.compress(TEXT.encode()))),
+            "decompress",
+        ),
+        (lzma.compress(TEXT.encode())[:30] + bytes(50), "decompress"),
+        (bz2.compress(TEXT.encode())[:30] + bytes(50), "decompress"),
+        ('{"é": 1}'.encode("latin-1"), "saved as UTF-8"),
         (b"[" * 100000, "nested"),
-        (b"// a note\n{}", "line 1 has a comment"),
-        (b"```json\n{}\n```", "Markdown fence"),
-        (b'{"a": [1, ]}', "a comma stands before"),
-        (rb'{"name": "\ud800"}', "surrogate"),
+        (b"// a note\n{}", "line 1 .* at .// a note"),
+        (b"```json\n{}\n```", "line 1 .* at .```json"),
+        (b'{"a": [1, ]}', "not valid JSON: .*line 1 column"),
+        (TEXT.replace('"mu"', r'"\ud800"').encode(), "surrogate"),
         (b'{"name": "SR", "data": [1], "data": [2]}', "'SR' has the key 'data' twice"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -128,7 +138,7 @@ def test_a_poi_that_is_no_single_parameter(poi):
 
 def test_settings_for_missing_parameters_are_ignored():
     model = histfactory.load(counting(1, 1, 1, settings=[{"name": "ghost", "fixed": True}]))
-    assert model.spec.parameters.ignored_settings == ("ghost",)
+    assert model.binned.source.ignored_settings == ("ghost",)
 
 
 def test_empty_bins_fix_their_parameters():
@@ -165,7 +175,7 @@ def test_numpy_values_in_a_dict():
     document = one_sample(MU)
     document["channels"][0]["samples"][0]["data"] = np.array([5, 6])
     document["observations"][0]["data"] = [np.int64(4), np.float32(7)]
-    assert histfactory.load(document).spec.digest == histfactory.load(one_sample(MU)).spec.digest
+    assert histfactory.load(document).binned.digest == histfactory.load(one_sample(MU)).binned.digest
 
 
 def test_the_example_is_a_realistic_pyhf_workspace(example):

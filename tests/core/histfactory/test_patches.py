@@ -6,6 +6,7 @@ import pyhf
 import pytest
 
 from dualmode import InputError, histfactory
+from dualmode.density.kernels import KernelFormula
 from dualmode.histfactory.analysis import padding
 from dualmode.histfactory.analysis.scan.point import Job
 from dualmode.histfactory.formats.pyhf_json.patches import digest
@@ -34,10 +35,8 @@ def test_all_64_published_points_against_pyhfs_own_patching():
         pars = model.init + 0.3 * (random_point(model, rng) - model.init)
         rates = peer.expected_actualdata(pars)
         assert_agree(model.numpy_yields(pars), rates)
-        operands = model.table, model.counts
-        gradient = type(model.density)(model.density_kernel(constrained=False)).value_and_grad(
-            pars, *operands
-        )[1]
+        main = KernelFormula(model.density_kernel(constrained=False))
+        _, gradient = main.value_and_grad(pars, model.table, model.counts)
         batched = workspace.model(patches=[patch], validate=False, batch_size=len(pars))
         slopes = sum(
             weight * batched.expected_actualdata(pars + 1e-3 * step * np.eye(len(pars)))
@@ -49,7 +48,7 @@ def test_all_64_published_points_against_pyhfs_own_patching():
 def test_every_way_of_naming_a_patch(tmp_path):
     background, patchset = signal_grid()
     operations = patchset["patches"][1]["patch"]
-    expected = histfactory.load(pyhf.PatchSet(patchset).apply(background, "middle")).spec
+    expected = histfactory.load(pyhf.PatchSet(patchset).apply(background, "middle")).binned
     file, plain, nothing = saved(tmp_path, patchset=patchset, plain=operations, nothing=[])
     for options in (
         {"patchset": file, "patch": "middle"},
@@ -60,7 +59,7 @@ def test_every_way_of_naming_a_patch(tmp_path):
         {"patch": plain},
         {"patch": [nothing, plain]},
     ):
-        assert histfactory.load(background, **options).spec == expected
+        assert histfactory.load(background, **options).binned == expected
     assert (background, patchset) == signal_grid()
 
 
@@ -170,10 +169,10 @@ def test_padded_models_have_one_shape_and_their_own_density(normsys):
         assert padding.shape_of(wide) == shape
         x = random_point(wide, np.random.default_rng(n))
         spares = x[[c.index for c in wide.constraints if c.index >= n]]
-        value, gradient = model.density.value_and_grad(x[:n], *model.operands())
-        for found in (wide.density.value_and_grad(x, *wide.operands()), plain(x, *wide.operands())):
+        value, gradient = model.as_problem().density().value_and_grad(x[:n])
+        for found in (wide.as_problem().density().value_and_grad(x), plain(x, wide.table, wide.data)):
             assert_agree(found[0], value - (spares**2 + np.log(2 * np.pi)).sum() / 2)
             assert_agree(found[1][:n], gradient)
-        hessian = wide.density.hessian(x, *wide.operands())
-        assert_agree(hessian[:n, :n], model.density.hessian(x[:n], *model.operands()))
+        hessian = wide.as_problem().density().hessian(x)
+        assert_agree(hessian[:n, :n], model.as_problem().density().hessian(x[:n]))
         assert not hessian[:n, n:].any()

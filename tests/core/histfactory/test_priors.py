@@ -34,12 +34,12 @@ def test_a_prior_replaces_the_constraint_and_the_bounds(text):
     assert model.bounds[1].tolist() == list(twin.support())
     points = np.tile(SMALL_POINT, (3, 1))
     points[:, 1] = lumi = [0.7, 1.1, 2.5]
-    values, gradients = model.density.value_and_grad(points, *model.operands())
-    before = plain.density.value_and_grad(points, *plain.operands())[0]
+    values, gradients = model.as_problem().density().value_and_grad(points)
+    before = plain.as_problem().density().value_and_grad(points)[0]
     assert_agree(np.diff(values), np.diff(before - stats.norm(1.02, 0.03).logpdf(lumi) + twin.logpdf(lumi)))
     x = points[0]
     assert_agree(
-        (values[0], gradients[0], model.density.hessian(x, *model.operands())),
+        (values[0], gradients[0], model.as_problem().density().hessian(x)),
         jax.jit(lambda x: (*jax.value_and_grad(model.logpdf)(x), jax.hessian(model.logpdf)(x)))(x),
     )
 

@@ -1,12 +1,13 @@
 """A `pyhf.Model`'s options, and changes made to it once it is built, are honoured or refused."""
 
+import msgspec
 import numpy as np
 import pyhf
 import pytest
 
 import dualmode as dm
 from dualmode import histfactory
-from dualmode.histfactory.formats.loading import load_spec
+from dualmode.histfactory.formats.loading import read_model
 from support.agreement import assert_agree
 from support.workspaces import MU, modifier, random_workspace, sample, small, workspace
 
@@ -56,7 +57,7 @@ def test_a_changed_setting_is_honoured(change):
     assert ours.fixed.tolist() == config.suggested_fixed()
     assert ours.poi_index == config.poi_index
     assert_agree([constraint.auxdata for constraint in ours.constraints], config.auxdata)
-    assert ours.spec != load_spec(built())
+    assert ours.binned != read_model(built())
 
 
 def test_none_is_an_open_bound():
@@ -80,7 +81,8 @@ def test_an_untouched_model_has_the_settings_of_its_workspace(seed, precision):
     pyhf.set_backend("numpy", precision=precision)
     document = random_workspace(seed)
     theirs = pyhf.Workspace(document, validate=False).model(validate=False)
-    assert load_spec(theirs).measurement.config == load_spec(document).measurement.config
+    given, expected = (msgspec.msgpack.decode(read_model(x).source.content[2]) for x in (theirs, document))
+    assert given["config"] == expected["config"]
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def rescaled(document, name, ratio):
 def test_against_pyhf_on_the_rewritten_workspace(seed):
     document, rng = random_workspace(seed), np.random.default_rng(seed)
     model = histfactory.load(document)
-    name, pars = model.spec.sample_names[0], random_point(model, rng)
+    name, pars = model.binned.sample_names[0], random_point(model, rng)
     nominal = model.numpy_yields_by_sample(np.where(model.bounds[:, 0] < 0, 0, 1.0))[name]
     ratio = rng.uniform(0, 2, model.n_bins)
     peer = pyhf.Workspace(rescaled(document, name, ratio), validate=False).model(validate=False)

@@ -3,9 +3,9 @@
 import argparse
 from typing import NoReturn
 
-import dualmode
 from dualmode.errors import printable
 from dualmode.sampling.settings import Settings
+from dualmode.version import __version__
 
 
 class _Parser(argparse.ArgumentParser):
@@ -17,7 +17,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="dualmode", description="Inference on HistFactory likelihoods, through a native kernel."
     )
-    parser.add_argument("--version", action="version", version=f"dualmode {dualmode.__version__}")
+    parser.add_argument("--version", action="version", version=f"dualmode {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add_command(name: str, summary: str) -> argparse.ArgumentParser:

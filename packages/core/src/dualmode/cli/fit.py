@@ -8,14 +8,15 @@ from dualmode.cli.inputs import load_model
 from dualmode.cli.limits import describe_cls, find_cls
 from dualmode.cli.output import print_json, print_line, print_remark, print_table, to_precision
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.optimize.fitting import Fit, numpy_fit
+from dualmode.optimize.fitting import numpy_fit
+from dualmode.optimize.result import Fit
 
 
 def run(arguments: argparse.Namespace) -> int:
     model = load_model(arguments, Likelihood)
     if arguments.limit:
         model.free_poi()
-    result = numpy_fit(model)
+    result = numpy_fit(model.as_problem())
     limits = {"limits": find_cls(model)} if arguments.limit else {}
     rows = zip(model.par_names, result.pars.tolist(), result.errors.tolist(), strict=True)
     parameters = {name: {"value": value, "error": error} for name, value, error in rows}

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from dualmode.errors import InputError
 from dualmode.histfactory import example
-from dualmode.histfactory.formats.loading import load_spec
+from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.sampling.settings import Settings
 
@@ -25,8 +25,8 @@ def load_model(arguments: argparse.Namespace, kind: type[AnyModel]) -> AnyModel:
             raise InputError("give one --patch of a patchset; `dualmode scan` takes several")
         [patch] = patch
     choices = {name: getattr(arguments, name) for name in ("measurement", "poi", "patchset")}
-    spec = load_spec(source_of(arguments), patch=patch, **choices)
-    return kind.from_spec(spec).with_priors(fixed_of(arguments))
+    binned = read_model(source_of(arguments), patch=patch, **choices)
+    return kind.of(binned).with_priors(fixed_of(arguments))
 
 
 def settings_of(arguments: argparse.Namespace) -> Settings:

@@ -1,7 +1,6 @@
 """`dualmode inspect`"""
 
 import argparse
-from collections import Counter
 from typing import Any
 
 from dualmode import devices, simd
@@ -18,7 +17,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _describe(model: Likelihood) -> dict[str, Any]:
-    spec, parameters = model.spec, model.spec.parameters
+    binned, parameters, source = model.binned, model.binned.parameters, model.binned.source
     kinds = [
         parameters.kinds[name] for name, part in parameters.slices.items() for _ in parameters.names[part]
     ]
@@ -26,24 +25,23 @@ def _describe(model: Likelihood) -> dict[str, Any]:
     rows = zip(
         model.par_names, kinds, model.init.tolist(), model.bounds.tolist(), model.fixed.tolist(), strict=True
     )
-    modifiers = Counter(m.kind for c in spec.channels for sample in c.samples for m in sample.modifiers)
     start, problem = model.numpy_yields(), None
     try:
-        model.check_bounds()
+        model.as_problem().check_bounds(model.init, model.bounds, model.fixed)
         model.check_rates()
     except InputError as error:
         problem = str(error)
     return {
-        "measurement": spec.measurement.name,
-        "measurements": spec.measurement_names,
+        "measurement": source.measurement,
+        "measurements": source.measurements,
         "poi": None if model.poi_index is None else model.par_names[model.poi_index],
         "simd": simd.current(),
         "path": devices.path_of(model.yields_kernel),
         "cuda_build": model.yields_kernel.on_cuda is not None,
-        "interpolation": {"normsys": spec.normsys, "histosys": spec.histosys},
-        "digest": spec.digest,
+        "interpolation": dict(source.interpolations),
+        "digest": binned.digest,
         "bins": model.n_bins,
-        "modifiers": dict(sorted(modifiers.items())),
+        "modifiers": dict(sorted(source.modifiers.items())),
         "channels": {
             channel.name: {
                 "bins": channel.n_bins,
@@ -51,7 +49,7 @@ def _describe(model: Likelihood) -> dict[str, Any]:
                 "observed": float(model.counts[bins].sum()),
                 "expected": float(start[bins].sum()),
             }
-            for channel, bins in zip(spec.channels, model.channel_slices.values(), strict=True)
+            for channel, bins in zip(binned.channels, model.channel_slices.values(), strict=True)
         },
         "parameters": {
             name: {
@@ -63,7 +61,7 @@ def _describe(model: Likelihood) -> dict[str, Any]:
             }
             for i, (name, kind, init, bounds, fixed) in enumerate(rows)
         },
-        "ignored_settings": parameters.ignored_settings,
+        "ignored_settings": source.ignored_settings,
         "problem": problem,
     }
 

@@ -13,8 +13,9 @@ from dualmode.cli.output import print_error, print_json, print_line, print_remar
 from dualmode.cli.signals import stop_if_signalled
 from dualmode.errors import InputError, WriteError
 from dualmode.histfactory.analysis.credible import credible_limit
+from dualmode.histfactory.analysis.samplers import ready_sampler
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.sampling.registry import default_sampler, ready_sampler
+from dualmode.sampling.registry import default_sampler
 from dualmode.sampling.settings import Settings
 from dualmode.sampling.summary import Summary, concerns, summarise
 from dualmode.storage import require_writable, writable_folder, write_posterior

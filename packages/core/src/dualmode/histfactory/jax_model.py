@@ -1,16 +1,17 @@
-"""A loaded HistFactory model."""
+"""A loaded HistFactory model, with its JAX functions."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from dualmode.contract import frontend_for
-from dualmode.histfactory.formats.loading import load_spec
-from dualmode.histfactory.likelihood import Likelihood
+from dualmode.histfactory.formats.loading import read_model
+from dualmode.histfactory.kernel.kernels import yields_kernel
+from dualmode.histfactory.likelihood import Likelihood, packed_by_sample
 from dualmode.histfactory.replacement import joined
 from dualmode.histfactory.toys import draw_counts
 
@@ -34,57 +35,63 @@ class Model(Likelihood):
 
         `pars` is (..., n_pars) and `data` is (..., n_bins + n_constraints).
         """
-        inputs, (table, data, *indices) = self.inputs(pars), self.operands(data)
-        return self.density(inputs, table, frontend_for(inputs, data).as_float(data), *indices)
+        inputs, given = self.inputs(pars), self.observed() if data is None else data
+        observed = frontend_for(inputs, given).as_float(given)
+        return cast(jax.Array, self.formula(inputs, self.table, observed, *self.prior_indices))
 
     def main_logpdf(self, pars: ArrayLike, counts: ArrayLike | None = None) -> jax.Array:
         """The Poisson terms of the bins alone. `counts` is (..., n_bins)."""
-        inputs, counts = self.inputs(pars), self.counts if counts is None else counts
-        kernel = self.density_kernel(constrained=False)
-        return kernel(inputs, self.table, frontend_for(inputs, counts).as_float(counts))[0]
+        inputs, given = self.inputs(pars), self.counts if counts is None else counts
+        observed = frontend_for(inputs, given).as_float(given)
+        [total] = self.density_kernel(constrained=False)(inputs, self.table, observed)
+        return total
 
     def expected_yields(self, pars: ArrayLike) -> jax.Array:
         """One rate per bin: (..., n_bins)."""
-        return self.yields_kernel(self.inputs(pars), self.table)[0]
+        [rates] = self.yields_kernel(self.inputs(pars), self.table)
+        return rates
 
     def expected_yields_by_sample(self, pars: ArrayLike) -> dict[str, jax.Array]:
         """Each sample's share of `expected_yields`: (..., n_bins), with 0 in the channels that lack it."""
-        return self._apply_by_sample(self.inputs(pars))
+        sizes, table = packed_by_sample(self.binned)
+        [rates] = yields_kernel(sizes)(self.inputs(pars), table)
+        return self._by_sample(rates)
 
     def expected_data(self, pars: ArrayLike) -> jax.Array:
         """Asimov data: the rates, and then what each constraint expects."""
-        pars = jnp.asarray(frontend_for().as_float(pars))
-        return joined([self.expected_yields(pars), self._auxiliary(pars)], jnp)
+        point = jnp.asarray(frontend_for().as_float(pars))
+        return jnp.asarray(joined([self.expected_yields(point), self._auxiliary(point)], jnp))
 
     def sample_data(self, key: jax.Array, pars: ArrayLike) -> jax.Array:
         """One toy per row of `pars`, auxiliary data included. A bin whose rate is negative gets NaN."""
         mean = self.expected_data(pars)
-        widths = [0.0] * self.n_bins + [c.width if c.kind == "normal" else 0.0 for c in self.constraints]
-        width = np.array(widths, mean.dtype)
+        of_constraints = [term.width if term.kind == "normal" else 0.0 for term in self.constraints]
+        widths = np.array([0.0] * self.n_bins + of_constraints, mean.dtype)
         count_key, normal_key = jax.random.split(key)
-        normal = mean + width * jax.random.normal(normal_key, mean.shape, mean.dtype)
-        return jnp.where(width > 0, normal, draw_counts(count_key, mean))
+        normal = mean + widths * jax.random.normal(normal_key, mean.shape, mean.dtype)
+        return jnp.where(widths > 0, normal, draw_counts(count_key, mean))
 
     def fisher_information(self, pars: ArrayLike) -> jax.Array:
         """The expected information, (..., n_pars, n_pars): minus the Hessian at the Asimov data."""
-        pars = jnp.asarray(frontend_for().as_float(pars))
-        (flat, inputs), n = self.flattened(pars), len(self.par_names)
+        point = jnp.asarray(frontend_for().as_float(pars))
+        flat, inputs = self.flattened(point)
         hessian = jnp.vectorize(jax.hessian(flat.logpdf), signature="(p),(d)->(p,p)")
-        return -hessian(inputs, self.expected_data(pars))[..., :n, :n]
+        size = len(self.par_names)
+        return -hessian(inputs, self.expected_data(point))[..., :size, :size]
 
 
 jax.tree_util.register_dataclass(
-    Model, data_fields=["table", "data", "yields"], meta_fields=["spec", "sizes"]
+    Model, data_fields=["table", "data", "yields"], meta_fields=["binned", "sizes"]
 )
 
 
 def load(
-    source: Any,
+    source: object,
     *,
     measurement: str | None = None,
     poi: str | None = None,
-    patchset: Any = None,
-    patch: Any = None,
+    patchset: object = None,
+    patch: object = None,
     normsys: str | None = None,
     histosys: str | None = None,
 ) -> Model:
@@ -101,4 +108,4 @@ def load(
     'mu'
     """
     choices = {"measurement": measurement, "poi": poi, "normsys": normsys, "histosys": histosys}
-    return Model.from_spec(load_spec(source, patchset=patchset, patch=patch, **choices))
+    return Model.of(read_model(source, patchset=patchset, patch=patch, **choices))

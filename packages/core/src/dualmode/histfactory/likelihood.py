@@ -3,59 +3,69 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from dualmode.arrays import Floats, Mask, Namespace, Tensor
 from dualmode.contract import Kernel, Rule, Term, evaluate, frontend_for, is_traced
-from dualmode.density.kernels import Density
+from dualmode.density.densities import Density
+from dualmode.density.kernels import KernelFormula
 from dualmode.errors import InputError
 from dualmode.histfactory import replacement
-from dualmode.histfactory.formats.pyhf_json.parameters import Constraint
-from dualmode.histfactory.kernel.packing import pack
+from dualmode.histfactory.kernel.kernels import density_kernel, yields_kernel
+from dualmode.histfactory.kernel.packing import Packed, pack
 from dualmode.histfactory.kernel.table import Sizes
 from dualmode.histfactory.model import overrides
-from dualmode.histfactory.model.binned import Spec
+from dualmode.histfactory.model.binned import BinnedModel
+from dualmode.histfactory.model.parameters import Constraint
+from dualmode.histfactory.problem import WorkspaceProblem
+
+Rates = TypeVar("Rates", bound=Tensor)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Likelihood:
-    """`Model` adds the JAX functions to this. Commands that can do without them start a second sooner."""
+    """A binned model, packed for the kernels, with its data.
 
-    spec: Spec
+    `Model` adds the JAX functions to this. Commands that can do without them start a second sooner.
+    """
+
+    binned: BinnedModel
     sizes: Sizes
-    table: Any
-    data: Any
+    table: Tensor
+    data: Tensor | None
     """The observed counts and then the auxiliary data; None if the source had no observations."""
-    yields: tuple[Any, ...] = ()
-    """What `with_yields` was given, in the order of `spec.replaced`."""
+    yields: tuple[Tensor, ...] = ()
+    """What `with_yields` was given, in the order of `binned.replaced`."""
 
     @classmethod
-    def from_spec(cls, spec: Spec) -> Self:
-        return cls(spec, *pack(spec), spec.data)
+    def of(cls, binned: BinnedModel) -> Self:
+        return cls(binned, *pack(binned), binned.data)
 
-    def with_data(self, data: Any) -> Self:
+    # Variations
+
+    def with_data(self, data: ArrayLike) -> Self:
         """The same model with other observed data: the counts and then the auxiliary data."""
-        array = frontend_for().as_float(data) if is_traced(data) else np.array(data, float)
+        array = _as_floats(data)
         if array.shape != (self.sizes.data,):
-            raise InputError(
-                f"data has shape {array.shape}, and this model needs {self.n_bins} counts followed by "
-                f"{len(self.constraints)} auxiliary data"
-            )
+            raise self._wrong_data(array)
         return replace(self, data=array)
 
-    def with_yields(self, yields: Mapping[str, Any]) -> Self:
+    def with_yields(self, yields: Mapping[str, replacement.Yields]) -> Self:
         """The same model with other nominal yields for some samples, differentiable in those.
 
         Each array has one entry per bin of the channels that have the sample, or one per bin of the model;
         leading axes are a batch. `{sample: {channel: yields}}` replaces some channels only. A sample's
         histosys shifts scale with it bin by bin, and constraint widths stay as they are.
         """
-        merged = dict(zip(self.spec.replaced, self.yields, strict=True))
-        for place, values in replacement.by_place(self.spec, yields).items():
+        merged = dict(zip(self.binned.replaced, self.yields, strict=True))
+        for place, values in replacement.by_place(self.binned, yields).items():
             merged.pop(place, None)  # where two overlap, the later one counts
             merged[place] = values
-        return type(self)(*replacement.repacked(self.spec, tuple(merged)), self.data, tuple(merged.values()))
+        binned, packed = replacement.repacked(self.binned, tuple(merged))
+        return type(self)(binned, *packed, self.data, tuple(merged.values()))
 
     def with_priors(self, priors: Mapping[str, str | float]) -> Self:
         """The same model with priors such as `"HalfNormal(2)"`, or fixed values, by parameter name.
@@ -64,81 +74,81 @@ class Likelihood:
         """
         if not priors:
             return self
-        spec = overrides.with_priors(self.spec, priors)
-        remaining = {constraint.index for constraint in spec.parameters.constraints}
-        kept = np.array([True] * self.n_bins + [c.index in remaining for c in self.constraints])
-        return type(self)(spec, *pack(spec), None if self.data is None else self.data[kept], self.yields)
+        binned = overrides.with_priors(self.binned, priors)
+        remaining = {term.index for term in binned.parameters.constraints}
+        kept = np.array([True] * self.n_bins + [term.index in remaining for term in self.constraints])
+        return type(self)(binned, *pack(binned), None if self.data is None else self.data[kept], self.yields)
+
+    def as_problem(self, data: ArrayLike | None = None) -> WorkspaceProblem:
+        """What fits and samplers work on. Leading axes of `data` are a batch, which only a fit takes."""
+        observed = _as_floats(self.observed() if data is None else data)
+        if observed.shape[-1:] != (self.sizes.data,):
+            raise self._wrong_data(observed)
+        vectors = [observed]
+        if self.yields:
+            xp = frontend_for().xp if is_traced(self.yields) else np
+            vectors.append(replacement.joined(list(map(_as_floats, self.yields)), xp))
+        table = self.table if is_traced(self.table) else np.asarray(self.table)
+        formula = replace(self.formula, has_tail=bool(self.yields))
+        density = Density(formula, (table, *vectors, *self.prior_indices), tuple(range(1, 1 + len(vectors))))
+        return WorkspaceProblem(replace(self, data=observed), density)
+
+    def _wrong_data(self, data: Tensor) -> InputError:
+        return InputError(
+            f"data has shape {data.shape}, and this model needs {self.n_bins} counts followed by "
+            f"{len(self.constraints)} auxiliary data"
+        )
+
+    # Parameters
 
     @property
     def par_names(self) -> list[str]:
-        return list(self.spec.parameters.names)
+        return list(self.binned.parameters.names)
 
     @property
-    def init(self) -> np.ndarray:
-        return self.spec.parameters.init.copy()
+    def init(self) -> Floats:
+        return self.binned.parameters.init.copy()
 
     @property
-    def bounds(self) -> np.ndarray:
+    def bounds(self) -> Floats:
         """(n_pars, 2)"""
-        return self.spec.parameters.bounds.copy()
+        return self.binned.parameters.bounds.copy()
 
     @property
-    def fixed(self) -> np.ndarray:
-        return self.spec.parameters.fixed.copy()
+    def fixed(self) -> Mask:
+        return self.binned.parameters.fixed.copy()
 
     @property
-    def held(self) -> np.ndarray:
+    def held(self) -> Mask:
         """Fixed, or with no room between its bounds."""
-        return self.fixed | (self.bounds[:, 0] == self.bounds[:, 1])
+        lower, upper = self.bounds.T
+        return self.fixed | (lower == upper)
 
     @property
-    def kinked(self) -> np.ndarray:
-        """The parameters whose slope may jump at 0, under code0 or code1."""
-        spec, kinked = self.spec, np.zeros(len(self.fixed), bool)
-        if spec.normsys == "code1" or spec.histosys == "code0":
-            for name, kind in spec.parameters.kinds.items():
-                kinked[spec.parameters.slices[name]] = kind in ("histosys", "normsys")
-        return kinked
-
-    @property
-    def poi_index(self) -> int | None:
-        """None if the measurement's POI is no parameter, as in background-only workspaces."""
-        return self.spec.poi_index
+    def widths(self) -> Floats:
+        """About how far each parameter can move: its constraint's width, if it has one."""
+        widths = np.maximum(1, np.abs(self.init)) / 4
+        for term in self.constraints:
+            widths[term.index] = term.width
+        for parameters, prior in self.binned.priors:
+            widths[list(parameters)] = np.minimum(widths[list(parameters)], prior.width)
+        return widths
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
         """One per constrained parameter, in the order of the auxiliary data."""
-        return self.spec.parameters.constraints
+        return self.binned.parameters.constraints
 
     @property
-    def n_bins(self) -> int:
-        return self.spec.n_bins
-
-    @property
-    def channel_slices(self) -> dict[str, slice]:
-        """Where each channel lies among the bins."""
-        return dict(self.spec.channel_slices)
-
-    @property
-    def bin_names(self) -> list[str]:
-        return [f"{channel.name}[{i}]" for channel in self.spec.channels for i in range(channel.n_bins)]
-
-    @property
-    def counts(self) -> Any:
-        """The observed counts, as floats."""
-        return self.observed()[..., : self.n_bins]
-
-    def observed(self) -> Any:
-        """`data`, or an error if there are none."""
-        if self.data is None:
-            raise InputError("a pyhf.Model has no observations; pass the data, or use model.with_data(data)")
-        return self.data
+    def poi_index(self) -> int | None:
+        """None if the measurement's POI is no parameter, as in background-only workspaces."""
+        return self.binned.poi_index
 
     def free_poi(self) -> int:
         """`poi_index`, or an error if there is no POI to set a limit on."""
         if self.poi_index is None:
             raise InputError(
-                f"a limit needs a POI, and the measurement's, {self.spec.measurement.config.poi!r}, is not "
+                f"a limit needs a POI, and the measurement's, {self.binned.source.declared_poi!r}, is not "
                 "one parameter here; apply a signal patch, or name one with --poi (poi= in Python)"
             )
         if self.held[self.poi_index]:
@@ -148,127 +158,138 @@ class Likelihood:
             )
         return self.poi_index
 
+    # Bins and data
+
+    @property
+    def n_bins(self) -> int:
+        return self.binned.n_bins
+
+    @property
+    def channel_slices(self) -> dict[str, slice]:
+        """Where each channel lies among the bins."""
+        return dict(self.binned.channel_slices)
+
+    @property
+    def bin_names(self) -> list[str]:
+        return list(self.binned.bin_names)
+
+    @property
+    def counts(self) -> Floats:
+        """The observed counts, as floats."""
+        return self.observed()[..., : self.n_bins]
+
+    def observed(self) -> Tensor:
+        """`data`, or an error if there are none."""
+        if self.data is None:
+            raise InputError("a pyhf.Model has no observations; pass the data, or use model.with_data(data)")
+        return self.data
+
+    @property
+    def spec(self) -> BinnedModel:
+        """Another name for `binned`, which programs may use to reach its `digest`."""
+        return self.binned
+
+    # Kernels
+
     @property
     def yields_kernel(self) -> Kernel:
         """Its primals are `inputs(pars)` and `table`."""
-        return _yields_kernel(self.sizes)
+        return yields_kernel(self.sizes)
 
     def density_kernel(self, *, constrained: bool = True) -> Kernel:
         """Its primals are `inputs(pars)`, `table` and the data."""
-        cores = (self.sizes.pars,), (None,), (self.sizes.data if constrained else self.sizes.bins,)
-        return Kernel("histfactory.logpdf", (*self.sizes, int(constrained)), cores, _reference_logpdf)
+        return density_kernel(self.sizes, constrained=constrained)
 
     @property
-    def density(self) -> Density:
-        """`logpdf`, as a function of `inputs(pars)` and `operands(data)`."""
-        return Density(self.density_kernel(), tuple(prior for _, prior in self.spec.priors))
+    def formula(self) -> KernelFormula:
+        """`logpdf`, as a function of `inputs(pars)`, `table`, the data and `prior_indices`."""
+        return KernelFormula(
+            self.density_kernel(), priors=tuple(each.distribution for each in self.binned.priors)
+        )
 
-    def operands(self, data: Any = None) -> tuple[Any, ...]:
-        indices = (np.array(index, np.int32) for index, _ in self.spec.priors)
-        return self.table, self.observed() if data is None else data, *indices
+    @property
+    def prior_indices(self) -> list[Tensor]:
+        return [np.array(each.parameters, np.int32) for each in self.binned.priors]
 
-    def numpy_operands(self, data: Any = None) -> tuple[np.ndarray, ...]:
-        table, data, *indices = self.operands(data)
-        return np.asarray(table), np.asarray(data, float), *indices
-
-    def inputs(self, pars: Any) -> Any:
+    def inputs(self, pars: ArrayLike | Tensor) -> Tensor:
         """What the kernels take: the parameters and then any replaced yields, in JAX or PyTensor."""
         frontend = frontend_for(pars, *self.yields)
-        parts = [frontend.as_float(x) for x in (pars, *self.yields)]
+        parts = [frontend.as_float(part) for part in (pars, *self.yields)]
         return self._joined(frontend.ready_to_join(parts) if self.yields else parts, frontend.xp)
 
-    def numpy_inputs(self, pars: Any) -> np.ndarray:
-        return self._joined([np.asarray(x, float) for x in (pars, *self.yields)], np)
-
-    def _joined(self, parts: list[Any], xp: Any) -> Any:
-        if not self.yields:
-            return parts[0]
-        n = len(self.spec.parameters.names)
-        if (shape := replacement.static_shape(parts[0]))[-1:] not in ((n,), (None,)):
-            raise ValueError(f"pars has shape {shape}; its last axis must be {n} long")
-        return replacement.joined(parts, xp)
-
-    def flattened(self, pars: Any) -> tuple[Self, Any]:
+    def flattened(self, pars: Tensor) -> tuple[Self, Tensor]:
         """For a framework that must see every variable: a model of `inputs(pars)` alone, and those."""
         return replace(self, yields=()) if self.yields else self, self.inputs(pars)
 
-    def numpy_yields(self, pars: Any = None) -> np.ndarray:
+    def _joined(self, parts: Sequence[Tensor], xp: Namespace) -> Tensor:
+        pars, size = parts[0], len(self.binned.parameters.names)
+        if not self.yields:
+            return pars
+        shape = replacement.static_shape(pars)
+        if shape[-1:] not in ((size,), (None,)):
+            raise ValueError(f"pars has shape {shape}; its last axis must be {size} long")
+        return replacement.joined(parts, xp)
+
+    # Evaluation in NumPy
+
+    def numpy_yields(self, pars: ArrayLike | None = None) -> Floats:
         """`expected_yields` in float64 NumPy, without starting JAX; by default at `init`."""
-        return self._numpy_rates(pars, self.sizes, self.table)
+        return self._numpy_rates(pars, Packed(self.sizes, np.asarray(self.table)))
 
-    def numpy_yields_by_sample(self, pars: Any = None) -> dict[str, np.ndarray]:
-        return self._by_sample(self._numpy_rates(pars, *_packed_by_sample(self.spec)))
+    def numpy_yields_by_sample(self, pars: ArrayLike | None = None) -> dict[str, Floats]:
+        return self._by_sample(self._numpy_rates(pars, packed_by_sample(self.binned)))
 
-    def _numpy_rates(self, pars: Any, sizes: Sizes, table: Any) -> np.ndarray:
-        x = self.numpy_inputs(self.init if pars is None else pars)
-        table = np.reshape(table, (1,) * (x.ndim - 1) + (-1,))
-        return evaluate(Term(_yields_kernel(sizes), Rule.value, (0,), (x, table)), x.ndim - 1)[0]
+    def numpy_expected_data(self, pars: ArrayLike) -> Floats:
+        return np.asarray(
+            replacement.joined([self.numpy_yields(pars), self._auxiliary(np.asarray(pars, float))], np)
+        )
 
-    def _apply_by_sample(self, inputs: Any) -> dict[str, Any]:
-        sizes, table = _packed_by_sample(self.spec)
-        return self._by_sample(_yields_kernel(sizes)(inputs, table)[0])
+    def _numpy_rates(self, pars: ArrayLike | None, packed: Packed) -> Floats:
+        parts = [np.asarray(part, float) for part in (self.init if pars is None else pars, *self.yields)]
+        inputs = self._joined(parts, np)
+        batch_rank = inputs.ndim - 1
+        table = packed.table.reshape((1,) * batch_rank + (-1,))
+        [rates] = evaluate(Term(yields_kernel(packed.sizes), Rule.value, (0,), (inputs, table)), batch_rank)
+        return rates
 
-    def _by_sample(self, rates: Any) -> dict[str, Any]:
-        n = self.n_bins
-        return {name: rates[..., i * n : (i + 1) * n] for i, name in enumerate(self.spec.sample_names)}
+    def _by_sample(self, rates: Rates) -> dict[str, Rates]:
+        """From the rates of a table that was packed by sample."""
+        starts = range(0, len(self.binned.sample_names) * self.n_bins, self.n_bins)
+        pairs = zip(self.binned.sample_names, starts, strict=True)
+        return {name: rates[..., start : start + self.n_bins] for name, start in pairs}
 
-    def _auxiliary(self, pars: Any) -> Any:
+    def _auxiliary(self, pars: Tensor) -> Tensor:
         """What each constraint expects."""
-        index = np.array([c.index for c in self.constraints], int)
-        return pars[..., index] * np.array([c.factor for c in self.constraints], pars.dtype)
+        indices = np.array([term.index for term in self.constraints], int)
+        return pars[..., indices] * np.array([term.factor for term in self.constraints], pars.dtype)
 
-    def numpy_expected_data(self, pars: Any) -> np.ndarray:
-        return replacement.joined([self.numpy_yields(pars), self._auxiliary(np.asarray(pars, float))], np)
-
-    def check_bounds(self, *given: np.ndarray) -> None:
-        """Raises an error that names the parameter if a free one starts outside its bounds.
-
-        It checks the workspace's own start, bounds and fixed flags, unless given three others.
-        """
-        rows = given or (self.init, self.bounds, self.fixed)
-        for name, value, (low, high), fixed in zip(self.par_names, *rows, strict=True):
-            if not (fixed or low <= value <= high):
-                raise InputError(
-                    f"parameter {name!r} starts at {value:g}, outside its bounds [{low:g}, {high:g}]; "
-                    + ("move the start" if given else "change its 'inits' or 'bounds' in the measurement")
-                )
-
-    def check_rates(self, pars: Any = None) -> None:
+    def check_rates(self, pars: ArrayLike | None = None) -> None:
         """Raises an error that names the channel and bin if the likelihood is 0 at a starting point."""
-        if any(x.ndim > 1 for x in self.yields):
+        if any(values.ndim > 1 for values in self.yields):
             raise InputError(
                 "this takes one model, and the replaced yields are a batch; give one row at a time"
             )
-        rates = self.numpy_yields(pars)
-        counts = np.asarray(self.counts)
-        for channel, bins in self.spec.channel_slices.items():
-            for i, (rate, count) in enumerate(zip(rates[bins], counts[bins], strict=True)):
-                if not (0 <= count < np.inf and (0 < rate < np.inf or rate == count == 0)):
-                    raise InputError(
-                        f"channel {channel!r}, bin {i}: {count:g} observed where the starting point expects "
-                        f"{rate:g}, so the likelihood is 0; correct the bin's yields or the starting values"
-                    )
+        rates, counts = self.numpy_yields(pars), np.asarray(self.counts)
+        is_count = (counts >= 0) & (counts < np.inf)
+        is_possible = is_count & (((rates > 0) & (rates < np.inf)) | ((rates == 0) & (counts == 0)))
+        for channel, bins in self.binned.channel_slices.items():
+            if not is_possible[bins].all():
+                index = int(is_possible[bins].argmin())
+                raise InputError(
+                    f"channel {channel!r}, bin {index}: {counts[bins][index]:g} observed where the starting "
+                    f"point expects {rates[bins][index]:g}, so the likelihood is 0; correct the bin's yields "
+                    "or the starting values"
+                )
 
     def __repr__(self) -> str:
-        return repr(self.spec).replace("Spec", f"histfactory.{type(self).__name__}", 1)
+        return f"histfactory.{type(self).__name__}({self.binned.describe()})"
 
 
 @functools.lru_cache(maxsize=4)
-def _packed_by_sample(spec: Spec) -> tuple[Sizes, np.ndarray]:
-    return pack(spec, by_sample=True)
+def packed_by_sample(binned: BinnedModel) -> Packed:
+    return pack(binned, by_sample=True)
 
 
-def _yields_kernel(sizes: Sizes) -> Kernel:
-    return Kernel("histfactory.yields", tuple(sizes), ((sizes.pars,), (None,)), _reference_yields)
-
-
-def _reference_yields(options: Sequence[int], *primals: Any) -> list[Any]:
-    from dualmode.histfactory.kernel import from_table as reference
-
-    return reference.yields(options, *primals)
-
-
-def _reference_logpdf(options: Sequence[int], *primals: Any) -> list[Any]:
-    from dualmode.histfactory.kernel import from_table as reference
-
-    return reference.logpdf(options, *primals)
+def _as_floats(given: Any) -> Tensor:
+    """Anything like an array. It becomes NumPy's, unless JAX is tracing it."""
+    return frontend_for().as_float(given) if is_traced(given) else np.array(given, float)

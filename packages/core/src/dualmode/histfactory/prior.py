@@ -1,13 +1,15 @@
 """The default prior, for every framework: each constraint term, and flat within the bounds."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from dualmode.arrays import Floats, Indices, Namespace, SameTensor
 from dualmode.contract import is_traced
 from dualmode.density.bounds import FAR, SoftBounds
+from dualmode.density.priors import Distribution
 from dualmode.errors import InputError
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.model.overrides import find_each
@@ -17,29 +19,32 @@ from dualmode.histfactory.model.poisson import peak
 class Prior(NamedTuple):
     """Independent priors for a vector of parameters, each cut to its bounds and normalised.
 
-    A normal constraint gives a normal distribution, and a Poisson one Gamma(auxdata + 1, τ).
+    A normal constraint gives a normal distribution, and a Poisson one Gamma(auxdata + 1, τ). Both are
+    cases of `dualmode.density.priors.Distribution`, which has the formula.
     """
 
     bounds: SoftBounds
-    centre: Any
-    precision: Any
+    centre: Floats
+    precision: Floats
     """1 / σ² for a normal constraint, and otherwise 0."""
-    poisson: Any
+    poisson: Indices
     """Which elements have a Poisson constraint; `count` and `tau` have one entry for each."""
-    count: Any
-    tau: Any
-    constant: Any
+    count: Floats  # type: ignore[assignment]  # it hides tuple.count
+    tau: Floats
+    constant: Floats | float
 
-    def log_density(self, x: Any, xp: Any = np) -> Any:
+    def log_density(self, x: SameTensor, xp: Namespace = np) -> SameTensor:
         """Summed over the last axis, for x within the bounds."""
-        total = self.constant - (self.precision * (x - self.centre) ** 2).sum(-1) / 2
-        if not self.poisson.shape[-1]:
+        normal = Distribution(loc=self.centre, squares=self.precision)
+        total = normal.log_density(x, xp).sum(-1) + self.constant
+        if not self.poisson.size:
             return total
+        # Each is taken relative to its mode, so that nothing cancels at a huge τ.
         mode = xp.where(self.count > 0, self.count / self.tau, 1.0)
-        u = x[..., self.poisson] / mode  # as in poisson.py, so that nothing cancels at a huge τ
-        return total + (self.count * xp.log(u) - self.tau * mode * (u - 1)).sum(-1)
+        gamma = Distribution(loc=mode, power=self.count, rate=self.tau)
+        return total + (gamma.log_density(x[..., self.poisson], xp) - gamma.log_density(mode, xp)).sum(-1)
 
-    def quantile(self, probability: np.ndarray) -> np.ndarray:
+    def quantile(self, probability: Floats) -> Floats:
         """Turns uniform draws into draws from the prior."""
         below, mass = self._cut()
         level = np.clip(below + probability * mass, 1e-300, 1 - 1e-16)
@@ -53,29 +58,31 @@ class Prior(NamedTuple):
         lengths = np.minimum(self.bounds.upper - self.bounds.lower, FAR)
         logs = -np.log(np.where(self.precision > 0, self._sigma() * np.sqrt(2 * np.pi), lengths))
         logs[self.poisson] = np.log(self.tau) + np.where(self.count > 0, peak(self.count), -self.tau)
-        return self._replace(constant=(logs - np.log(np.maximum(self._cut()[1], 1e-300))).sum())
+        _, mass = self._cut()
+        return self._replace(constant=(logs - np.log(np.maximum(mass, 1e-300))).sum())
 
-    def _sigma(self) -> np.ndarray:
+    def _sigma(self) -> Floats:
         return np.where(self.precision > 0, self.precision, 1.0) ** -0.5
 
-    def _cut(self) -> tuple[np.ndarray, np.ndarray]:
+    def _cut(self) -> tuple[Floats, Floats]:
         """The probability below the lower bound, and between the bounds, before cutting."""
         ends = np.array([self.bounds.lower, self.bounds.upper], float)
         levels = np.where(self.precision > 0, special.ndtr((ends - self.centre) / self._sigma()), [[0], [1]])
         levels[:, self.poisson] = special.gammainc(self.count + 1, self.tau * ends[:, self.poisson].clip(0))
-        return levels[0], levels[1] - levels[0]
+        below, up_to_upper = levels
+        return below, up_to_upper - below
 
 
 class Partition(NamedTuple):
     """A model's parameters, split into those with the default prior, the overridden and the fixed."""
 
-    default: np.ndarray
-    overridden: dict[str, np.ndarray]
+    default: Indices
+    overridden: dict[str, Indices]
     """An index for a single parameter, and a vector of them for a per-bin modifier."""
-    fixed: np.ndarray
+    fixed: Indices
 
     @property
-    def order(self) -> np.ndarray:
+    def order(self) -> Indices:
         """Puts the three, concatenated in that order, back into the model's order."""
         return np.argsort(
             np.concatenate([self.default, *map(np.ravel, self.overridden.values()), self.fixed])
@@ -83,46 +90,44 @@ class Partition(NamedTuple):
 
 
 def partition(model: Likelihood, overrides: Iterable[str] = ()) -> Partition:
-    """An override frees a parameter that the workspace fixes."""
-    parameters, overridden, rest = model.spec.parameters, {}, np.ones(len(model.fixed), bool)
+    """Splits the parameters by what gives their prior. An override frees one that the workspace fixes."""
+    parameters, overridden = model.binned.parameters, {}
+    is_left = np.ones(len(parameters.names), bool)
     for name, indices in find_each(parameters, overrides).items():
-        overridden[name], rest[indices] = np.array(indices[0] if name in parameters.names else indices), False
-    held = model.held
-    return Partition(np.flatnonzero(rest & ~held), overridden, np.flatnonzero(rest & held))
+        overridden[name] = np.array(indices[0] if name in parameters.names else indices)
+        is_left[indices] = False
+    return Partition(np.flatnonzero(is_left & ~model.held), overridden, np.flatnonzero(is_left & model.held))
 
 
-def default_bounds(model: Likelihood, indices: Sequence[int] | np.ndarray) -> SoftBounds:
+def default_bounds(model: Likelihood, indices: Sequence[int] | Indices) -> SoftBounds:
     """The transform of the given parameters: 0 at the starting point, in units of the constraint's width."""
-    width = np.maximum(1, np.abs(model.init)) / 4
-    for constraint in model.constraints:
-        width[constraint.index] = constraint.width
-    for own, prior in model.spec.priors:
-        width[list(own)] = np.minimum(width[list(own)], prior.width)
-    return SoftBounds.around(model.init[indices], model.bounds[indices], width[indices])
+    return SoftBounds.around(model.init[indices], model.bounds[indices], model.widths[indices])
 
 
-def default_prior(model: Likelihood, indices: np.ndarray) -> Prior:
-    """It follows the auxiliary data in `model.data`, so prior × counts is proportional to `logpdf`."""
-    if model.spec.priors:
+def default_prior(model: Likelihood, indices: Indices) -> Prior:
+    """The prior of these parameters. It follows `model.data`, so prior × counts goes as `logpdf`."""
+    if model.binned.priors:
         raise InputError(
             "this model has priors from with_priors; in a framework, give them as overrides instead"
         )
-    terms = {constraint.index: (datum, constraint) for datum, constraint in enumerate(model.constraints)}
-    rows = [terms.get(index, (0, None)) for index in indices]
-    datum = np.array([datum for datum, _ in rows], int)
-    precision = np.array([c.width**-2 if c and c.kind == "normal" else 0.0 for _, c in rows])
-    poisson = np.flatnonzero([bool(c and c.kind == "poisson") for _, c in rows])
-    tau = np.array([c.factor if c else 0.0 for _, c in rows])[poisson]
+    size = len(model.par_names)
+    datum, precision, tau = np.zeros(size, int), np.zeros(size), np.zeros(size)
+    for place, term in enumerate(model.constraints):
+        datum[term.index] = place
+        if term.kind == "normal":
+            precision[term.index] = term.width**-2
+        else:
+            tau[term.index] = term.factor
+    bounds, poisson = default_bounds(model, indices), np.flatnonzero(tau[indices])
 
-    def given(auxdata: Any) -> Prior:
-        centre = auxdata[datum] * (precision > 0) if terms else precision
-        return Prior(
-            default_bounds(model, indices), centre, precision, poisson, auxdata[datum[poisson]], tau, 0.0
-        )
+    def given(auxdata: Floats) -> Prior:
+        own = auxdata[datum[indices]] if model.constraints else np.zeros(len(indices))
+        centre = own * (precision[indices] > 0)
+        return Prior(bounds, centre, precision[indices], poisson, own[poisson], tau[indices][poisson], 0.0)
 
-    nominal = np.array([constraint.auxdata for constraint in model.constraints])
+    nominal = np.array([term.auxdata for term in model.constraints])
+    if model.data is None:
+        return given(nominal).normalised()
     if is_traced(model.data):  # then off by a constant, which no sampler sees
         return given(model.data[model.n_bins :])._replace(constant=given(nominal).normalised().constant)
-    return given(
-        nominal if model.data is None else np.asarray(model.data, float)[model.n_bins :]
-    ).normalised()
+    return given(np.asarray(model.data, float)[model.n_bins :]).normalised()

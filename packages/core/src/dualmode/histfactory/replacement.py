@@ -1,86 +1,88 @@
 """Replaced yields. The kernels take them as further inputs after the parameters, one factor per bin."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from dualmode.arrays import Namespace, Tensor
 from dualmode.contract import frontend_for, is_traced
 from dualmode.errors import InputError, unknown_name
-from dualmode.histfactory.kernel.packing import pack
-from dualmode.histfactory.kernel.table import Sizes
-from dualmode.histfactory.model.binned import Replaced, Spec
+from dualmode.histfactory.kernel.packing import Packed, pack
+from dualmode.histfactory.model.binned import BinnedModel, Replaced
+
+Values: TypeAlias = ArrayLike | Tensor
+Yields: TypeAlias = Values | Mapping[str, Values]
+"""Those of one sample: in all of its channels, or in some by name."""
 
 
-def by_place(spec: Spec, yields: Mapping[str, Any]) -> dict[Replaced, Any]:
+def by_place(model: BinnedModel, yields: Mapping[str, Yields]) -> dict[Replaced, Tensor]:
     """Checks what `with_yields` was given."""
     found = {}
-    for sample, given in yields.items():
-        bins = {c.name: c.n_bins for c in spec.channels if any(s.name == sample for s in c.samples)}
-        if not bins:
-            raise unknown_name("sample", sample, spec.sample_names)
+    for name, given in yields.items():
+        having = (each for each in model.channels if any(sample.name == name for sample in each.samples))
+        n_bins = {channel.name: channel.n_bins for channel in having}
+        if not n_bins:
+            raise unknown_name("sample", name, model.sample_names)
         if not isinstance(given, Mapping):
-            found[sample, tuple(bins)] = _own_bins(spec, sample, list(bins), given)
+            found[Replaced(name, tuple(n_bins))] = _own_bins(model, name, list(n_bins), given)
             continue
         for channel, values in given.items():
-            if channel not in bins:
-                raise InputError(f"sample {sample!r}: {unknown_name('channel with it', channel, bins)}")
-            place = f"channel {channel!r}, sample {sample!r}"
-            found[sample, (channel,)] = _checked(place, values, {bins[channel]: "one per bin"})
+            if channel not in n_bins:
+                raise InputError(f"sample {name!r}: {unknown_name('channel with it', channel, n_bins)}")
+            place = f"channel {channel!r}, sample {name!r}"
+            found[Replaced(name, (channel,))] = _checked(place, values, {n_bins[channel]: "one per bin"})
     return found
 
 
-def _own_bins(spec: Spec, sample: str, channels: list[str], given: Any) -> Any:
-    own = np.concatenate([np.arange(spec.n_bins)[spec.channel_slices[name]] for name in channels])
-    lengths = {len(own): "one per bin of its channels", spec.n_bins: "one per bin"}
+def _own_bins(model: BinnedModel, sample: str, channels: list[str], given: Values) -> Tensor:
+    own = np.concatenate([np.arange(model.n_bins)[model.channel_slices[name]] for name in channels])
+    lengths = {len(own): "one per bin of its channels", model.n_bins: "one per bin"}
     values = _checked(f"sample {sample!r}", given, lengths)
     if static_shape(values)[-1] in (len(own), None):
         return values
-    if (
-        hasattr(values, "tolist")
-        and not is_traced(values)
-        and np.delete(np.asarray(values), own, axis=-1).any()
-    ):
+    is_known = hasattr(values, "tolist") and not is_traced(values)
+    if is_known and np.delete(np.asarray(values), own, axis=-1).any():
         raise InputError(
             f"sample {sample!r} is only in {', '.join(channels)}; its yields must be 0 elsewhere"
         )
     return values[..., own]
 
 
-def _checked(place: str, given: Any, lengths: Mapping[int, str]) -> Any:
-    plain = isinstance(given, np.ndarray | float | int) or (
-        isinstance(given, list | tuple) and all(isinstance(x, np.ndarray | float | int | list) for x in given)
-    )
-    values = np.array(given, float) if plain else frontend_for(given).as_float(given)
+def _checked(place: str, given: Values, lengths: Mapping[int, str]) -> Tensor:
+    """`lengths` says what each allowed length of the last axis stands for."""
+    members = given if isinstance(given, list | tuple) else [given]
+    is_plain = all(isinstance(member, np.ndarray | float | int | list) for member in members)
+    values = np.array(given, float) if is_plain else frontend_for(given).as_float(given)
     if not values.ndim and 1 in lengths:
         values = values[None]
-    if static_shape(values)[-1:] not in [(None,), *((n,) for n in lengths)]:
-        needed = " or ".join(f"{n} ({what})" for n, what in lengths.items())
-        raise InputError(
-            f"{place}: the yields have shape {static_shape(values)}; the last axis needs {needed}"
-        )
-    if plain and not np.isfinite(values).all():
+    shape = static_shape(values)
+    if not shape or shape[-1] not in (None, *lengths):
+        needed = " or ".join(f"{length} ({meaning})" for length, meaning in lengths.items())
+        raise InputError(f"{place}: the yields have shape {shape}; the last axis needs {needed}")
+    if is_plain and not np.isfinite(values).all():
         raise InputError(f"{place}: the yields must be finite")
     return values
 
 
-def static_shape(x: Any) -> tuple[int | None, ...]:
+def static_shape(x: Tensor) -> tuple[int | None, ...]:
     """A symbolic array may not know its lengths."""
     return tuple(getattr(x, "type", x).shape)
 
 
 @functools.lru_cache(maxsize=8)
-def repacked(spec: Spec, replaced: tuple[Replaced, ...]) -> tuple[Spec, Sizes, np.ndarray]:
+def repacked(model: BinnedModel, replaced: tuple[Replaced, ...]) -> tuple[BinnedModel, Packed]:
     """Cached, because a model function calls `with_yields` each time it is traced."""
-    spec = replace(spec, replaced=replaced)
-    return spec, *pack(spec)
+    model = replace(model, replaced=replaced)
+    return model, pack(model)
 
 
-def joined(parts: list[Any], xp: Any) -> Any:
+def joined(parts: Sequence[Tensor], xp: Namespace) -> Tensor:
     """Along the last axis, while the others broadcast."""
     if any(part.ndim > 1 for part in parts):
-        zero = sum(xp.zeros_like(part.sum(-1, keepdims=True)) for part in parts)
+        zero = sum(xp.zeros_like(xp.sum(part, -1, keepdims=True)) for part in parts)
         parts = [part + zero for part in parts]
-    return xp.concatenate(parts, axis=-1)
+    return xp.concatenate(list(parts), axis=-1)

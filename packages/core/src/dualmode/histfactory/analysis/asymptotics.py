@@ -16,8 +16,9 @@ from scipy import optimize, special
 
 from dualmode.errors import InputError, NoLimitError
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.optimize.fitting import Fit
+from dualmode.optimize.fitting import Search
 from dualmode.optimize.profiling import summit
+from dualmode.optimize.result import Fit
 
 _BANDS = (2, 1, 0, -1, -2)
 _LARGEST_POI, _MOST_FAILURES = 1e9, 10
@@ -95,7 +96,7 @@ class _Profile:
     """Fits of one data set with the POI held, each started from the nearest earlier one."""
 
     def __init__(self, model: Likelihood, data: np.ndarray, name: str, start: np.ndarray) -> None:
-        self.model, self.data, self.name, self.poi = model, data, name, model.free_poi()
+        self.problem, self.name, self.poi = model.as_problem(data), name, model.free_poi()
         self.best = self._fit([start, model.init], None)
         self.fits = {self.best_poi: self.best}
 
@@ -106,19 +107,21 @@ class _Profile:
     def at(self, mu: float) -> Fit:
         if mu not in self.fits:
             nearest = min(self.fits, key=lambda other: abs(other - mu))
-            self.fits[mu] = self._fit([self.fits[nearest].pars, self.model.init], mu)
+            self.fits[mu] = self._fit([self.fits[nearest].pars, self.problem.init], mu)
         return self.fits[mu]
 
     def root(self, mu: float) -> float:
         """√q̃"""
-        return 0.0 if mu <= self.best_poi else math.sqrt(max(0, 2 * (self.best.logpdf - self.at(mu).logpdf)))
+        if mu <= self.best_poi:
+            return 0.0
+        return math.sqrt(max(0.0, 2 * float(self.best.logpdf - self.at(mu).logpdf)))
 
     def _fit(self, starts: list[np.ndarray], mu: float | None) -> Fit:
-        bounds, held = self.model.bounds, self.model.held
+        bounds, held = self.problem.bounds.copy(), self.problem.held
         bounds[self.poi], held[self.poi] = (0, math.inf), mu is not None
         for start in map(np.copy, starts):
             start[self.poi] = max(0, start[self.poi]) if mu is None else mu
-            if (fit := summit(self.model, self.data, start, bounds, held)).converged:
+            if (fit := summit(self.problem, Search(start, bounds, held))).converged:
                 return fit
         where = "free" if mu is None else f"at {mu:g}"
         raise NoLimitError(
@@ -129,11 +132,11 @@ class _Profile:
 
 class _Test:
     def __init__(self, model: Likelihood, data: Any) -> None:
-        if model.spec.priors:
+        if model.binned.priors:
             raise InputError("CLs needs the likelihood without priors; use the model from before with_priors")
         self.model = model if data is None else model.with_data(data)
         self.model.check_rates()
-        self.observed = _Profile(self.model, self.model.observed(), "observed", model.init)
+        self.observed = _Profile(self.model, np.asarray(self.model.observed()), "observed", model.init)
         background = self.observed.at(0.0).pars
         self.asimov = _Profile(self.model, self.model.numpy_expected_data(background), "Asimov", background)
 

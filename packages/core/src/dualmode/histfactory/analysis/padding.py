@@ -47,7 +47,7 @@ def _envelope(shapes: list[Shape]) -> Shape:
 def padded(model: AnyModel, shape: Shape) -> AnyModel:
     """The spare parameters come last, and are independent of the others, whose posterior is unchanged."""
     sizes, free = shape_of(model)
-    spec = with_spares(
-        model.spec, shape.sizes.pars - sizes.pars, shape.sizes.data - sizes.data, shape.free - free
+    binned = with_spares(
+        model.binned, shape.sizes.pars - sizes.pars, shape.sizes.data - sizes.data, shape.free - free
     )
-    return type(model)(spec, *pack(spec, room=shape.sizes), spec.data)
+    return type(model)(binned, *pack(binned, room=shape.sizes), binned.data)

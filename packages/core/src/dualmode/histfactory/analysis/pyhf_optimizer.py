@@ -8,9 +8,10 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from dualmode.errors import InputError
-from dualmode.histfactory.formats.loading import load_spec
+from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.formats.pyhf_json.objects import refuse_unsupported
 from dualmode.histfactory.likelihood import Likelihood
+from dualmode.optimize.fitting import Search
 from dualmode.optimize.profiling import summit
 
 
@@ -61,7 +62,7 @@ class PyhfOptimizer:
         bounds = np.nan_to_num(np.array(par_bounds, float), nan=np.inf, posinf=np.inf, neginf=-np.inf)
         bounds[bounds[:, 0] == np.inf, 0] = -np.inf  # None is an open end
         model.check_rates(start)
-        fit, tensor = summit(model, None, start, bounds, held), pyhf.tensorlib.astensor
+        fit, tensor = summit(model.as_problem(), Search(start, bounds, held)), pyhf.tensorlib.astensor
         result = OptimizeResult(
             x=tensor(np.stack([fit.pars, fit.errors], axis=1) if return_uncertainties else fit.pars),
             fun=tensor(-2 * fit.logpdf),
@@ -90,5 +91,5 @@ class PyhfOptimizer:
         if pdf in self._models:
             refuse_unsupported(pdf)  # it may have been changed since it was loaded
         else:
-            self._models[pdf] = Likelihood.from_spec(load_spec(pdf))
+            self._models[pdf] = Likelihood.of(read_model(pdf))
         return self._models[pdf]

@@ -1,24 +1,25 @@
-"""From a file, a dict or a pyhf object to a validated spec."""
+"""From a file, a dict or a pyhf object to the neutral model. A new format's reader is chosen here."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from dualmode.histfactory.formats.files import is_path, naming, read_document
+from dualmode.errors import errors_in
+from dualmode.histfactory.formats.files import is_path, name_of, read_document
 from dualmode.histfactory.formats.pyhf_json.objects import as_workspace, interpolation_codes, is_pyhf_model
+from dualmode.histfactory.formats.pyhf_json.reader import read_workspace
 from dualmode.histfactory.formats.pyhf_json.schema import refuse_other_formats
-from dualmode.histfactory.model.binned import Spec, make_spec
+from dualmode.histfactory.model.binned import BinnedModel
 
 
-def load_spec(
-    source: Any,
+def read_model(
+    source: object,
     *,
     measurement: str | None = None,
     poi: str | None = None,
-    patchset: Any = None,
-    patch: Any = None,
+    patchset: object = None,
+    patch: object = None,
     normsys: str | None = None,
     histosys: str | None = None,
-) -> Spec:
+) -> BinnedModel:
     """The arguments are those of `histfactory.load`."""
     codes, observed = {"normsys": "code4", "histosys": "code4p"}, True
     if is_pyhf_model(source):
@@ -26,16 +27,17 @@ def load_spec(
         source, observed = as_workspace(source), False
     elif not is_path(source) and not isinstance(source, Mapping):
         raise TypeError(f"load takes a path, dict, pyhf.Workspace or pyhf.Model, not {type(source).__name__}")
-    with naming(source):
+    name = name_of(source)
+    with errors_in(name):
         document = read_document(source)
-    if is_patched := patchset is not None or patch is not None:
+        refuse_other_formats(document)
+    if patchset is not None or patch is not None:
         from dualmode.histfactory.formats.pyhf_json.patches import patched
 
-        with naming(source):
-            refuse_other_formats(document)
         document = patched(document, patchset, patch, measurement)
-    with naming(f"{source}, once patched" if is_patched and is_path(source) else source):
-        return make_spec(
+        name = name and f"{name}, once patched"
+    with errors_in(name):
+        return read_workspace(
             document,
             measurement=measurement,
             poi=poi,

@@ -1,65 +1,63 @@
-"""Packs a spec into the table that the kernels read. Modifiers that change nothing are dropped."""
+"""Packs the neutral model into the table that the kernels read. `table.py` explains the words."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dualmode.histfactory.formats.pyhf_json.checks import LARGEST
-from dualmode.histfactory.formats.pyhf_json.parameters import Constraint
-from dualmode.histfactory.formats.pyhf_json.schema import PER_BIN, Histosys, Normsys
-from dualmode.histfactory.kernel.curves import coefficients, comes_near_zero
+from dualmode.arrays import Floats, Indices
+from dualmode.histfactory.kernel.curves import ScalingCurves, comes_near_zero
 from dualmode.histfactory.kernel.panels import Shifts, alike_in_turn, pack_shifts
-from dualmode.histfactory.kernel.table import LANES, Sizes, groups, write_table
-from dualmode.histfactory.model.binned import HISTOSYS_CODES, NORMSYS_CODES, Spec
+from dualmode.histfactory.kernel.rows import Row, common_interpolation, rows_of
+from dualmode.histfactory.kernel.table import LANES, SCALING_CODES, SHIFT_CODES, Sizes, groups, write_table
+from dualmode.histfactory.model.binned import BinnedModel, Interpolation, Scaling
+from dualmode.histfactory.model.parameters import Constraint
 from dualmode.histfactory.model.poisson import peak
 
-Sections = dict[str, np.ndarray]
-Norms = tuple[tuple[int, float, float], ...]  # parameter, hi, lo
+Sections: TypeAlias = dict[str, np.ndarray]
+Block: TypeAlias = tuple[Scaling, ...]
 
 
-@dataclass
-class _Row:
-    """One sample of one channel."""
-
-    name: str
-    channel: int
-    bins: np.ndarray
-    nominal: list[float]
-    shift_pars: list[int]
-    templates: list[tuple[list[float], list[float]]]
-    norms: Norms
-    factors: list[np.ndarray | int]  # the source of each, per bin or for all
-    lanes: np.ndarray  # where its bins lie among all cells' lanes; set by _place_cells
+class Packed(NamedTuple):
+    sizes: Sizes
+    table: NDArray[np.uint8]
 
 
-def pack(spec: Spec, *, room: Sizes | None = None, by_sample: bool = False) -> tuple[Sizes, np.ndarray]:
+def pack(model: BinnedModel, *, room: Sizes | None = None, by_sample: bool = False) -> Packed:
     """`room` pads the table to larger sizes. `by_sample` gives each sample bins of its own, and no terms."""
-    rows, n_pars = _with_replaced(spec, _rows(spec))
-    n_bins = spec.n_bins * (len(spec.sample_names) if by_sample else 1)
+    rows, n_inputs = rows_of(model)
+    n_bins, constraints, data = model.n_bins, model.parameters.constraints, model.data
     if by_sample:
         for row in rows:
-            row.bins = row.bins + spec.sample_names.index(row.name) * spec.n_bins
-    sections = _norms(rows, n_pars + 1, spec.normsys)
+            row.bins = row.bins + model.sample_names.index(row.name) * model.n_bins
+        n_bins, constraints, data = n_bins * len(model.sample_names), (), None
+    scaling_code = common_interpolation((each for row in rows for each in row.scalings), SCALING_CODES)
+    shift_code = common_interpolation((each for row in rows for each in row.shifts), SHIFT_CODES)
+
+    one = n_inputs  # the source that is the constant 1
+    sections = _norms(rows, one + 1, scaling_code)
     sections |= _place_cells(rows, groups(n_bins))
-    sections |= _factors(rows, n_pars, len(sections["nominal"]))
-    sections |= _shifts(rows, n_pars, LANES * (room.cells if room else len(sections["nominal"])))
-    constraints = () if by_sample else spec.parameters.constraints
-    sections |= _terms(n_bins, constraints, None if by_sample else spec.data, n_pars, room)
+    n_cells = len(sections["nominal"])
+    sections |= _factors(rows, one, n_cells)
+    sections |= _shifts(rows, one, spare_lane=LANES * (room.cells if room else n_cells))
+    sections |= _terms(n_bins, constraints, data, one, room)
+    if room:
+        return Packed(room, write_table(room, sections | _spare_entries(sections, room)))
     poissons = groups(sum(constraint.kind == "poisson" for constraint in constraints))
     sizes = Sizes(
-        pars=n_pars,
+        pars=n_inputs,
         bins=n_bins,
         data=len(sections["observed"]),
-        normsys_code=NORMSYS_CODES.index(spec.normsys),
-        histosys_code=HISTOSYS_CODES.index(spec.histosys),
+        normsys_code=SCALING_CODES.index(scaling_code),
+        histosys_code=SHIFT_CODES.index(shift_code),
         shift_columns=len(sections["shift_par"]),
         norm_columns=len(sections["norm_par"]),
         factor_layers=max((len(row.factors) for row in rows), default=0),
-        cells=len(sections["nominal"]),
-        blocks=groups(len({row.norms for row in rows if row.norms})),
+        cells=n_cells,
+        blocks=groups(len({row.scalings for row in rows if row.scalings})),
         quads=len(sections["quad_source"]),
         panels=len(sections["panel_lane"]),
         shifts=len(sections["shift"]),
@@ -68,9 +66,7 @@ def pack(spec: Spec, *, room: Sizes | None = None, by_sample: bool = False) -> t
         poissons=poissons,
         normals=len(sections["scale"]) // LANES - poissons,
     )
-    if room:
-        sizes, sections = room, sections | _spare_entries(sections, room)
-    return sizes, write_table(sizes, sections)
+    return Packed(sizes, write_table(sizes, sections))
 
 
 def _spare_entries(sections: Sections, room: Sizes) -> Sections:
@@ -87,195 +83,179 @@ def _spare_entries(sections: Sections, room: Sizes) -> Sections:
     }
 
 
-def _rows(spec: Spec) -> list[_Row]:
-    rows, slices = [], spec.parameters.slices
-    for index, channel in enumerate(spec.channels):
-        within = np.arange(channel.n_bins)
-        bins = spec.channel_slices[channel.name].start + within
-        for sample in channel.samples:
-            row = _Row(sample.name, index, bins, sample.data, [], [], (), [], bins)
-            norms, factors = [], []
-            for modifier in sample.modifiers:
-                start = slices[modifier.name].start
-                if isinstance(modifier, Normsys):
-                    if modifier.data.hi != 1 or modifier.data.lo != 1:
-                        norms.append((start, modifier.data.hi, modifier.data.lo))
-                elif isinstance(modifier, Histosys):
-                    if modifier.data.hi_data != sample.data or modifier.data.lo_data != sample.data:
-                        row.shift_pars.append(start)
-                        row.templates.append((modifier.data.hi_data, modifier.data.lo_data))
-                else:
-                    start = spec.parameters.staterror_starts.get((modifier.name, channel.name), start)
-                    factors.append((start, modifier.kind in PER_BIN))
-            # Staterrors have the highest indices. Putting them first lets samples share their quads.
-            row.factors = [start + within if per_bin else start for start, per_bin in sorted(factors)[::-1]]
-            row.norms = tuple(sorted(norms))
-            rows.append(row)
-    return rows
+def _join(parts: Sequence[Indices]) -> Indices:
+    return np.concatenate([np.zeros(0, np.int64), *parts])
 
 
-def _with_replaced(spec: Spec, rows: Sequence[_Row]) -> tuple[list[_Row], int]:
-    """The rows that aren't empty, and how many inputs they have: the parameters, then the replaced yields."""
-    n_inputs, inputs = len(spec.parameters.names), {}
-    for sample, channels in spec.replaced:
-        for name in channels:
-            bins = spec.channel_slices[name]
-            inputs[sample, name] = np.arange(n_inputs, n_inputs := n_inputs + bins.stop - bins.start)
-    split = []
-    for row in rows:
-        sources = inputs.get((row.name, spec.channels[row.channel].name))
-        split += [row] if sources is None else _relative(row, sources)
-    return [row for row in split if row.shift_pars or any(row.nominal)], n_inputs
-
-
-def _relative(row: _Row, sources: np.ndarray) -> list[_Row]:
-    """The row per unit of yield, times `sources`. Shifts in a bin with no yield can't scale, and stay."""
-    nominal, templates = np.array(row.nominal), np.reshape(row.templates, (-1, 2, len(row.nominal)))
-    empty = np.abs(nominal) < 1 / LARGEST
-    ratios = np.where(empty, 1, templates / np.where(empty, 1, nominal))
-    scaled = replace(
-        row, nominal=[1.0] * len(nominal), templates=ratios.tolist(), factors=[sources, *row.factors]
-    )
-    if not templates[..., empty].any():
-        return [scaled]
-    return [scaled, replace(row, nominal=[0.0] * len(nominal), templates=(templates * empty).tolist())]
-
-
-def _join(parts: Sequence[np.ndarray], dtype: type = np.int64) -> np.ndarray:
-    return np.concatenate([np.zeros(0, dtype), *(np.ravel(part) for part in parts)])
-
-
-def _place_cells(rows: Sequence[_Row], n_rates: int) -> Sections:
-    """Samples of one name share a layer of cells, because they tend to share their modifiers."""
+def _layers(rows: Sequence[Row]) -> list[int]:
+    """A layer of cells for each row. Samples of one name share one, as they tend to share their modifiers."""
     seen: Counter[tuple[str, int]] = Counter()
-    keys, channels_of = [], dict[tuple[str, int], set[int]]()
+    keys = []
+    channels_of: dict[tuple[str, int], set[int]] = {}
     for row in rows:
-        keys.append((row.name, seen[row.name, row.channel]))  # a replaced sample can have two rows
+        key = row.name, seen[row.name, row.channel]  # a replaced sample can have two rows in a channel
         seen[row.name, row.channel] += 1
-        channels_of.setdefault(keys[-1], set()).add(row.channel)
-    layers: list[set[int]] = []
+        keys.append(key)
+        channels_of.setdefault(key, set()).add(row.channel)
+    taken: list[set[int]] = []  # the channels in each layer
     layer_of = {}
-    for key, channels in sorted(channels_of.items(), key=lambda item: -len(item[1])):
-        layer_of[key] = next((i for i, used in enumerate(layers) if used.isdisjoint(channels)), len(layers))
-        if layer_of[key] == len(layers):
-            layers.append(set())
-        layers[layer_of[key]] |= channels
+    for key in sorted(channels_of, key=lambda key: -len(channels_of[key])):
+        free = (layer for layer, channels in enumerate(taken) if channels.isdisjoint(channels_of[key]))
+        layer_of[key] = next(free, len(taken))
+        if layer_of[key] == len(taken):
+            taken.append(set())
+        taken[layer_of[key]] |= channels_of[key]
+    return [layer_of[key] for key in keys]
 
-    spots = [layer_of[key] * n_rates + row.bins // LANES for key, row in zip(keys, rows, strict=True)]
+
+def _place_cells(rows: Sequence[Row], n_rates: int) -> Sections:
+    """Also tells each row its lanes."""
+    spots = [layer * n_rates + row.bins // LANES for layer, row in zip(_layers(rows), rows, strict=True)]
     cells = np.unique(_join(spots))
-    spots, depth = [np.searchsorted(cells, spot) for spot in spots], np.zeros(len(cells), int)
-    for row, spot in zip(rows, spots, strict=True):
-        depth[spot] = np.maximum(depth[spot], len(row.factors))
+    own_cells = [np.searchsorted(cells, spot) for spot in spots]
+    depth = np.zeros(len(cells), int)
+    for row, own in zip(rows, own_cells, strict=True):
+        depth[own] = np.maximum(depth[own], len(row.factors))
     order = np.argsort(depth, kind="stable")  # so that the processor can predict each loop's end
-    cells, position, nominal = cells[order], np.argsort(order), np.zeros((len(cells), LANES))
-    for row, spot in zip(rows, spots, strict=True):
-        row.lanes = position[spot] * LANES + row.bins % LANES
+    position, nominal = np.argsort(order), np.zeros((len(cells), LANES))
+    for row, own in zip(rows, own_cells, strict=True):
+        row.lanes = position[own] * LANES + row.bins % LANES
         nominal.flat[row.lanes] = row.nominal
-    return {"nominal": nominal, "cell_rate": cells % n_rates}
+    return {"nominal": nominal, "cell_rate": cells[order] % n_rates}
 
 
-def _by_column(
-    columns: np.ndarray, lanes: np.ndarray, values: np.ndarray, fill: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Gathers single lanes into vectors, sorted by column: their columns, groups and values."""
-    keys, entry = np.unique(columns << 32 | lanes // LANES, return_inverse=True)
-    packed = np.full((len(keys), *values.shape[1:], LANES), fill, values.dtype)
-    packed[entry, ..., lanes % LANES] = values
-    return keys >> 32, keys & 0xFFFFFFFF, packed
+class _Vectors(NamedTuple):
+    """Single lanes gathered into vectors, sorted by column."""
+
+    columns: Indices
+    groups: Indices
+    values: np.ndarray
+
+    @classmethod
+    def gather(cls, columns: Indices, lanes: Indices, values: np.ndarray, fill: float) -> "_Vectors":
+        keys, entry = np.unique(columns << 32 | lanes // LANES, return_inverse=True)
+        packed = np.full((len(keys), *values.shape[1:], LANES), fill, values.dtype)
+        packed[entry, ..., lanes % LANES] = values
+        return cls(keys >> 32, keys & 0xFFFFFFFF, packed)
 
 
-def _by_length(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The order of the entries, the columns' parameters and their starts.
-
-    Columns of one length stand together, so that the processor can predict where each loop ends.
-    """
-    pars, column, lengths = np.unique(columns, return_inverse=True, return_counts=True)
-    order = np.argsort(lengths, kind="stable")
-    return np.argsort(lengths[column], kind="stable"), pars[order], np.append(0, np.cumsum(lengths[order]))
-
-
-def _shifts(rows: Sequence[_Row], one: int, spare_lane: int) -> Sections:
-    shifted = sorted((row for row in rows if row.shift_pars), key=lambda row: row.name)
-    samples = [Shifts(r.lanes, *map(np.array, (r.shift_pars, r.nominal, r.templates))) for r in shifted]
+def _shifts(rows: Sequence[Row], one: int, spare_lane: int) -> Sections:
+    samples = [
+        Shifts(
+            lanes=row.lanes,
+            pars=np.array([shift.parameter for shift in row.shifts]),
+            nominal=np.array(row.nominal),
+            templates=np.array([(shift.up, shift.down) for shift in row.shifts]),
+        )
+        for row in sorted(rows, key=lambda row: row.name)
+        if row.shifts
+    ]
     return pack_shifts(samples, one, spare_lane)
 
 
-def _norms(rows: Sequence[_Row], first_source: int, code: str) -> Sections:
-    """Also gives each row its block as a factor. Rows with equal normsys share one block."""
-    rows = [row for row in rows if row.norms]
-    blocks = {norms: block for block, norms in enumerate(dict.fromkeys(row.norms for row in rows))}
-    block_of = [blocks[row.norms] for row in rows]
-    entries = np.array([norm for norms in blocks for norm in norms]).reshape(-1, 3)
-    pars, owner = entries[:, 0].astype(np.int64), np.repeat(range(len(blocks)), [len(b) for b in blocks])
-
-    def layout(order: Sequence[int]) -> np.ndarray:
-        return np.argsort(list(dict.fromkeys(order))).astype(np.int64)
-
-    by_sample = [block for _, block in sorted(zip((row.name for row in rows), block_of, strict=True))]
-    by_parameters = [blocks[norms] for norms in sorted(blocks, key=lambda b: [par for par, _, _ in b])]
-    patterns = [sum(1 << par for par, _, _ in norms) for norms in blocks]
-    # Whichever order leaves the fewest unused lanes.
-    lane_of = min(
-        map(
-            layout, (block_of, by_sample, by_parameters, alike_in_turn(patterns, [1] * len(patterns), LANES))
-        ),
-        key=lambda lanes: len(np.unique(pars << 32 | lanes[owner.astype(int)] // LANES)),
+def _norms(rows: Sequence[Row], first_source: int, code: Interpolation) -> Sections:
+    """Also gives each row its block as a factor. Rows with equal scalings share one block."""
+    rows = [row for row in rows if row.scalings]
+    numbers: dict[Block, int] = {}
+    block_of = [numbers.setdefault(row.scalings, len(numbers)) for row in rows]
+    blocks = list(numbers)
+    pars = np.array([scaling.parameter for block in blocks for scaling in block], np.int64)
+    variations = np.array([(scaling.up, scaling.down) for block in blocks for scaling in block]).reshape(
+        -1, 2
     )
+    owner = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
+
+    def count_vectors(lanes: Indices) -> int:
+        return len(np.unique(pars << 32 | lanes[owner] // LANES))
+
+    lane_of = min(_block_layouts(blocks, block_of, [row.name for row in rows]), key=count_vectors)
     for row, block in zip(rows, block_of, strict=True):
         row.factors.append(first_source + int(lane_of[block]))
 
-    columns, group, factors = _by_column(pars, lane_of[owner.astype(int)], entries[:, 1:], 1.0)
-    order, par, start = _by_length(columns)
-    curves = coefficients(factors[order], code)
-    near_zero = comes_near_zero(curves["polynomial"])
-    delicate = np.diff(np.append(0, np.cumsum(near_zero))[start]) > 0
+    norms = _Vectors.gather(pars, lane_of[owner], variations, 1.0)
+    # Columns of one length stand together, so that the processor can predict where each loop ends.
+    column_pars, column, lengths = np.unique(norms.columns, return_inverse=True, return_counts=True)
+    by_length, order = np.argsort(lengths, kind="stable"), np.argsort(lengths[column], kind="stable")
+    starts = np.append(0, np.cumsum(lengths[by_length]))
+    curves = ScalingCurves.through(norms.values[order])
+    polynomial = curves.sextic
+    if code is Interpolation.EXPONENTIAL:  # it has no sextic, so that section holds its slopes at the kink
+        polynomial = np.zeros_like(polynomial)
+        polynomial.reshape(-1, LANES)[: len(order)] = curves.at_kink
+    near_zero_so_far = np.append(0, np.cumsum(comes_near_zero(polynomial)))
     return {
-        "norm_block": group[order],
-        "norm_par": par,
-        "norm_start": start,
-        "norm_delicate": delicate,
-        **curves,
+        "norm_block": norms.groups[order],
+        "norm_par": column_pars[by_length],
+        "norm_start": starts,
+        "norm_delicate": np.diff(near_zero_so_far[starts]) > 0,
+        "up": curves.up,
+        "down": curves.down,
+        "polynomial": polynomial,
     }
 
 
-def _factors(rows: Sequence[_Row], one: int, n_cells: int) -> Sections:
+def _block_layouts(blocks: Sequence[Block], block_of: Sequence[int], names: Sequence[str]) -> list[Indices]:
+    """Some ways to give each block a lane, of which one may leave few lanes unused."""
+    parameters = [[scaling.parameter for scaling in block] for block in blocks]
+    patterns = [sum(1 << parameter for parameter in each) for each in parameters]
+    orders = (
+        block_of,
+        [block for _, block in sorted(zip(names, block_of, strict=True))],
+        sorted(range(len(blocks)), key=parameters.__getitem__),
+        alike_in_turn(patterns, [1] * len(patterns), LANES),
+    )
+    return [np.argsort(list(dict.fromkeys(order))).astype(np.int64) for order in orders]
+
+
+def _factors(rows: Sequence[Row], one: int, n_cells: int) -> Sections:
     uses = [(row, layer, source) for row in rows for layer, source in enumerate(row.factors)]
     layers = _join([np.full(len(row.bins), layer) for row, layer, _ in uses])
     lanes = _join([row.lanes for row, _, _ in uses])
     sources = _join([np.full(len(row.bins), source) for row, _, source in uses])
-    layer, cell, gathered = _by_column(layers, lanes, sources, one)
+    layer, cell, gathered = _Vectors.gather(layers, lanes, sources, one)
     quads, quad = np.unique(gathered, axis=0, return_inverse=True)
-    start = np.append(0, np.cumsum(np.bincount(cell, minlength=n_cells)))
     return {
         "quad_source": quads,
-        "factor_start": start,
+        "factor_start": np.append(0, np.cumsum(np.bincount(cell, minlength=n_cells))),
         "factor_quad": quad.ravel()[np.lexsort((layer, cell))],
     }
 
 
 def _terms(
-    n_bins: int, constraints: Sequence[Constraint], data: np.ndarray | None, one: int, room: Sizes | None
+    n_bins: int, constraints: Sequence[Constraint], data: Floats | None, one: int, room: Sizes | None
 ) -> Sections:
     n_data = n_bins + len(constraints)
     # NaN equals no data, so the kernel never takes a model without observations to have them.
     observed = np.full(n_data, np.nan) if data is None else data
-    poisson = [(i, c) for i, c in enumerate(constraints, n_bins) if c.kind == "poisson"]
-    normal = [(i, c) for i, c in enumerate(constraints, n_bins) if c.kind == "normal"]
-    lengths = (room.poissons, room.normals) if room else (groups(len(poisson)), groups(len(normal)))
+    by_datum = dict(enumerate(constraints, n_bins))
+    poisson = {datum: term for datum, term in by_datum.items() if term.kind == "poisson"}
+    normal = {datum: term for datum, term in by_datum.items() if term.kind == "normal"}
+    n_poissons = room.poissons if room else groups(len(poisson))
+    n_normals = room.normals if room else groups(len(normal))
 
-    def padded(fill: float, *parts: Sequence[float]) -> np.ndarray:
-        pairs = zip(parts, (groups(n_bins), *lengths)[-len(parts) :], strict=True)
-        return np.array([x for part, n in pairs for x in (*part, *[fill] * (LANES * n - len(part)))])
+    def padded(values: Sequence[float], n_groups: int, fill: float) -> list[float]:
+        return [*values, *[fill] * (LANES * n_groups - len(values))]
 
-    datum = padded(n_data, range(n_bins), [i for i, _ in poisson], [i for i, _ in normal])
-    counts = peak(observed[:n_bins]).sum()
-    auxiliary = peak(observed[[i for i, _ in poisson]]).sum()
-    auxiliary -= sum(math.log(c.width * math.sqrt(2 * math.pi)) for _, c in normal)
+    def by_constraint(of_poisson: Sequence[float], of_normal: Sequence[float], fill: float) -> list[float]:
+        return padded(of_poisson, n_poissons, fill) + padded(of_normal, n_normals, fill)
+
+    term_datum = padded(range(n_bins), groups(n_bins), n_data) + by_constraint(
+        list(poisson), list(normal), n_data
+    )
+    scale = by_constraint(
+        [term.factor for term in poisson.values()], [term.width**-2 for term in normal.values()], 0
+    )
+    pars = by_constraint(
+        [term.index for term in poisson.values()], [term.index for term in normal.values()], one
+    )
+    of_counts = peak(observed[:n_bins]).sum()
+    of_constraints = peak(observed[list(poisson)]).sum()
+    of_constraints -= sum(math.log(term.width * math.sqrt(2 * math.pi)) for term in normal.values())
     return {
-        "scale": padded(0, [c.factor for _, c in poisson], [c.width**-2 for _, c in normal]),
-        "constraint_par": padded(one, [c.index for _, c in poisson], [c.index for _, c in normal]),
-        "term_datum": datum,
+        "scale": np.array(scale),
+        "constraint_par": np.array(pars),
+        "term_datum": np.array(term_datum),
         "observed": observed,
-        "arranged": np.append(observed, 0.0)[datum],
-        "constant": np.array([counts, counts + auxiliary]),
+        "arranged": np.append(observed, 0.0)[np.array(term_datum)],
+        "constant": np.array([of_counts, of_counts + of_constraints]),
     }

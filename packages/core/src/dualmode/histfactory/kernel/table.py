@@ -26,10 +26,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualmode.histfactory.model.binned import Interpolation
+
 LANES, PANEL = 4, 16
 
-LOG_OF_ZERO = -1e30
-"""Stands for log 0, so that exp(α × it) is 0 and its derivatives, 0 × it, are 0 as well."""
+SCALING_CODES = (Interpolation.EXPONENTIAL, Interpolation.SMOOTH_EXPONENTIAL)
+SHIFT_CODES = (Interpolation.LINEAR, Interpolation.QUADRATIC, Interpolation.SMOOTH_LINEAR)
+"""In the order that the kernels number them."""
 
 
 class Sizes(NamedTuple):
@@ -108,7 +111,8 @@ class Sizes(NamedTuple):
     def byte_ranges(self) -> dict[str, slice]:
         ranges, start = {}, 0
         for name, (dtype, shape) in self.sections().items():
-            ranges[name] = slice(start, start := start + math.prod(shape) * np.dtype(dtype).itemsize)
+            ranges[name] = slice(start, start + math.prod(shape) * np.dtype(dtype).itemsize)
+            start = ranges[name].stop
         return ranges
 
 

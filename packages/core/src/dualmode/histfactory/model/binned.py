@@ -1,139 +1,192 @@
-"""A validated workspace: one measurement of it, in pyhf's order."""
+"""A binned likelihood, as every reader gives it and the packer takes it.
 
+A bin's rate is a sum over its channel's samples:
+
+    rate = Σ (nominal + Σ shifts) × Π scalings × Π factors
+
+Each bin has a Poisson term, and each constrained parameter its constraint. Modifiers point to parameters by
+index, and each has its own interpolation. So how a format names, shares and orders its parameters is for
+its reader alone, and a new kind of modifier is one more field of `Sample`.
+"""
+
+import enum
 import functools
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from dualmode.arrays import Floats, Indices, Mask
 from dualmode.density.priors import Distribution
-from dualmode.errors import InputError, unknown_name
-from dualmode.histfactory.formats.ceilings import check_size
-from dualmode.histfactory.formats.pyhf_json import schema
-from dualmode.histfactory.formats.pyhf_json.checks import (
-    checked_channels,
-    checked_counts,
-    refuse_repeats,
-    warn_of_lookalikes,
-)
-from dualmode.histfactory.formats.pyhf_json.parameters import Parameters, find_parameters
+from dualmode.histfactory.model.parameters import Parameters
 
-Replaced = tuple[str, tuple[str, ...]]
-"""A sample, and the channels in which one array gives its yields."""
+LARGEST = 1e100
+"""Any number in a model is smaller, so that squares and sums can't overflow."""
 
-NORMSYS_CODES = ("code1", "code4")
-HISTOSYS_CODES = ("code0", "code2", "code4p")
+
+class Interpolation(enum.StrEnum):
+    """How a modifier goes from its variation at α = -1, through none at 0, to that at +1 and beyond."""
+
+    LINEAR = "code0"
+    """A shift, with a kink at 0."""
+    EXPONENTIAL = "code1"
+    """A scaling, with a kink at 0."""
+    QUADRATIC = "code2"
+    """A shift: a parabola within ±1, and straight lines beyond."""
+    SMOOTH_EXPONENTIAL = "code4"
+    """A scaling: a sextic within ±1, and exponentials beyond."""
+    SMOOTH_LINEAR = "code4p"
+    """A shift: a sextic within ±1, and straight lines beyond."""
+
+    @property
+    def has_kink(self) -> bool:
+        return self in (Interpolation.LINEAR, Interpolation.EXPONENTIAL)
+
+
+class Shift(NamedTuple):
+    """Adds to a sample's yields, so that they are `up` at α = +1 and `down` at -1."""
+
+    parameter: int
+    up: Sequence[float]
+    down: Sequence[float]
+    interpolation: Interpolation
+
+
+class Scaling(NamedTuple):
+    """Multiplies all of a sample's yields by `up` at α = +1, and by `down` at -1."""
+
+    parameter: int
+    up: float
+    down: float
+    interpolation: Interpolation
+
+
+class Sample(NamedTuple):
+    """One process in one channel."""
+
+    name: str
+    nominal: Sequence[float]
+    shifts: Sequence[Shift]
+    scalings: Sequence[Scaling]
+    factors: Sequence[int | Indices]
+    """Parameters that multiply the yields themselves: one for all bins, or one for each."""
+
+
+class Channel(NamedTuple):
+    """A region of the analysis. A histogram of several dimensions is flattened."""
+
+    name: str
+    n_bins: int
+    samples: Sequence[Sample]
+
+
+class Source(NamedTuple):
+    """What a reader has to say of where a model came from. None of it enters the mathematics."""
+
+    measurement: str
+    measurements: tuple[str, ...]
+    """All that there are to choose from."""
+    declared_poi: str | list[str] | None
+    """As it was written, whether or not it is a parameter."""
+    modifiers: Mapping[str, int]
+    """How many there are of each type, by the format's names for those."""
+    interpolations: Mapping[str, str]
+    """Likewise by type, for those that have a choice."""
+    ignored_settings: tuple[str, ...]
+    content: tuple[bytes, ...]
+    """All that the likelihood depends on, as MessagePack items, however the file was formatted."""
+
+
+class Replaced(NamedTuple):
+    """A sample, and the channels in which one array gives its yields."""
+
+    sample: str
+    channels: tuple[str, ...]
+
+
+class PriorOn(NamedTuple):
+    """A prior that has replaced the constraints and bounds of some parameters."""
+
+    parameters: tuple[int, ...]
+    distribution: Distribution
 
 
 @dataclass(frozen=True, eq=False)
-class Spec:
-    channels: Sequence[schema.Channel]
-    counts: np.ndarray | None
-    """None for a `pyhf.Model`, which has no observations."""
-    measurement: schema.Measurement
-    measurement_names: tuple[str, ...]
+class BinnedModel:
+    """A binned likelihood with its observations. Two are equal if their digests are."""
+
+    channels: Sequence[Channel]
     parameters: Parameters
+    counts: Floats | None
+    """None for a source that has no observations, such as a `pyhf.Model`."""
     poi_index: int | None
-    normsys: str
-    histosys: str
+    source: Source
     overrides: tuple[tuple[str, str | float], ...] = ()
-    """Priors and fixed values as they were given. `parameters` and `priors` hold their effect."""
-    priors: tuple[tuple[tuple[int, ...], Distribution], ...] = ()
+    """Priors and fixed values by name, as they were given. `parameters` and `priors` hold their effect."""
+    priors: tuple[PriorOn, ...] = ()
     replaced: tuple[Replaced, ...] = ()
+
+    def samples(self) -> Iterator[Sample]:
+        return (sample for channel in self.channels for sample in channel.samples)
 
     @functools.cached_property
     def sample_names(self) -> list[str]:
-        return sorted({sample.name for channel in self.channels for sample in channel.samples})
+        return sorted({sample.name for sample in self.samples()})
 
     @functools.cached_property
     def channel_slices(self) -> dict[str, slice]:
-        ends = np.cumsum([channel.n_bins for channel in self.channels]).tolist()
-        return {c.name: slice(end - c.n_bins, end) for c, end in zip(self.channels, ends, strict=True)}
+        ends = itertools.accumulate(channel.n_bins for channel in self.channels)
+        pairs = zip(self.channels, ends, strict=True)
+        return {channel.name: slice(end - channel.n_bins, end) for channel, end in pairs}
 
     @functools.cached_property
     def n_bins(self) -> int:
         return sum(channel.n_bins for channel in self.channels)
 
     @functools.cached_property
-    def data(self) -> np.ndarray | None:
+    def bin_names(self) -> list[str]:
+        return [f"{channel.name}[{index}]" for channel in self.channels for index in range(channel.n_bins)]
+
+    @functools.cached_property
+    def kinked(self) -> Mask:
+        """The parameters whose slope may jump at 0."""
+        kinks = {interpolation for interpolation in Interpolation if interpolation.has_kink}
+        kinked = np.zeros(len(self.parameters.names), bool)
+        for sample in self.samples():
+            kinked[[each.parameter for each in sample.shifts if each.interpolation in kinks]] = True
+            kinked[[each.parameter for each in sample.scalings if each.interpolation in kinks]] = True
+        kinked.flags.writeable = False
+        return kinked
+
+    @functools.cached_property
+    def data(self) -> Floats | None:
+        """The counts, and then the auxiliary data."""
         if self.counts is None:
             return None
-        data = np.concatenate([self.counts, [c.auxdata for c in self.parameters.constraints]])
+        data = np.concatenate([self.counts, [term.auxdata for term in self.parameters.constraints]])
         data.flags.writeable = False
         return data
 
     @functools.cached_property
     def digest(self) -> str:
-        """SHA-256 of all that the likelihood depends on, however the file was formatted."""
-        counts = None if self.counts is None else self.counts.tolist()
-        content = self.channels, counts, self.measurement, self.poi_index, self.normsys, self.histosys
+        """SHA-256 of the source's content and of what has been changed since. Posterior files record it."""
         changes = (self.overrides, self.replaced) if self.overrides or self.replaced else ()
-        return hashlib.sha256(msgspec.msgpack.encode(content + changes)).hexdigest()
+        items = [*map(msgspec.Raw, self.source.content), *changes]
+        return hashlib.sha256(msgspec.msgpack.encode(items)).hexdigest()
 
-    # A model's spec is the static part of its pytree, so equal workspaces share compiled code.
+    # It is the static part of a `Model`'s pytree, so equal workspaces share compiled code.
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Spec) and self.digest == other.digest)
+        return self is other or (isinstance(other, BinnedModel) and self.digest == other.digest)
 
     def __hash__(self) -> int:
         return hash(self.digest)
 
     def __repr__(self) -> str:
-        n_pars = len(self.parameters.names)
-        return f"Spec({len(self.channels)} channels, {self.n_bins} bins, {n_pars} parameters)"
+        return f"BinnedModel({self.describe()})"
 
-
-def make_spec(
-    document: Any,
-    *,
-    measurement: str | None,
-    poi: str | None,
-    normsys: str,
-    histosys: str,
-    observed: bool = True,
-) -> Spec:
-    for kind, code, known in (("normsys", normsys, NORMSYS_CODES), ("histosys", histosys, HISTOSYS_CODES)):
-        if code not in known:
-            raise InputError(f"{kind}={code!r} is no interpolation code; choose from {', '.join(known)}")
-    workspace = schema.parse(document)
-    check_size(workspace.channels)
-    channels = checked_channels(workspace.channels)
-    warn_of_lookalikes(channels)
-    counts = checked_counts(channels, workspace.observations) if observed else None
-    chosen = _choose(workspace.measurements, measurement)
-    parameters = find_parameters(channels, chosen.config.parameters)
-    names = tuple(each.name for each in workspace.measurements)
-    poi_index = (
-        _given_poi(parameters, poi) if poi is not None else _default_poi(parameters, chosen.config.poi)
-    )
-    return Spec(channels, counts, chosen, names, parameters, poi_index, normsys, histosys)
-
-
-def _choose(measurements: Sequence[schema.Measurement], name: str | None) -> schema.Measurement:
-    if not measurements:
-        raise InputError("the workspace has no measurement; add one, with a 'name' and a 'config'")
-    if name is None:
-        return measurements[0]
-    matches = [each for each in measurements if each.name == name]
-    if not matches:
-        raise unknown_name("measurement", name, (each.name for each in measurements))
-    refuse_repeats("measurement", (each.name for each in matches))
-    return matches[0]
-
-
-def _given_poi(parameters: Parameters, name: str) -> int:
-    first, *others = parameters.find(name)
-    if others:
-        raise InputError(f"the POI {name!r} has a parameter per bin; name one, such as '{name}[0]'")
-    return first
-
-
-def _default_poi(parameters: Parameters, names: str | list[str] | None) -> int | None:
-    """Background-only workspaces name a POI that they don't have, and some files list several."""
-    listed = [names] if isinstance(names, str) else names or []
-    try:
-        return _given_poi(parameters, listed[0]) if len(listed) == 1 else None
-    except InputError:
-        return None
+    def describe(self) -> str:
+        return f"{len(self.channels)} channels, {self.n_bins} bins, {len(self.parameters.names)} parameters"

@@ -14,10 +14,10 @@ from typing import Any
 
 import msgspec
 
-import dualmode
 from dualmode.errors import InputError
 from dualmode.histfactory.analysis.scan.point import EXPECTED
 from dualmode.storage import to_json, writable_folder, write_text
+from dualmode.version import __version__
 
 FORMAT_VERSION = 1
 
@@ -158,7 +158,7 @@ def _locked(path: Path) -> Iterator[None]:
 
 
 def _write(file: Path, content: Mapping[str, Any]) -> None:
-    stamp = {"dualmode_scan_format": FORMAT_VERSION, "dualmode_version": dualmode.__version__}
+    stamp = {"dualmode_scan_format": FORMAT_VERSION, "dualmode_version": __version__}
     write_text(file, to_json({**stamp, **content}) + "\n")
 
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from dualmode.errors import InputError, WriteError, printable
+from dualmode.errors import InputError, WriteError, errors_in, printable
 from dualmode.histfactory.analysis.padding import Shape, common_shapes
 from dualmode.histfactory.analysis.scan.cluster import connected, require_dask
 from dualmode.histfactory.analysis.scan.folder import Folder, Point, as_stored, opened
 from dualmode.histfactory.analysis.scan.point import Job, compute, survey
 from dualmode.histfactory.analysis.scan.tasks import run_tasks
-from dualmode.histfactory.formats.files import naming, read_document
+from dualmode.histfactory.formats.files import name_of, read_document
 from dualmode.histfactory.formats.pyhf_json.patches import Patch, Patchset, digest, read_patchset
 from dualmode.histfactory.formats.pyhf_json.schema import parse
 from dualmode.histfactory.likelihood import Likelihood
@@ -59,7 +59,7 @@ def scan(
     find_sampler(sampler)
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}")
-    with naming(workspace):
+    with errors_in(name_of(workspace)):
         parse(document := read_document(workspace))
     patchset = read_patchset(patchset)
     patchset.verify(document)

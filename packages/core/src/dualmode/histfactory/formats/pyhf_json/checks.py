@@ -9,7 +9,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from dualmode.errors import InputError, unknown_name
+from dualmode.histfactory.formats import ceilings
+from dualmode.histfactory.formats.ceilings import require_at_most
 from dualmode.histfactory.formats.pyhf_json.schema import (
+    PER_BIN,
     Channel,
     Histosys,
     Modifier,
@@ -19,9 +22,30 @@ from dualmode.histfactory.formats.pyhf_json.schema import (
     Staterror,
     place,
 )
+from dualmode.histfactory.model.binned import LARGEST
 
-LARGEST = 1e100
-"""Any number in a workspace is smaller, so that squares and sums can't overflow."""
+
+def check_size(channels: Sequence[Channel]) -> None:
+    """From the lengths alone: a modifier of a few bytes can stand for an entry in every bin."""
+    channels = [channel for channel in channels if channel.samples]
+    require_at_most(sum(channel.n_bins for channel in channels), ceilings.BINS, "bins")
+    parameters: dict[tuple[str, str], int] = {}
+    entries = 0
+    for channel in channels:
+        samples = f"samples in {channel.name!r}"
+        require_at_most(len(channel.samples), ceilings.SAMPLES_IN_A_CHANNEL, samples, "merge some")
+        bins = channel.n_bins
+        for modifier in (modifier for sample in channel.samples for modifier in sample.modifiers):
+            if isinstance(modifier, Normsys):
+                parameters[modifier.name, ""] = 1
+                entries += 1
+                continue
+            kind = modifier.kind
+            key = modifier.name, channel.name if kind == "staterror" else ""
+            parameters[key] = max(parameters.get(key, 0), bins if kind in PER_BIN else 1)
+            entries += bins
+    require_at_most(sum(parameters.values()), ceilings.PARAMETERS, "parameters")
+    require_at_most(entries, ceilings.ENTRIES, "pairs of a modifier and a bin")
 
 
 def checked_channels(channels: Sequence[Channel]) -> list[Channel]:

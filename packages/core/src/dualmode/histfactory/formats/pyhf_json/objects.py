@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualmode.errors import InputError
-from dualmode.histfactory.formats.ceilings import check_size
 from dualmode.histfactory.formats.files import read_document
 from dualmode.histfactory.formats.pyhf_json import schema
-from dualmode.histfactory.formats.pyhf_json.checks import checked_channels
-from dualmode.histfactory.formats.pyhf_json.parameters import Parameters, find_parameters
+from dualmode.histfactory.formats.pyhf_json.checks import check_size, checked_channels
+from dualmode.histfactory.formats.pyhf_json.parameters import find_parameters
+from dualmode.histfactory.model.parameters import Parameters
 
 if TYPE_CHECKING:
     import pyhf
@@ -77,7 +77,7 @@ def as_workspace(model: "pyhf.Model") -> dict[str, Any]:
     check_size(workspace.channels)
     implied = find_parameters(
         checked_channels(workspace.channels), workspace.measurements[0].config.parameters
-    )
+    ).parameters
     _refuse_other_parameters(model, implied)
 
     # Only what differs is written, so that an untouched model keeps the digest of its spec.

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
-from dualmode.errors import InputError, unknown_name
-from dualmode.histfactory.formats.pyhf_json.checks import LARGEST, refuse_repeats
+from dualmode.errors import InputError
+from dualmode.histfactory.formats.pyhf_json.checks import refuse_repeats
 from dualmode.histfactory.formats.pyhf_json.schema import (
     KINDS,
     PER_BIN,
@@ -19,51 +19,25 @@ from dualmode.histfactory.formats.pyhf_json.schema import (
     Staterror,
     place,
 )
-
-Use = tuple[Channel, Sample, Modifier]
-
-
-@dataclass(frozen=True)
-class Constraint:
-    """The constraint term of one parameter θ.
-
-    A normal one is Normal(auxdata | θ, width). A Poisson one is Poisson(auxdata | θ / width²).
-    """
-
-    name: str
-    index: int
-    kind: Literal["normal", "poisson"]
-    centre: float
-    """The value of the parameter that the term prefers."""
-    width: float
-    auxdata: float
-    factor: float
-    """The expected auxdata is factor × θ: τ for a Poisson term and 1 for a normal one."""
+from dualmode.histfactory.model.binned import LARGEST
+from dualmode.histfactory.model.parameters import Constraint, Parameters
 
 
-@dataclass(frozen=True, eq=False)
-class Parameters:
-    names: tuple[str, ...]
-    init: np.ndarray
-    bounds: np.ndarray
-    fixed: np.ndarray
-    constraints: tuple[Constraint, ...]
-    """In the order of the auxiliary data."""
-    slices: dict[str, slice]
-    """By modifier name."""
-    kinds: dict[str, str]
-    """The type of each modifier name; histosys where a normsys shares it."""
+class Use(NamedTuple):
+    """One place where a modifier stands."""
+
+    channel: Channel
+    sample: Sample
+    modifier: Modifier
+
+
+class Implied(NamedTuple):
+    """The parameters, and what else is learnt in finding them."""
+
+    parameters: Parameters
     staterror_starts: dict[tuple[str, str], int]
     """The first parameter by modifier and channel, since each channel gets its own."""
     ignored_settings: tuple[str, ...]
-
-    def find(self, name: str) -> list[int]:
-        """The indices of one parameter, or of all of a per-bin modifier's."""
-        if name in self.slices:
-            return list(range(len(self.names))[self.slices[name]])
-        if name in self.names:
-            return [self.names.index(name)]
-        raise unknown_name("parameter", name, dict.fromkeys([*self.slices, *self.names]))
 
 
 @dataclass
@@ -79,7 +53,7 @@ class _Group:
     channel_offsets: dict[str, int] = field(default_factory=dict)
 
 
-def find_parameters(channels: Sequence[Channel], settings: Sequence[Setting]) -> Parameters:
+def find_parameters(channels: Sequence[Channel], settings: Sequence[Setting]) -> Implied:
     """`channels` are checked and in pyhf's order."""
     refuse_repeats("the setting for parameter", (setting.name for setting in settings))
     by_name = {setting.name: setting for setting in settings}
@@ -91,7 +65,7 @@ def find_parameters(channels: Sequence[Channel], settings: Sequence[Setting]) ->
     slices, kinds = {}, {}
     starts: dict[tuple[str, str], int] = {}
     for name, uses in _uses_by_name(channels).items():
-        kind, start = uses[0][2].kind, len(names)
+        kind, start = uses[0].modifier.kind, len(names)
         group = _defaults(uses)
         _apply_setting(group, kind, by_name.get(name, Setting(name)))
         assert group.inits is not None
@@ -110,7 +84,7 @@ def find_parameters(channels: Sequence[Channel], settings: Sequence[Setting]) ->
     for array in arrays:
         array.flags.writeable = False
     ignored = tuple(name for name in by_name if name not in slices)
-    return Parameters(tuple(names), *arrays, tuple(constraints), slices, kinds, starts, ignored)
+    return Implied(Parameters(tuple(names), *arrays, tuple(constraints), slices, kinds), starts, ignored)
 
 
 def _uses_by_name(channels: Sequence[Channel]) -> dict[str, list[Use]]:
@@ -119,13 +93,13 @@ def _uses_by_name(channels: Sequence[Channel]) -> dict[str, list[Use]]:
     for channel in channels:
         for sample in channel.samples:
             for modifier in sorted(sample.modifiers, key=lambda modifier: modifier.name):
-                by_kind[modifier.kind].setdefault(modifier.name, []).append((channel, sample, modifier))
+                by_kind[modifier.kind].setdefault(modifier.name, []).append(Use(channel, sample, modifier))
     by_kind["staterror"] = dict(sorted(by_kind["staterror"].items()))
     merged: dict[str, list[Use]] = {}
     for kind, named in by_kind.items():
         for name, uses in named.items():
             first = merged.setdefault(name, uses)[0]
-            if first[2].kind != kind and (first[2].kind, kind) != ("histosys", "normsys"):
+            if first.modifier.kind != kind and (first.modifier.kind, kind) != ("histosys", "normsys"):
                 raise InputError(
                     f"{place(*uses[0])}: the name is taken by {place(*first)}; only a histosys and a normsys "
                     "can share a parameter, so rename one"

@@ -11,10 +11,11 @@ import jsonpatch
 import jsonpointer
 import msgspec
 
-from dualmode.errors import InputError, unknown_name
+from dualmode.errors import InputError, errors_in, unknown_name
 from dualmode.histfactory.formats.ceilings import COPIED_BYTES, require_at_most
-from dualmode.histfactory.formats.files import is_path, naming, read_document
+from dualmode.histfactory.formats.files import is_path, name_of, read_document
 from dualmode.histfactory.formats.pyhf_json.checks import refuse_repeats
+from dualmode.histfactory.formats.pyhf_json.schema import half_a_pair
 
 Operations = list[dict[str, Any]]
 
@@ -108,7 +109,7 @@ def read_patchset(source: Any) -> Patchset:
     if hasattr(source, "patches"):
         patches = [{"metadata": each.metadata, "patch": list(each)} for each in source.patches]
         source = {"metadata": source.metadata, "patches": patches}
-    with naming(source):
+    with errors_in(name_of(source)):
         document = read_document(source)
         if isinstance(document, list):
             raise InputError("this is a plain JSON Patch; give it as the patch, with no patchset")
@@ -140,11 +141,11 @@ def patched(workspace: Any, patchset: Any, patch: Any, measurement: str | None =
         if patch is None:
             raise InputError(f"choose one of the patchset's patches, such as {patchset.patches[0].name!r}")
         chosen = patchset.find(patch)
-        with naming(f"patch {chosen.name!r}"):
+        with errors_in(f"patch {chosen.name!r}"):
             return apply(workspace, chosen.patch, measurement)
     several = isinstance(patch, list | tuple) and not any(isinstance(each, Mapping) for each in patch)
     for each in [] if patch is None else patch if several else [patch]:
-        with naming(each):
+        with errors_in(name_of(each)):
             document = read_document(each if is_path(each) else getattr(each, "patch", each))
             if isinstance(document, dict) and "patches" in document:
                 raise InputError("this is a patchset; give it as the patchset, and name one of its patches")
@@ -211,6 +212,8 @@ def _convert(document: Any, shape: Any, what: str) -> Any:
         return msgspec.convert(document, shape)
     except msgspec.ValidationError as error:
         raise InputError(f"not a {what}: {error}") from None
+    except UnicodeEncodeError as error:
+        raise half_a_pair(error) from None
 
 
 def _value(given: Any) -> float | str:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 
 from dualmode.errors import InputError, unknown_name
+from dualmode.histfactory.formats.files import Json
 
 
 class _Record(msgspec.Struct, forbid_unknown_fields=True, frozen=True, gc=False):
@@ -115,15 +115,23 @@ class Workspace(msgspec.Struct, frozen=True):
     version: str = "1.0.0"
 
 
-def parse(document: Any) -> Workspace:
+def parse(document: Json) -> Workspace:
     refuse_other_formats(document)
     try:
         workspace = msgspec.convert(document, Workspace)
     except msgspec.ValidationError as error:
         raise _with_names(document, str(error)) from None
+    except UnicodeEncodeError as error:
+        raise half_a_pair(error) from None
     if workspace.version != "1.0.0":
         raise InputError(f"the workspace has schema version {workspace.version!r}; dualmode reads 1.0.0")
     return workspace
+
+
+def half_a_pair(error: UnicodeEncodeError) -> InputError:
+    """JSON's escapes can spell text that no encoding has."""
+    near = error.object[max(0, error.start - 20) : error.end + 20]
+    return InputError(f"a name holds half of a surrogate pair, near {near!a}; correct its escapes")
 
 
 def place(channel: Channel, sample: Sample, modifier: Modifier | None = None) -> str:
@@ -131,7 +139,7 @@ def place(channel: Channel, sample: Sample, modifier: Modifier | None = None) ->
     return f"{where}, {modifier.kind} {modifier.name!r}" if modifier else where
 
 
-def refuse_other_formats(document: Any) -> None:
+def refuse_other_formats(document: Json) -> None:
     if isinstance(document, list) and document and isinstance(document[0], Mapping) and "op" in document[0]:
         raise InputError("this is a JSON Patch, not a workspace; give the workspace that it applies to")
     if not isinstance(document, Mapping):
@@ -148,7 +156,7 @@ def refuse_other_formats(document: Any) -> None:
     raise InputError("this JSON file is not a pyhf workspace: it has no 'channels'")
 
 
-def _with_names(document: Any, message: str) -> InputError:
+def _with_names(document: Json, message: str) -> InputError:
     """Rewrites msgspec's `$.channels[0].samples[2]...` with the names that stand there."""
     problem, _, path = message.partition(" - at `$")
     places: list[str] = []

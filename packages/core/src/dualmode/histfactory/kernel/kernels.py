@@ -1,0 +1,36 @@
+"""The two native kernels, for a table of given sizes."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from dualmode.contract import Kernel
+from dualmode.histfactory.kernel.table import Sizes
+
+if TYPE_CHECKING:
+    from jax import Array
+
+
+def yields_kernel(sizes: Sizes) -> Kernel:
+    """(inputs, table) -> a rate per bin. The inputs are the parameters, and then any replaced yields."""
+    return Kernel("histfactory.yields", tuple(sizes), ((sizes.pars,), (None,)), _yields_from_table)
+
+
+def density_kernel(sizes: Sizes, *, constrained: bool) -> Kernel:
+    """(inputs, table, data) -> the log-likelihood. Without the constraints, the data are the counts alone."""
+    cores = (sizes.pars,), (None,), (sizes.data if constrained else sizes.bins,)
+    return Kernel("histfactory.logpdf", (*sizes, int(constrained)), cores, _logpdf_from_table)
+
+
+# These import JAX only if they are ever needed.
+
+
+def _yields_from_table(options: Sequence[int], *primals: "Array") -> list["Array"]:
+    from dualmode.histfactory.kernel import from_table
+
+    return from_table.yields(options, *primals)
+
+
+def _logpdf_from_table(options: Sequence[int], *primals: "Array") -> list["Array"]:
+    from dualmode.histfactory.kernel import from_table
+
+    return from_table.logpdf(options, *primals)

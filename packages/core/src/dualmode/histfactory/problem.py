@@ -1,0 +1,65 @@
+"""A workspace as a `Problem`: its likelihood within the bounds."""
+
+import json
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dualmode.arrays import Floats, Mask
+from dualmode.density.densities import Density
+from dualmode.density.problem import Observations, Problem
+from dualmode.histfactory.model.poisson import log_poisson
+
+if TYPE_CHECKING:
+    from dualmode.histfactory.likelihood import Likelihood
+
+
+class WorkspaceProblem(Problem):
+    """What `Likelihood.as_problem` gives. Nothing here starts JAX."""
+
+    def __init__(self, model: "Likelihood", density: Density) -> None:
+        super().__init__(density, model.init, bounds=model.bounds, names=model.par_names)
+        self.model, self._density = model, density
+
+    def density(self, *, in_jax: bool = False) -> Density:
+        return self._density
+
+    @property
+    def fixed(self) -> Mask:
+        return self.model.fixed
+
+    @property
+    def widths(self) -> Floats:
+        return self.model.widths
+
+    @property
+    def kinked(self) -> Mask:
+        return self.model.binned.kinked
+
+    @property
+    def observations(self) -> Observations:
+        counts = np.asarray(self.model.counts, float)
+
+        def log_likelihood(pars: Floats) -> Floats:
+            return log_poisson(counts, self.model.numpy_yields(pars))
+
+        return Observations("counts", counts, "bin", self.model.bin_names, log_likelihood)
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        binned, attributes = self.model.binned, {}
+        if binned.poi_index is not None:
+            attributes["poi"] = self.names[binned.poi_index]
+        if binned.overrides:
+            attributes["priors"] = json.dumps(dict(binned.overrides))
+        return attributes | {"workspace_digest": binned.digest}
+
+    def find(self, name: str) -> list[int]:
+        return self.model.binned.parameters.find(name)
+
+    def how_to_move(self, start: Floats) -> str:
+        is_own = np.array_equal(start, self.init)
+        return "change its 'inits' or 'bounds' in the measurement" if is_own else super().how_to_move(start)
+
+    def check_point(self, x: Floats) -> None:
+        self.model.check_rates(x)

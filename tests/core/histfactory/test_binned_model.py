@@ -1,0 +1,49 @@
+"""The neutral model: its own definition against pyhf's answers, and the packer and kernels against it."""
+
+import functools
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import dualmode as dm
+from dualmode import histfactory
+from dualmode.histfactory.kernel import reference
+from dualmode.histfactory.model.binned import Interpolation
+from support import published
+from support.agreement import assert_agree
+from support.kernels import small_model
+from support.workspaces import random_point, random_workspace
+
+
+def test_the_definition_gives_pyhfs_answers():
+    binned = published.model("staus_bkg").binned
+    logpdf = functools.partial(reference.logpdf, binned, data=binned.data)
+    published.check_points(logpdf, functools.partial(reference.rates, binned), "staus_bkg")
+
+
+@pytest.mark.parametrize(
+    ("seed", "normsys", "histosys"), [(0, "code4", "code4p"), (1, "code1", "code0"), (2, "code4", "code2")]
+)
+def test_the_kernel_meets_the_definition(seed, normsys, histosys):
+    model = histfactory.load(random_workspace(seed), normsys=normsys, histosys=histosys)
+    pars = random_point(model, np.random.default_rng(seed))
+    defined = functools.partial(reference.logpdf, model.binned, data=model.data)
+    assert_agree(jax.value_and_grad(model.logpdf)(pars), jax.jit(jax.value_and_grad(defined))(pars))
+
+
+def test_priors_are_part_of_the_definition():
+    model = small_model().with_priors({"mu": "LogNormal(0.1, 0.7)", "stat": "Cauchy(1, 0.1)"})
+    assert_agree(model.logpdf(model.init + 0.1), reference.logpdf(model.binned, model.init + 0.1, model.data))
+
+
+def test_a_mixture_of_interpolations_that_the_kernel_lacks_is_refused():
+    binned = histfactory.load(histfactory.example()).binned
+    first, *others = binned.channels
+    samples = [
+        sample._replace(shifts=[s._replace(interpolation=Interpolation.LINEAR) for s in sample.shifts])
+        for sample in first.samples
+    ]
+    with pytest.raises(dm.InputError, match="interpolates by code0 and code4p"):
+        histfactory.Model.of(replace(binned, channels=[first._replace(samples=samples), *others]))
