@@ -1,19 +1,11 @@
-"""dualmode kernels and HistFactory likelihoods in NumPyro."""
+"""dualmode kernels and HistFactory likelihoods in NumPyro. `__init__.pyi` lists the names."""
 
-from dualmode_numpyro import truncation  # noqa: F401  (it registers itself with NumPyro)
-from dualmode_numpyro.curvature import hessian
-from dualmode_numpyro.distributions import KernelDistribution, distribution
-from dualmode_numpyro.histfactory import HistFactory, priors
-from dualmode_numpyro.sampling import sample
-from dualmode_numpyro.sites import deterministic, factor
+import lazy_loader
 
-__all__ = [
-    "HistFactory",
-    "KernelDistribution",
-    "deterministic",
-    "distribution",
-    "factor",
-    "hessian",
-    "priors",
-    "sample",
-]
+from dualmode.plugin import require_api
+
+require_api(1, "dualmode-numpyro")
+
+from dualmode_numpyro import truncation  # noqa: E402, F401  (it registers itself with NumPyro)
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

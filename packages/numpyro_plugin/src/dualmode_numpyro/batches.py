@@ -18,7 +18,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 from numpyro.distributions.batch_util import promote_batch_shape
 
-from dualmode.contract import is_traced
+from dualmode.plugin import is_traced
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""`dualmode.density.bounds.SoftBounds` as a NumPyro support, with its transform."""
+"""`dualmode.plugin.SoftBounds` as a NumPyro support, with its transform."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from numpyro.distributions import biject_to, constraints
 from numpyro.distributions.transforms import Transform
 
-from dualmode.density.bounds import SoftBounds
+from dualmode.plugin import SoftBounds
 
 
 class _HoldsBounds:

@@ -13,7 +13,7 @@ from numpyro import handlers
 from numpyro.infer import init_to_feasible
 from numpyro.infer.util import log_density, potential_energy
 
-from dualmode.optimize.labels import labelled_hessian, require_point
+from dualmode.plugin import labelled_hessian, require_point
 
 
 def hessian(

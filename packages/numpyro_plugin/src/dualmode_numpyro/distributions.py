@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 from numpyro.distributions.util import validate_sample
 
-from dualmode.density.sites import Events, bind_parameters, check_names, split_aux
+from dualmode.plugin import Events, bind_parameters, check_names, split_aux
 from dualmode_numpyro.batches import Batched, with_rank
 
 Function = Callable[..., Any]

@@ -11,16 +11,24 @@ import numpyro
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
-from dualmode import InputError, histfactory
-from dualmode.contract import is_traced
-from dualmode.histfactory.model import poisson
+from dualmode.plugin import (
+    InputError,
+    Model,
+    Prior,
+    default_prior,
+    draw_counts,
+    is_traced,
+    log_poisson,
+    partition,
+)
 from dualmode_numpyro.batches import Batched, Constant, with_rank
 from dualmode_numpyro.bounds import Box
 
+_ABSENT: Any = None
+"""Stands in for an array that is kept elsewhere. A pytree has no leaf for it."""
 
-def priors(
-    model: histfactory.Model, overrides: Mapping[str, Any] | None = None, *, name: str = "pars"
-) -> jax.Array:
+
+def priors(model: Model, overrides: Mapping[str, Any] | None = None, *, name: str = "pars") -> jax.Array:
     """Samples the workspace's parameters, and returns all of them as one vector, recorded as `name`.
 
     By default each has its constraint term and is otherwise flat within its bounds. Those share the
@@ -30,6 +38,7 @@ def priors(
     site of that name, or to a value. Either replaces the parameter's bounds and constraint term.
 
     >>> import numpyro.distributions as dist
+    >>> from dualmode import histfactory
     >>> model = histfactory.load(histfactory.example())
     >>> def posterior():
     ...     pars = priors(model, {"mu": dist.HalfNormal(2.0)})
@@ -38,14 +47,12 @@ def priors(
     ['pars_free', 'mu', 'pars', 'counts']
     """
     overrides = overrides or {}
-    parts, pieces = histfactory.partition(model, overrides), []
-    prefix = "" if name == "pars" else f"{name}_"
+    parts, pieces = partition(model, overrides), []
+    names, prefix = model.par_names, "" if name == "pars" else f"{name}_"
     dim = f"{prefix}parameter"
     if len(parts.default):
-        with _Label({f"free_{dim}": [model.spec.parameters.names[i] for i in parts.default]}):
-            pieces.append(
-                numpyro.sample(f"{name}_free", DefaultPrior(histfactory.default_prior(model, parts.default)))
-            )
+        with _Label({f"free_{dim}": [names[i] for i in parts.default]}):
+            pieces.append(numpyro.sample(f"{name}_free", DefaultPrior(default_prior(model, parts.default))))
     pieces += [
         _override(prefix + site, overrides[site], indices) for site, indices in parts.overridden.items()
     ]
@@ -91,16 +98,16 @@ class DefaultPrior(Batched):
     pytree_data_fields = ("centre", "count", "constant")  # all that the auxiliary data decide
     pytree_aux_fields = ("_rest",)
 
-    def __init__(self, prior: histfactory.Prior, *, validate_args: bool | None = None) -> None:
+    def __init__(self, prior: Prior, *, validate_args: bool | None = None) -> None:
         self.centre, self.count, self.constant = prior.centre, prior.count, prior.constant
-        self._rest = Constant(prior._replace(centre=None, count=None, constant=None))
+        self._rest = Constant(prior._replace(centre=_ABSENT, count=_ABSENT, constant=_ABSENT))
         super().__init__((), prior.centre.shape, validate_args=validate_args)
 
     def leaf_batch_shapes(self) -> list[tuple[int, ...]]:
         return [self.centre.shape[:-1]]
 
     @property
-    def prior(self) -> histfactory.Prior:
+    def prior(self) -> Prior:
         return self._rest.value._replace(centre=self.centre, count=self.count, constant=self.constant)
 
     @property
@@ -112,7 +119,7 @@ class DefaultPrior(Batched):
         return self.prior.log_density(jnp.asarray(value), jnp)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        def quantile(prior: histfactory.Prior, levels: np.ndarray) -> np.ndarray:
+        def quantile(prior: Prior, levels: np.ndarray) -> np.ndarray:
             precise = jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else int), prior)
             return precise.quantile(np.asarray(levels, float)).astype(levels.dtype)
 
@@ -134,14 +141,14 @@ class HistFactory(Batched):
     pytree_data_fields = ("_model", "pars")
     pytree_aux_fields = ("_table",)
 
-    def __init__(self, model: histfactory.Model, pars: Any, *, validate_args: bool | None = None) -> None:
+    def __init__(self, model: Model, pars: Any, *, validate_args: bool | None = None) -> None:
         self._model, self._table, self.pars = model, None, jnp.asarray(pars)
         if self.pars.shape[-1:] != (len(model.par_names),):
             raise ValueError(
                 f"pars has shape {self.pars.shape}; its last axis must be {len(model.par_names)} long"
             )
         if not is_traced(model.table):  # as a leaf, a scan would copy it for every step
-            self._model, self._table = replace(model, table=None), Constant(np.asarray(model.table))
+            self._model, self._table = replace(model, table=_ABSENT), Constant(np.asarray(model.table))
         batch = self.current_batch_shape()
         self._model, self.pars = with_rank((self._model, self.pars), len(batch) + 1)
         super().__init__(batch, (model.n_bins,), validate_args=validate_args)
@@ -150,7 +157,7 @@ class HistFactory(Batched):
         return [x.shape[:-1] for x in (self.pars, *self._model.yields)]
 
     @property
-    def model(self) -> histfactory.Model:
+    def model(self) -> Model:
         return self._model if self._table is None else replace(self._model, table=self._table.value)
 
     @validate_sample
@@ -159,11 +166,11 @@ class HistFactory(Batched):
 
     def log_prob_by_bin(self, value: Any) -> jax.Array:
         """The terms that `log_prob` adds up."""
-        return poisson.log_density(jnp.asarray(value, float), self.mean, jnp, jax.lax.lgamma)
+        return log_poisson(jnp.asarray(value, float), self.mean, jnp, jax.lax.lgamma)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         rates = self.mean
-        return histfactory.draw_counts(key, jnp.broadcast_to(rates, (*sample_shape, *rates.shape)))
+        return draw_counts(key, jnp.broadcast_to(rates, (*sample_shape, *rates.shape)))
 
     @property
     def mean(self) -> jax.Array:

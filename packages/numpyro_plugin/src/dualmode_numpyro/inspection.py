@@ -13,9 +13,7 @@ from numpyro.distributions import Distribution, ExpandedDistribution
 from numpyro.infer import init_to_uniform, init_to_value
 from numpyro.infer.util import ModelInfo, initialize_model
 
-from dualmode.errors import InputError, unknown_name
-from dualmode.sampling.settings import Settings
-from dualmode_numpyro.histfactory import HistFactory
+from dualmode.plugin import InputError, Settings, unknown_name
 
 Site = dict[str, Any]
 
@@ -107,8 +105,8 @@ class Sites:
 
 
 def _terms(distribution: Distribution, value: ArrayLike) -> jax.Array:
-    if isinstance(counts := _unexpanded(distribution), HistFactory):
-        terms = counts.log_prob_by_bin(value)
+    if by_bin := getattr(_unexpanded(distribution), "log_prob_by_bin", None):
+        terms = by_bin(value)
         return jnp.broadcast_to(terms, jnp.broadcast_shapes(terms.shape, distribution.shape()))
     return distribution.log_prob(value)
 

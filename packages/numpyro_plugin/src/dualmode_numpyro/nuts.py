@@ -1,27 +1,24 @@
-"""NumPyro's NUTS, in the form that `dualmode.sampling.jax_chains` runs."""
+"""NumPyro's NUTS, in the form that `jax_runner` runs."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 from numpyro.infer.hmc import HMCState, hmc
 
-from dualmode.sampling.jax_chains import Algorithm, LogDensity, jax_runner, off_resonance
-from dualmode.sampling.settings import Settings
-from dualmode.sampling.stages import Record
+from dualmode.plugin import Algorithm, LogDensity, Settings, Step, Tensor, jax_runner, off_resonance
 
 # NumPyro fixes the length of its warm-up at compile time. A stage that adapts the step size alone enters
 # this long one just before its end, which leaves the length free.
 _ENDLESS = 10**9
 
 
-def nuts(settings: Settings, adapt_metric: bool, target_accept: Any) -> Algorithm:
+def nuts(settings: Settings, adapt_metric: bool, target_accept: Tensor) -> Algorithm[HMCState]:
     scheduled = settings.warmup if adapt_metric else _ENDLESS
 
     def start(
         logdensity: LogDensity, key: jax.Array, position: jax.Array
-    ) -> tuple[HMCState, Callable[..., Any]]:
+    ) -> tuple[HMCState, Callable[[HMCState], HMCState]]:
         init_kernel, sample_kernel = hmc(lambda z: -logdensity(z), algo="NUTS")
         state = init_kernel(
             position,
@@ -36,16 +33,17 @@ def nuts(settings: Settings, adapt_metric: bool, target_accept: Any) -> Algorith
         return state, sample_kernel
 
     def init(logdensity: LogDensity, key: jax.Array, position: jax.Array, warmup: jax.Array) -> HMCState:
-        state = start(logdensity, jax.random.wrap_key_data(key, impl="threefry2x32"), position)[0]
+        state, _ = start(logdensity, jax.random.wrap_key_data(key, impl="threefry2x32"), position)
         return state._replace(i=state.i + scheduled - warmup)
 
-    def step(logdensity: LogDensity, state: HMCState) -> tuple[HMCState, Record]:
+    def step(logdensity: LogDensity, state: HMCState) -> tuple[HMCState, Step]:
         if not adapt_metric:
             size = state.adapt_state.step_size
             size = jax.numpy.where(state.i < scheduled, size, off_resonance(size))
             state = state._replace(adapt_state=state.adapt_state._replace(step_size=size))
         # NumPyro's sample kernel is set up by a call to its init kernel, whose result is dead code here.
-        after = start(logdensity, state.rng_key, state.z)[1](state)
+        _, transition = start(logdensity, state.rng_key, state.z)
+        after = transition(state)
         return after, {
             "position": after.z,
             "diverging": after.diverging,

@@ -1,32 +1,40 @@
-"""`sample`: NumPyro's NUTS on a workspace or on any NumPyro model."""
+"""`sample`: NumPyro's NUTS on a workspace, a `Problem` or any NumPyro model."""
 
 import functools
 import math
-import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from numpy.typing import ArrayLike
 
-from dualmode import InputError, histfactory
-from dualmode.primitives.precision import warn_unless_float64
-from dualmode.sampling.jax_chains import sample_jax_density
-from dualmode.sampling.memory import require_room
-from dualmode.sampling.naming import Naming, given_labels
-from dualmode.sampling.posterior import make_posterior, run_attributes
-from dualmode.sampling.running import Start, sample_workspace
-from dualmode.sampling.settings import Settings
+from dualmode.plugin import (
+    ByName,
+    InputError,
+    LogLikelihood,
+    MakesProblem,
+    Naming,
+    Posterior,
+    Problem,
+    Run,
+    Sampler,
+    Settings,
+    Starts,
+    given_labels,
+    make_posterior,
+    require_room,
+    sample_problem,
+    warn_unless_float64,
+)
 from dualmode_numpyro.inspection import Sites
 from dualmode_numpyro.nuts import runner
 
-_LIBRARIES = ("jax", "numpyro")
+NUMPYRO = Sampler("numpyro", ("jax", "numpyro"), runner)
 
 
 def sample(
-    model: histfactory.Model | Callable[..., Any],
+    model: Problem | MakesProblem | Callable[..., object],
     *,
     draws: int = Settings.draws,
     warmup: int = Settings.warmup,
@@ -37,20 +45,21 @@ def sample(
     precondition: bool = Settings.precondition,
     progress: bool = Settings.progress,
     chain_method: str | None = Settings.chain_method,
-    init: Start | None = None,
-    log_likelihood: bool = False,
+    init: ByName | None = None,
+    log_likelihood: LogLikelihood = False,
     dims: Mapping[str, Sequence[str]] | None = None,
-    coords: Mapping[str, Sequence[Any]] | None = None,
-    model_args: Sequence[Any] = (),
-    model_kwargs: Mapping[str, Any] | None = None,
-) -> Any:
+    coords: Mapping[str, Sequence[Hashable]] | None = None,
+    model_args: Sequence[object] = (),
+    model_kwargs: Mapping[str, object] | None = None,
+) -> Posterior:
     """Runs NumPyro's NUTS, with the chains on all cores, and returns ArviZ's container.
 
-    For a workspace the posterior holds `pars`, with the coordinate `parameter`. For a NumPyro model,
-    which is called with `model_args` and `model_kwargs`, it holds every latent and deterministic site.
+    For a workspace or a `Problem` the posterior holds `pars`, with the coordinate `parameter`. For a NumPyro
+    model, which is called with `model_args` and `model_kwargs`, it holds every latent and deterministic site.
     `init` gives the starting values of some parameters or sites, and `log_likelihood` adds the terms that
     `arviz.loo` needs. `dims` names the axes of sites and `coords` labels them, as in ArviZ.
 
+    >>> from dualmode import histfactory
     >>> model = histfactory.load(histfactory.example())
     >>> result = sample(model, draws=20, warmup=20, chains=2, progress=False)
     >>> result["posterior"]["pars"].sel(parameter="mu").shape
@@ -60,12 +69,16 @@ def sample(
         draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress, chain_method
     )
     warn_unless_float64("sampling")
-    if isinstance(model, histfactory.Model):
+    if not callable(model):
         if dims or coords:
-            raise InputError("a workspace names its own axes; dims and coords are for a NumPyro model")
-        return sample_workspace(model, runner, settings, "numpyro", _LIBRARIES, init, log_likelihood)
+            raise InputError(
+                "a workspace or a Problem names its own axes; dims and coords are for a NumPyro model"
+            )
+        return sample_problem(model, NUMPYRO, settings, init, log_likelihood)
     if not (init is None or isinstance(init, Mapping)):
         raise InputError("for a NumPyro model, init is a dict of starting values by site")
+    if callable(log_likelihood):
+        raise InputError("a NumPyro model has its own observations; pass log_likelihood=True")
     bound = functools.partial(model, *model_args, **(model_kwargs or {}))
     return _sample_sites(Sites(bound), settings, init or {}, log_likelihood, dims or {}, coords or {})
 
@@ -76,31 +89,30 @@ def _sample_sites(
     init: Mapping[str, ArrayLike],
     log_likelihood: bool,
     dims: Mapping[str, Sequence[str]],
-    coords: Mapping[str, Sequence[Any]],
-) -> Any:
-    began = time.perf_counter()
+    coords: Mapping[str, Sequence[Hashable]],
+) -> Posterior:
+    run = Run(NUMPYRO, settings)
     naming = Naming.of(sites.shapes, {**sites.labels, **given_labels(sites.shapes, dims, coords)})
     scored = sites.scored() if log_likelihood else []
     require_room(settings, sum(math.prod(sites.shapes[name]) for name in (*sites.recorded, *scored)))
     start, potential, postprocess, _ = sites.initialised(settings, init)
     _, unravel = ravel_pytree(jax.tree.map(lambda x: x[0], start.z))
-    starts = jax.vmap(lambda z: ravel_pytree(z)[0])(start.z)
-    positions, records, preconditioned = sample_jax_density(
-        lambda u: -potential(unravel(u)), starts, runner, settings, chosen=bool(init)
-    )
+    rows = np.asarray(jax.vmap(lambda z: ravel_pytree(z)[0])(start.z), float)
+    problem = Problem(lambda u: -potential(unravel(u)), rows[0])
+    starts = Starts.near(problem, rows, are_chosen=bool(init))
+    found = run.draw(problem, starts, run.precondition(problem, starts))
 
     def record(u: jax.Array) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
         values = postprocess(unravel(u))
         return values, sites.log_likelihood(scored, values)
 
     of_chain = jax.jit(lambda us: jax.lax.map(record, us))
-    values, terms = jax.tree.map(lambda *chains: np.stack(chains), *map(of_chain, positions))
-    attrs = run_attributes("numpyro", settings, time.perf_counter() - began, _LIBRARIES, preconditioned)
+    values, terms = jax.tree.map(lambda *chains: np.stack(chains), *map(of_chain, found.positions))
     return make_posterior(
         {name: values[name] for name in sites.recorded if name in values},
-        records,
+        found.statistics,
         naming=naming,
-        attrs=attrs,
+        attrs=found.attributes,
         observed=sites.observed,
         log_likelihood=terms,
     )

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpyro
 
-from dualmode.density.sites import named_aux, named_leaves, split_aux
+from dualmode.plugin import named_aux, named_leaves, split_aux
 
 
 def factor(name: str, op: Callable[..., Any], /, *args: Any, **options: Any) -> None:

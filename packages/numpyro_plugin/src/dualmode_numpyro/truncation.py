@@ -16,7 +16,7 @@ from numpyro.distributions import constraints
 from numpyro.distributions.distribution import COERCIONS
 from numpyro.distributions.util import validate_sample
 
-from dualmode.contract import is_traced
+from dualmode.plugin import is_traced
 from dualmode_numpyro.batches import Batched, with_rank
 from dualmode_numpyro.distributions import KernelDistribution
 

@@ -1,28 +1,15 @@
-"""dualmode kernels and HistFactory likelihoods in PyMC."""
+"""dualmode kernels and HistFactory likelihoods in PyMC. `__init__.pyi` lists the names."""
 
+import lazy_loader
 import wrapt
 
-from dualmode_pymc.conversion import JaxModel, to_jax
-from dualmode_pymc.curvature import hessian
-from dualmode_pymc.distributions import distribution
-from dualmode_pymc.histfactory import HistFactory, priors
-from dualmode_pymc.op import KernelOp
-from dualmode_pymc.sampling import sample
-from dualmode_pymc.sites import Deterministic, Potential, as_op
+from dualmode.plugin import require_api
 
-__all__ = [
-    "Deterministic",
-    "HistFactory",
-    "JaxModel",
-    "KernelOp",
-    "Potential",
-    "as_op",
-    "distribution",
-    "hessian",
-    "priors",
-    "sample",
-    "to_jax",
-]
+require_api(1, "dualmode-pymc")
+
+from dualmode_pymc import sites  # noqa: E402, F401  (it lets kernels take PyTensor's variables)
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 # Each back end is joined only when PyTensor loads it: loading the JAX one changes JAX's settings.
 wrapt.register_post_import_hook("dualmode_pymc.jax_backend:register", "pytensor.link.jax.dispatch")

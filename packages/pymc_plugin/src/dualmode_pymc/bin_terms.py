@@ -7,7 +7,6 @@ of their own until it is clear which: a sum over them becomes `main_logpdf`, and
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import optdb
@@ -18,9 +17,8 @@ from pytensor.scalar import Second
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.math import Sum
 from pytensor.tensor.rewriting.basic import register_canonicalize
-from scipy import special
 
-from dualmode import histfactory
+from dualmode.plugin import Model, log_poisson
 from dualmode_pymc.broadcasting import batch_shape, check_batch
 from dualmode_pymc.op import VersionedOp
 
@@ -30,7 +28,7 @@ class BinTerms(VersionedOp):
 
     __props__ = ("model",)
 
-    def __init__(self, model: histfactory.Model) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
         self.gufunc_signature = "(p),(t),(b)->(b)"
 
@@ -44,9 +42,7 @@ class BinTerms(VersionedOp):
 
     def apart(self, pars: TensorVariable, table: TensorVariable, counts: TensorVariable) -> TensorVariable:
         rates = self.model.yields_kernel(pars, table)[0]
-        logs = counts * pt.log(pt.switch(rates > 0, rates, 1)) - rates - pt.gammaln(counts + 1)
-        impossible = (rates < 0) | (counts < 0) | (pt.eq(rates, 0) & (counts > 0))
-        return pt.switch(impossible, -np.inf, logs).astype(pars.dtype)
+        return log_poisson(counts, rates, pt, pt.gammaln).astype(pars.dtype)
 
     def total(self, *inputs: TensorVariable) -> TensorVariable:
         return self.model.density_kernel(constrained=False)(*inputs)[0]
@@ -54,8 +50,7 @@ class BinTerms(VersionedOp):
     def perform(self, node: Apply, inputs: Sequence[Any], storage: Any) -> None:
         rates, counts = self.model.numpy_yields(inputs[0]), inputs[2]
         check_batch("HistFactory", node.inputs[::2], [rates.shape, counts.shape], counts.ndim - 1)
-        logs = special.xlogy(counts, np.maximum(rates, 0)) - rates - special.gammaln(counts + 1)
-        storage[0][0] = np.where((rates < 0) | (counts < 0), -np.inf, logs).astype(node.outputs[0].dtype)
+        storage[0][0] = log_poisson(counts, rates).astype(node.outputs[0].dtype)
 
     def shapes(self, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:
         batch = batch_shape(node.inputs[::2], input_shapes[::2], node.outputs[0].ndim - 1)

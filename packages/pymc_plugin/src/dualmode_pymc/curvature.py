@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
 
-from dualmode.optimize.labels import labelled_hessian, require_point
+from dualmode.plugin import labelled_hessian, require_point
 from dualmode_pymc.flat import FlatModel, compile_briefly
 
 

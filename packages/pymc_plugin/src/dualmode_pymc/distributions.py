@@ -12,8 +12,7 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import UniformRV
 
-from dualmode.contract import frontend_for
-from dualmode.density.sites import Events, bind_parameters, check_names, split_aux
+from dualmode.plugin import Events, bind_parameters, check_names, frontend_for, split_aux
 from dualmode_pymc.events import over_events
 from dualmode_pymc.family import Family, FamilyDistribution, Graph, is_imputed
 from dualmode_pymc.sites import as_op

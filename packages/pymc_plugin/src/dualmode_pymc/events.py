@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 from pytensor.graph import ancestors, vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from dualmode.density.sites import Dims
+from dualmode.plugin import Dims
 
 
 def over_events(

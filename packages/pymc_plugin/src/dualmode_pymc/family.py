@@ -21,7 +21,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
-from dualmode.density.sites import Events
+from dualmode.plugin import Events
 
 Graph = Callable[..., TensorVariable]
 Shape = tuple[int, ...]

@@ -17,17 +17,21 @@ from pymc.pytensorf import convert_observed_data
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
-from dualmode import InputError, histfactory
-from dualmode.contract import frontend_for
-from dualmode.density.bounds import SoftBounds
-from dualmode.density.sites import Events
+from dualmode.plugin import (
+    Events,
+    InputError,
+    Model,
+    Prior,
+    SoftBounds,
+    default_prior,
+    frontend_for,
+    partition,
+)
 from dualmode_pymc.bin_terms import BinTerms
 from dualmode_pymc.family import Family, FamilyDistribution, is_imputed
 
 
-def priors(
-    model: histfactory.Model, overrides: Mapping[str, Any] | None = None, *, name: str = "pars"
-) -> TensorVariable:
+def priors(model: Model, overrides: Mapping[str, Any] | None = None, *, name: str = "pars") -> TensorVariable:
     """Adds the workspace's parameters to the current PyMC model, and returns them as one vector, `name`.
 
     By default each has its constraint term and is otherwise flat within its bounds. Those share the
@@ -36,6 +40,7 @@ def priors(
     `overrides` maps the name of a parameter, or of a per-bin modifier, to an unnamed distribution, to a
     variable of the model, or to a value. Each replaces the parameter's bounds and constraint term.
 
+    >>> from dualmode import histfactory
     >>> workspace = histfactory.load(histfactory.example())
     >>> with pm.Model() as model:
     ...     pars = priors(workspace, {"mu": pm.HalfNormal.dist(2.0)})
@@ -44,11 +49,11 @@ def priors(
     ['pars_free', 'mu']
     """
     overrides = overrides or {}
-    parts, pieces, names = histfactory.partition(model, overrides), [], np.array(model.par_names)
+    parts, pieces, names = partition(model, overrides), [], np.array(model.par_names)
     prefix = "" if name == "pars" else f"{name}_"
     dim = f"{prefix}parameter"
     if len(parts.default):
-        family = _prior_family(histfactory.default_prior(model, parts.default))
+        family = _prior_family(default_prior(model, parts.default))
         pieces.append(
             FamilyDistribution(f"{name}_free", family, dims=_dim(f"free_{dim}", names[parts.default]))
         )
@@ -83,7 +88,7 @@ def _override(name: str, given: Any, indices: np.ndarray) -> TensorVariable:
 
 
 class BoxTransform(Transform):
-    """`dualmode.density.bounds.SoftBounds`, the same map as in the other frameworks."""
+    """`dualmode.plugin.SoftBounds`, the same map as in the other frameworks."""
 
     name = "box"
     ndim_supp = 1
@@ -101,18 +106,18 @@ class BoxTransform(Transform):
         return self.bounds.constrain(value, pt)[1].sum(-1)
 
 
-def _prior_family(prior: histfactory.Prior) -> Family:
-    events, start = Events((str(len(prior.centre)),), ()), prior.bounds.constrain(0.0)[0]
+def _prior_family(prior: Prior) -> Family:
+    events, start = Events((str(len(prior.centre)),), ()), prior.bounds.at_origin
     logp, draw = functools.partial(_prior_logp, prior), functools.partial(_draw_prior, prior)
     return Family("DefaultPrior", events, logp, draw, start, BoxTransform(prior.bounds))
 
 
-def _prior_logp(prior: histfactory.Prior, value: TensorVariable) -> TensorVariable:
+def _prior_logp(prior: Prior, value: TensorVariable) -> TensorVariable:
     inside = ((value >= prior.bounds.lower) & (value <= prior.bounds.upper)).all(-1)
     return pt.switch(inside, prior.log_density(value, pt), -np.inf)
 
 
-def _draw_prior(prior: histfactory.Prior, *, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+def _draw_prior(prior: Prior, *, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
     return prior.quantile(rng.random((*size, len(prior.centre))))
 
 
@@ -129,7 +134,7 @@ class HistFactory(FamilyDistribution):
 
     rv_op = staticmethod(FamilyDistribution.rv_op)  # PyMC's metaclass doesn't let it be inherited
 
-    def __new__(cls, name: str, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:
+    def __new__(cls, name: str, model: Model, pars: Any, **options: Any) -> TensorVariable:
         observed: Any = options.get("observed")
         shape = observed.type.shape if isinstance(observed, TensorVariable) else np.shape(observed)
         if observed is not None and shape[-1:] not in ((model.n_bins,), (None,)):
@@ -144,12 +149,12 @@ class HistFactory(FamilyDistribution):
         return FamilyDistribution(name, family, pars, **options)
 
     @classmethod
-    def dist(cls, model: histfactory.Model, pars: Any, **options: Any) -> TensorVariable:  # type: ignore[override]
+    def dist(cls, model: Model, pars: Any, **options: Any) -> TensorVariable:  # type: ignore[override]
         model, pars = model.flattened(frontend_for(pt.scalar()).as_float(pars))
         return super().dist(_counts_family(model, pars), pars, **options)
 
 
-def _needs_imputing(model: histfactory.Model, observed: ArrayLike | TensorVariable) -> bool:
+def _needs_imputing(model: Model, observed: ArrayLike | TensorVariable) -> bool:
     """Whether some counts are missing. Only integers can be imputed, so the others must then be whole."""
     # As PyMC does it: the first pass makes a list an array, and the second masks that array's NaNs.
     counts = convert_observed_data(convert_observed_data(observed))
@@ -166,7 +171,7 @@ def _needs_imputing(model: histfactory.Model, observed: ArrayLike | TensorVariab
     return True
 
 
-def _counts_family(model: histfactory.Model, pars: TensorVariable) -> Family:
+def _counts_family(model: Model, pars: TensorVariable) -> Family:
     model.expected_yields(pars)  # refuses a wrong shape here, rather than at compile time
     return Family(
         "HistFactory",
@@ -178,7 +183,7 @@ def _counts_family(model: histfactory.Model, pars: TensorVariable) -> Family:
     )
 
 
-def _as_counts(model: histfactory.Model, counts: TensorVariable) -> TensorVariable:
+def _as_counts(model: Model, counts: TensorVariable) -> TensorVariable:
     if is_imputed(counts):
         # As real numbers, the counts' density doesn't integrate to 1, which would bias the rates.
         raise InputError(
@@ -189,21 +194,19 @@ def _as_counts(model: histfactory.Model, counts: TensorVariable) -> TensorVariab
     return pt.specify_shape(counts, [None] * (counts.ndim - 1) + [model.n_bins])
 
 
-def _counts_logp(model: histfactory.Model, counts: TensorVariable, pars: TensorVariable) -> TensorVariable:
+def _counts_logp(model: Model, counts: TensorVariable, pars: TensorVariable) -> TensorVariable:
     return model.main_logpdf(pars, _as_counts(model, counts))
 
 
-def _bin_terms(model: histfactory.Model, counts: TensorVariable, pars: TensorVariable) -> TensorVariable:
+def _bin_terms(model: Model, counts: TensorVariable, pars: TensorVariable) -> TensorVariable:
     return BinTerms(model)(pars, frontend_for(pars).as_array(model.table), _as_counts(model, counts))
 
 
-def _draw_counts(
-    model: histfactory.Model, pars: np.ndarray, *, rng: np.random.Generator, size: Any
-) -> np.ndarray:
+def _draw_counts(model: Model, pars: np.ndarray, *, rng: np.random.Generator, size: Any) -> np.ndarray:
     """A negative rate has no draw, and gives NaN."""
     rates = np.broadcast_to(model.numpy_yields(pars), (*size, model.n_bins))
     return np.where(rates >= 0, rng.poisson(np.where(rates >= 0, rates, 0)), np.nan)
 
 
-def _counts_start(model: histfactory.Model, rv: TensorVariable, pars: TensorVariable) -> TensorVariable:
+def _counts_start(model: Model, rv: TensorVariable, pars: TensorVariable) -> TensorVariable:
     return model.expected_yields(pars)

@@ -23,7 +23,7 @@ def register(dispatch: Any) -> None:
 
 
 def _convert(op: KernelOp, node: Apply, **_: Any) -> Callable[..., Any]:
-    from dualmode.primitives import bind
+    from dualmode.plugin import bind
 
     def run(*operands: Any) -> Any:
         for variable in node.inputs:

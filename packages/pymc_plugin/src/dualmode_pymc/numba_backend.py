@@ -15,13 +15,11 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 from pytensor.graph import Apply
 
-import dualmode
-from dualmode.contract import dtype_code, entry_points
+from dualmode.plugin import API_VERSION, dtype_code, entry_points
 from dualmode_pymc.broadcasting import RUNTIME_BROADCAST, full_operands
 from dualmode_pymc.op import KernelOp
 
 _INT, _POINTER = ir.IntType(64), cgutils.voidptr_t
-_BUFFER = ir.LiteralStructType([_POINTER, _POINTER, _INT, _INT])  # Buffer, in csrc/host/frame.h
 
 
 def register(dispatch: Any) -> None:
@@ -56,10 +54,10 @@ def _convert(op: KernelOp, node: Apply, **_: Any) -> tuple[Callable[..., Any], s
 
     names = {
         "np": np,
-        "run": _native_call("dualmode_run", name, plan, 0),
-        "result_shapes": _native_call("dualmode_result_shapes", name, plan, len(static)),
+        "run": _native_call("dualmode_run_1", name, plan, 0),
+        "result_shapes": _native_call("dualmode_result_shapes_1", name, plan, len(static)),
     }
-    key = hashlib.sha256(repr((dualmode.__version__, name, plan, source)).encode()).hexdigest()
+    key = hashlib.sha256(repr((API_VERSION, name, plan, source)).encode()).hexdigest()
     return numba_njit(compile_numba_function_src(source, "kernel", names)), key
 
 
@@ -75,24 +73,24 @@ def _batch_checks(op: KernelOp, node: Apply, names: Sequence[str]) -> list[str]:
 
 
 def _native_call(symbol: str, name: str, plan: Sequence[int], n_lengths: int) -> Any:
-    """A Numba function of a tuple of arrays, which calls one of `csrc/host/entry_points.h`."""
+    """A Numba function of a tuple of arrays, which calls one of `entry_points()`."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
         def on_stack(value: ir.Value) -> ir.Value:
             return builder.bitcast(cgutils.alloca_once_value(builder, value), _POINTER)
 
-        buffers = []
+        words = []
         for kind, value in zip(signature.args[0], cgutils.unpack_tuple(builder, arguments[0]), strict=True):
             array = context.make_array(kind)(context, builder, value)
-            fields = builder.bitcast(array.data, _POINTER), on_stack(array.shape), _INT(kind.ndim)
-            buffers.append(cgutils.pack_struct(builder, [*fields, _INT(dtype_code(kind.dtype.name))]))
+            words += [builder.ptrtoint(array.data, _INT), _INT(dtype_code(kind.dtype.name)), _INT(kind.ndim)]
+            words += cgutils.unpack_tuple(builder, array.shape, kind.ndim)
         lengths = cgutils.alloca_once(builder, ir.ArrayType(_INT, n_lengths))
         values = [
             context.insert_const_string(builder.module, name),
             on_stack(ir.ArrayType(_INT, len(plan))(list(plan))),
             _INT(len(plan)),
-            on_stack(cgutils.pack_array(builder, buffers, _BUFFER)),
-            _INT(len(buffers)),
+            on_stack(cgutils.pack_array(builder, words, _INT)),
+            _INT(len(signature.args[0])),
             builder.bitcast(lengths, _POINTER),
             _INT(n_lengths),
         ]

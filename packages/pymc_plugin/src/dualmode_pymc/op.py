@@ -14,7 +14,7 @@ from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.exceptions import ShapeError
 
-from dualmode.contract import LINEAR_GROUPS, Call, Rule, Term, evaluate
+from dualmode.plugin import LINEAR_GROUPS, Call, Rule, Term, evaluate
 from dualmode_pymc.broadcasting import batch_shape, check_batch
 from dualmode_pymc.shapes import result_types
 

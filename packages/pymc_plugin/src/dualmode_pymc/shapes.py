@@ -8,7 +8,7 @@ import pytensor
 from pytensor.graph.utils import MissingInputError
 from pytensor.tensor import TensorType, TensorVariable
 
-from dualmode.contract import Call, Spec
+from dualmode.plugin import Call, Spec
 
 T = TypeVar("T")
 

@@ -14,8 +14,16 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from dualmode.contract import Frontend, Kernel, Rule, Term, register_frontend
-from dualmode.density.sites import named_aux, named_leaves, split_aux
+from dualmode.plugin import (
+    Frontend,
+    Kernel,
+    Rule,
+    Term,
+    named_aux,
+    named_leaves,
+    register_frontend,
+    split_aux,
+)
 from dualmode_pymc.op import bind
 from dualmode_pymc.shapes import with_specs
 

@@ -10,7 +10,7 @@ from pymc.distributions import transforms
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
-from dualmode.errors import unknown_name
+from dualmode.plugin import unknown_name
 
 
 @dataclass(frozen=True)
