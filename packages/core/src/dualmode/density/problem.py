@@ -155,7 +155,7 @@ class Problem:
         start = self.init if start is None else start
         if isinstance(init, Mapping):
             for name, value in init.items():
-                start = self._with_entries(start, what, name, _as_floats(value, what), ())
+                start = self._with_entries(start, what, name, _as_floats(value, f"{what}[{name!r}]"), ())
         elif init is not None:
             start = _as_floats(init, what)
             if start.shape[-1:] != (self.size,):
@@ -188,7 +188,8 @@ class Problem:
         indices = np.array(self.find(name))
         if value.shape not in (each, (len(indices), *each)):
             raise InputError(
-                f"{what}[{name!r}] has shape {value.shape}, not {each}; for a batch of fits, use jax.vmap"
+                f"{what}[{name!r}] has shape {value.shape}; {_fitting_shapes(len(indices), each)}. A batch "
+                "takes a whole array, or jax.vmap"
             )
         where = (indices,) if each else (..., indices)
         if is_traced((array, value)):
@@ -227,6 +228,11 @@ def as_problem(model: Problem | MakesProblem, data: ArrayLike | None = None) -> 
 def _log_density(op: Callable[..., Any], args: tuple[object, ...], x: SameTensor) -> SameTensor:
     value, _ = split_aux(op, op(x, *args))
     return value
+
+
+def _fitting_shapes(count: int, each: tuple[int, ...]) -> str:
+    one = "one pair" if each else "one number"
+    return f"give {one}" if count == 1 else f"give {one}, or one for each of its {count} parameters"
 
 
 def _as_floats(given: ArrayLike, what: str) -> Floats:

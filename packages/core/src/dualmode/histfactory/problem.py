@@ -1,24 +1,36 @@
 """A workspace as a `Problem`: its likelihood within the bounds."""
 
 import json
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from dualmode.arrays import Floats, Mask
 from dualmode.density.densities import Density
 from dualmode.density.problem import Observations, Problem
+from dualmode.histfactory.model.binned import BinnedModel
 from dualmode.histfactory.model.poisson import log_poisson
 
-if TYPE_CHECKING:
-    from dualmode.histfactory.likelihood import Likelihood
+
+class Predictor(Protocol):
+    """What a problem asks of a `Likelihood`."""
+
+    @property
+    def binned(self) -> BinnedModel: ...
+    @property
+    def counts(self) -> Floats: ...
+    @property
+    def widths(self) -> Floats: ...
+    def numpy_yields(self, pars: Floats, /) -> Floats: ...
+    def check_rates(self, pars: Floats, /) -> None: ...
 
 
 class WorkspaceProblem(Problem):
     """What `Likelihood.as_problem` gives. Nothing here starts JAX."""
 
-    def __init__(self, model: "Likelihood", density: Density) -> None:
-        super().__init__(density, model.init, bounds=model.bounds, names=model.par_names)
+    def __init__(self, model: Predictor, density: Density) -> None:
+        parameters = model.binned.parameters
+        super().__init__(density, parameters.init, bounds=parameters.bounds, names=parameters.names)
         self.model, self._density = model, density
 
     def density(self, *, in_jax: bool = False) -> Density:
@@ -26,7 +38,7 @@ class WorkspaceProblem(Problem):
 
     @property
     def fixed(self) -> Mask:
-        return self.model.fixed
+        return self.model.binned.parameters.fixed.copy()
 
     @property
     def widths(self) -> Floats:
@@ -43,7 +55,7 @@ class WorkspaceProblem(Problem):
         def log_likelihood(pars: Floats) -> Floats:
             return log_poisson(counts, self.model.numpy_yields(pars))
 
-        return Observations("counts", counts, "bin", self.model.bin_names, log_likelihood)
+        return Observations("counts", counts, "bin", list(self.model.binned.bin_names), log_likelihood)
 
     @property
     def attributes(self) -> dict[str, str]:

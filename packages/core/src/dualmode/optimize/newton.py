@@ -130,10 +130,9 @@ class Newton:
         accept = factored & ~converged & (within_noise | ((expected > 0) & (gained > 1e-3 * expected)))
         eased = xp.where(gained > expected / 2, state.damping / 20, state.damping)
         eased = xp.where(within_noise | (eased < 1e-7), 0, eased)
+        x = xp.where(accept, proposal.target, point.x)
         return _State(
-            point=self.evaluate(
-                xp.where(accept, proposal.target, point.x)
-            ),  # cond would copy the model per fit
+            point=self.evaluate(x),  # even if it is the same, since under vmap a `cond` would copy the model
             damping=xp.where(accept, eased, xp.maximum(6 * state.damping, 1e-4)),
             indefinite=~accept & (state.indefinite | ~factored),
             steps=state.steps + 1,
