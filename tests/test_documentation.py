@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from dualmode import plugin
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MODULES = [path for path in sorted(ROOT.glob("packages/*/src/**/*.py")) if ">>> " in path.read_text()]
@@ -85,3 +87,15 @@ def test_the_reference_has_every_public_name(module):
     reference, package = (ROOT / "docs/api.md").read_text(), importlib.import_module(module)
     assert all(hasattr(package, name) for name in package.__all__)
     assert [name for name in package.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+def test_the_plugin_page_has_every_name_that_a_plugin_may_import():
+    page = (ROOT / "docs/plugins.md").read_text()
+    assert all(hasattr(plugin, name) for name in plugin.__all__)
+    assert [name for name in [*plugin.__all__, *plugin.entry_points()] if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize(("version", "older"), [(0, "dualmode-walk"), (plugin.API_VERSION + 1, "dualmode")])
+def test_a_plugin_for_another_version_is_told_what_to_upgrade(version, older):
+    with pytest.raises(ImportError, match=f"upgrade {older}$"):
+        plugin.require_api(version, "dualmode-walk")
