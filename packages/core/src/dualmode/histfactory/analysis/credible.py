@@ -1,7 +1,7 @@
 """The POI's credible upper limit."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,15 @@ from dualmode.errors import printable
 from dualmode.histfactory.analysis.asymptotics import require_level
 from dualmode.histfactory.likelihood import Likelihood
 
+if TYPE_CHECKING:
+    from dualmode.sampling.posterior import Posterior
+
+_FEWEST_DRAWS = 4  # per chain, for ArviZ to estimate an error
+
 
 class CredibleLimit(NamedTuple):
+    """A Bayesian upper limit on the POI, and how far to trust it."""
+
     value: float
     error: float
     """Its Monte Carlo standard error; NaN with too few draws."""
@@ -18,18 +25,19 @@ class CredibleLimit(NamedTuple):
     """The prior's upper bound cuts into the posterior, so a wider prior would raise the limit."""
 
 
-def credible_limit(model: Likelihood, posterior: Any, *, level: float = 0.95) -> CredibleLimit:
+def credible_limit(model: Likelihood, posterior: "Posterior", *, level: float = 0.95) -> CredibleLimit:
     """The `level` quantile of the POI, from a `sample` of `model`. Warns if a bound decides it."""
     import arviz
     import xarray as xr
 
     require_level(level)
     poi = model.free_poi()
-    name, bound = model.par_names[poi], model.bounds[poi, 1]
+    name = model.par_names[poi]
+    _, bound = model.bounds[poi]
     draws = posterior["posterior"]["pars"].sel(parameter=name)
     median, limit = np.quantile(draws, [0.5, level]).tolist()
     error = np.nan
-    if draws.sizes["draw"] >= 4:
+    if draws.sizes["draw"] >= _FEWEST_DRAWS:
         error = float(arviz.mcse(xr.Dataset({"poi": draws}), method="quantile", prob=level)["poi"])
     # With this much room, lifting the bound moves the limit by under 4% for an exponential tail, and under
     # 1% for a normal one.

@@ -2,17 +2,23 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
+from dualmode.arrays import Floats
 from dualmode.errors import InputError
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.formats.pyhf_json.objects import refuse_unsupported
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.optimize.fitting import Search
 from dualmode.optimize.profiling import summit
+from dualmode.optimize.result import Fit
+
+if TYPE_CHECKING:
+    import pyhf
 
 
 class PyhfOptimizer:
@@ -29,63 +35,69 @@ class PyhfOptimizer:
     name = "dualmode"
 
     def __init__(self) -> None:
-        self._models: weakref.WeakKeyDictionary[Any, Likelihood] = weakref.WeakKeyDictionary()
+        self._models: weakref.WeakKeyDictionary[pyhf.Model, Likelihood] = weakref.WeakKeyDictionary()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()  # a copy loads its models again
 
     def minimize(
         self,
-        objective: Callable[..., Any],
-        data: Any,
-        pdf: Any,
-        init_pars: Any,
-        par_bounds: Any,
+        objective: Callable[..., object],
+        data: ArrayLike,
+        pdf: "pyhf.Model",
+        init_pars: Sequence[float],
+        par_bounds: Sequence[Sequence[float | None]],
         fixed_vals: Sequence[tuple[int, float]] | None = None,
         return_fitted_val: bool = False,
         return_result_obj: bool = False,
         return_uncertainties: bool = False,
         return_correlations: bool = False,
-        **_: Any,
+        **_: object,
     ) -> Any:
-        """As pyhf's own. The options that tune SciPy or Minuit have no effect."""
+        """Fits `pdf` to `data`, and returns what pyhf's own optimisers would, in its back end's tensors.
+
+        The options that tune SciPy or Minuit have no effect.
+        """
         import pyhf
 
         if objective is not pyhf.infer.mle.twice_nll:
             raise InputError(
                 "this optimiser minimises pyhf.infer.mle.twice_nll only; use pyhf's own for others"
             )
-        start, held = np.array(init_pars, float), np.zeros(len(init_pars), bool)
+        start = np.array(init_pars, float)
+        held = np.zeros(len(start), bool)
         for index, value in fixed_vals or ():
-            start[index], held[index] = value, True
+            start[index] = value
+            held[index] = True
         model = self._model(pdf).with_data(data)
-        bounds = np.nan_to_num(np.array(par_bounds, float), nan=np.inf, posinf=np.inf, neginf=-np.inf)
-        bounds[bounds[:, 0] == np.inf, 0] = -np.inf  # None is an open end
+        bounds = _as_bounds(par_bounds)
         model.check_rates(start)
-        fit, tensor = summit(model.as_problem(), Search(start, bounds, held)), pyhf.tensorlib.astensor
+        fit = summit(model.as_problem(), Search(start, bounds, held))
+
+        failure = _failure(fit, needs_errors=return_uncertainties or return_correlations)
+        tensor = pyhf.tensorlib.astensor
         result = OptimizeResult(
             x=tensor(np.stack([fit.pars, fit.errors], axis=1) if return_uncertainties else fit.pars),
             fun=tensor(-2 * fit.logpdf),
             unc=tensor(fit.errors),
             corr=tensor(fit.correlations),
-            success=bool(fit.converged),
-            message="Converged." if fit.converged else "dualmode's Newton fit did not converge.",
+            success=failure is None,
+            message=failure or "Converged.",
         )
-        if fit.converged and (return_uncertainties or return_correlations) and np.isnan(fit.errors).any():
-            result.update(
-                success=False, message="The minimum lies on a kink or is degenerate, so it has no errors."
-            )
-        if not result.success:
+        if failure:
             raise pyhf.exceptions.FailedMinimization(result)
-        extras = (
-            (result.corr, return_correlations),
-            (result.fun, return_fitted_val),
-            (result, return_result_obj),
-        )
-        returned = result.x, *(extra for extra, wanted in extras if wanted)
-        return returned if len(returned) > 1 else result.x
 
-    def _model(self, pdf: Any) -> Likelihood:
+        extras = []
+        if return_correlations:
+            extras.append(result.corr)
+        if return_fitted_val:
+            extras.append(result.fun)
+        if return_result_obj:
+            extras.append(result)
+        return (result.x, *extras) if extras else result.x
+
+    def _model(self, pdf: "pyhf.Model") -> Likelihood:
+        """The likelihood of a `pyhf.Model`, which is loaded only once."""
         if pdf.batch_size:
             raise InputError("a fit has one set of parameters; build the pyhf.Model without batch_size")
         if pdf in self._models:
@@ -93,3 +105,18 @@ class PyhfOptimizer:
         else:
             self._models[pdf] = Likelihood.of(read_model(pdf))
         return self._models[pdf]
+
+
+def _as_bounds(par_bounds: Sequence[Sequence[float | None]]) -> Floats:
+    """pyhf's bounds as an array, with an infinity wherever None marks an open end."""
+    bounds = np.array(par_bounds, float)  # None becomes NaN
+    return np.where(np.isnan(bounds) | (bounds == np.inf), [-np.inf, np.inf], bounds)
+
+
+def _failure(fit: Fit, needs_errors: bool) -> str | None:
+    """Why the fit can't be handed to pyhf, if it can't."""
+    if not fit.converged:
+        return "dualmode's Newton fit did not converge."
+    if needs_errors and np.isnan(fit.errors).any():
+        return "The minimum lies on a kink or is degenerate, so it has no errors."
+    return None

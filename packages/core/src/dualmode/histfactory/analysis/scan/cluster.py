@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from dualmode.errors import InputError
 
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 _ENDED = ("closed", "failed")
 
 
-def require_dask() -> Any:
+def require_dask() -> ModuleType:
+    """The module `distributed`, or an error that says how to install it."""
     try:
         import distributed
     except ModuleNotFoundError:
@@ -29,7 +31,7 @@ def require_dask() -> Any:
 
 @contextmanager
 def connected(scheduler: str | None, workers: int) -> Iterator["Client"]:
-    """A client of the given scheduler, which is left running, or of a passing cluster on loopback."""
+    """A client of the given scheduler, which is left running, or of a temporary cluster on loopback."""
     distributed = require_dask()
     with ExitStack() as stack:
         address = scheduler or _start_local_cluster(stack, workers)
@@ -41,7 +43,10 @@ def connected(scheduler: str | None, workers: int) -> Iterator["Client"]:
 
 
 def require_workers(client: "Client") -> None:
-    """A local cluster restarts a worker that dies, unless it dies while starting. None would ever join."""
+    """Raises an error if a local cluster has lost all its workers for good.
+
+    It restarts a worker that dies, unless that dies while starting. A scan would then wait for ever.
+    """
     if client.cluster and all(nanny.status.name in _ENDED for nanny in client.cluster.workers.values()):
         raise OSError("every worker has died and none could be restarted; run the scan again to resume it")
 

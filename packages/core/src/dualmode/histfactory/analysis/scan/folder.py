@@ -10,12 +10,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import msgspec
 
 from dualmode.errors import InputError
-from dualmode.histfactory.analysis.scan.point import EXPECTED
+from dualmode.histfactory.analysis.scan.records import Number, Point, Results, Values
+from dualmode.histfactory.formats.files import Json
 from dualmode.storage import to_json, writable_folder, write_text
 from dualmode.version import __version__
 
@@ -23,79 +24,76 @@ FORMAT_VERSION = 1
 
 COLUMNS = (
     *("status", "poi", "poi_fit", "poi_error", "logpdf", "converged", "poi_mean", "poi_sd"),
-    *("credible_limit", "credible_error", "set_by_bound", "cls_observed", *EXPECTED),
+    *("credible_limit", "credible_error", "set_by_bound", "cls_observed"),
+    *(
+        "cls_expected_minus2",
+        "cls_expected_minus1",
+        "cls_expected",
+        "cls_expected_plus1",
+        "cls_expected_plus2",
+    ),
     *("ess_bulk", "r_hat", "divergences", "seed", "warnings", "error"),
 )
+"""Those of `limits.csv`, after the patch's name and values."""
 
-Point = dict[str, Any]
+Inputs: TypeAlias = Mapping[str, object]
+"""All that a scan's results depend on, in a form that JSON can hold."""
 
-Number = float | None
-"""A number that isn't finite is stored as null."""
+_FORMULA_START = re.compile(r"[\t\r']|\s*[=+\-@]")
 
 
-class _StoredPoint(msgspec.Struct, tag_field="status"):
+# The schemas that stored files are checked against. msgspec tells structs apart by a tag, but not TypedDicts.
+class _PointSchema(msgspec.Struct, tag_field="status"):
     values: dict[str, Number | str]
 
 
-class _Failed(_StoredPoint, tag="failed", forbid_unknown_fields=True):
+class _FailedSchema(_PointSchema, tag="failed", forbid_unknown_fields=True):
     error: str
 
 
-class _Computed(_StoredPoint, tag="ok"):
-    poi: str
-    poi_fit: Number
-    poi_error: Number
-    logpdf: Number
-    converged: bool
-    poi_mean: Number
-    poi_sd: Number
-    credible_limit: Number
-    credible_error: Number
-    set_by_bound: bool
-    cls_observed: Number
-    cls_expected_minus2: Number
-    cls_expected_minus1: Number
-    cls_expected: Number
-    cls_expected_plus1: Number
-    cls_expected_plus2: Number
-    ess_bulk: Number
-    r_hat: Number
-    divergences: int
-    seed: int
-    warnings: list[str]
+_ComputedSchema = msgspec.defstruct(
+    "_ComputedSchema", list(Results.__annotations__.items()), bases=(_PointSchema,), tag="ok"
+)
 
 
-class _PointFile(msgspec.Struct):
+class _PointFileSchema(msgspec.Struct):
     fingerprint: str
     name: str
-    point: _Computed | _Failed
+    point: _ComputedSchema | _FailedSchema  # type: ignore[valid-type]
 
 
-class _Manifest(msgspec.Struct):
-    inputs: dict[str, Any]
+class _ManifestSchema(msgspec.Struct):
+    inputs: dict[str, Json]
 
 
-def as_stored(fields: Mapping[str, Any]) -> dict[str, Any]:
+def as_stored(fields: Mapping[str, object]) -> Json:
     """What these fields are once they have been written and read back."""
-    return dict(json.loads(to_json(dict(fields))))
+    return json.loads(to_json(dict(fields)))
 
 
 class Folder:
-    def __init__(self, path: Path, inputs: Mapping[str, Any]) -> None:
+    """The files of one scan. Each point carries the `fingerprint` of the inputs that it was computed from."""
+
+    def __init__(self, path: Path, inputs: Inputs) -> None:
         self.path = path
         self.fingerprint = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
 
     def file_of(self, name: str) -> Path:
-        """The hash keeps apart names that differ only in case, or in characters that are replaced."""
-        digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:12]
-        return self.path / "points" / f"{re.sub(r'[^A-Za-z0-9_]', '_', name)[:80]}-{digest}.json"
+        """Where a patch's point is stored.
 
-    def read(self, name: str, values: Mapping[str, float | str]) -> Point | None:
+        The hash keeps apart names that differ only in case, or in characters that are replaced.
+        """
+        stem = re.sub(r"[^A-Za-z0-9_]", "_", name)[:80]
+        digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:12]
+        return self.path / "points" / f"{stem}-{digest}.json"
+
+    def read(self, name: str, values: Values) -> Point | None:
         """The stored point of the patch with this name and these values, if there is one."""
-        if not (file := self.file_of(name)).exists():
+        file = self.file_of(name)
+        if not file.exists():
             return None
         remedy = "delete it, and the point is computed again"
-        stored = _read(file, _PointFile, remedy)
+        stored = _read(file, _PointFileSchema, remedy)
         if stored["fingerprint"] != self.fingerprint or stored["name"] != name:
             raise InputError(f"{file} comes from another scan; move it away")
         point: Point = stored["point"]
@@ -107,29 +105,29 @@ class Folder:
         _write(self.file_of(name), {"fingerprint": self.fingerprint, "name": name, "point": point})
 
     def write_table(self, labels: Sequence[str], points: Mapping[str, Point]) -> None:
-        writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
-        headings = (f"value_{label}" if label in ("name", *COLUMNS) else label for label in labels)
+        """Writes `limits.csv`, with a row for each point."""
+        taken = ("name", *COLUMNS)
+        headings = [f"value_{label}" if label in taken else label for label in labels]
+        text = io.StringIO()
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(map(_cell, ["name", *headings, *COLUMNS]))
         for name, point in points.items():
             values = [point["values"][label] for label in labels]
-            writer.writerow(map(_cell, [name, *values, *map(point.get, COLUMNS)]))
+            results = [point.get(column) for column in COLUMNS]
+            writer.writerow(map(_cell, [name, *values, *results]))
         write_text(self.path / "limits.csv", text.getvalue())
 
 
 @contextmanager
-def opened(path: str | os.PathLike[str], inputs: Mapping[str, Any]) -> Iterator[Folder]:
+def opened(path: str | os.PathLike[str], inputs: Inputs) -> Iterator[Folder]:
     """A new folder, or one that was made from the same `inputs`, for this process alone."""
-    path, inputs = writable_folder(path), json.loads(json.dumps(inputs))
+    path = writable_folder(path)
+    inputs = json.loads(json.dumps(inputs))  # as the manifest will give them back
+    manifest = path / "scan.json"
     with _locked(path):
-        if (manifest := path / "scan.json").exists():
-            earlier = _read(manifest, _Manifest, "give another folder")["inputs"]
-            if changed := [key for key in inputs | earlier if earlier.get(key) != inputs.get(key)]:
-                listed = "; ".join(
-                    f"{key} was {earlier.get(key)!r}, now {inputs.get(key)!r}" for key in changed
-                )
-                raise InputError(
-                    f"{path} holds a scan with other inputs or settings ({listed}); give another folder"
-                )
+        if manifest.exists():
+            earlier = _read(manifest, _ManifestSchema, "give another folder")["inputs"]
+            _require_same_inputs(path, earlier, inputs)
         elif any((path / name).exists() for name in ("points", "limits.csv", "map.png")):
             raise InputError(
                 f"{path} holds results but no scan.json to say what made them; give another folder"
@@ -138,6 +136,18 @@ def opened(path: str | os.PathLike[str], inputs: Mapping[str, Any]) -> Iterator[
             _write(manifest, {"inputs": inputs})
         writable_folder(path / "points")
         yield Folder(path, inputs)
+
+
+def _require_same_inputs(path: Path, earlier: Inputs, now: Inputs) -> None:
+    changes = [
+        f"{key} was {earlier.get(key)!r}, now {now.get(key)!r}"
+        for key in {**now, **earlier}
+        if earlier.get(key) != now.get(key)
+    ]
+    if changes:
+        raise InputError(
+            f"{path} holds a scan with other inputs or settings ({'; '.join(changes)}); give another folder"
+        )
 
 
 @contextmanager
@@ -157,27 +167,33 @@ def _locked(path: Path) -> Iterator[None]:
         os.close(handle)
 
 
-def _write(file: Path, content: Mapping[str, Any]) -> None:
+def _write(file: Path, content: Mapping[str, object]) -> None:
     stamp = {"dualmode_scan_format": FORMAT_VERSION, "dualmode_version": __version__}
     write_text(file, to_json({**stamp, **content}) + "\n")
 
 
-def _read(file: Path, shape: type[msgspec.Struct], remedy: str) -> dict[str, Any]:
+def _read(file: Path, schema: type[msgspec.Struct], remedy: str) -> dict[str, Json]:
+    """A file's content, once it is known to fit `schema`. An error ends with `remedy`."""
     try:
-        stored: dict[str, Any] = json.loads(file.read_bytes())
+        stored: dict[str, Json] = json.loads(file.read_bytes())
         newer = stored["dualmode_scan_format"] > FORMAT_VERSION
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{file} is damaged, or is not dualmode's; {remedy}") from None
     if newer:
         raise InputError(f"{file} has format {stored['dualmode_scan_format']}; upgrade dualmode to read it")
     try:
-        msgspec.convert(stored, shape)
+        msgspec.convert(stored, schema)
     except msgspec.ValidationError as error:
         raise InputError(f"{file} is damaged: {error}; {remedy}") from None
     return stored
 
 
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
-    value = " ".join(value) if isinstance(value, list) else str(value) if isinstance(value, bool) else value
-    return f"'{value}" if isinstance(value, str) and re.match(r"[\t\r']|\s*[=+\-@]", value) else value
+def _cell(value: object) -> object:
+    """A value as the table holds it. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    if isinstance(value, list):
+        value = " ".join(value)
+    elif isinstance(value, bool):
+        value = str(value)
+    if isinstance(value, str) and _FORMULA_START.match(value):
+        return f"'{value}"
+    return value

@@ -2,20 +2,21 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from dualmode.errors import InputError, WriteError, errors_in, printable
-from dualmode.histfactory.analysis.padding import Shape, common_shapes
+from dualmode.histfactory.analysis.padding import ModelShape, common_shapes
 from dualmode.histfactory.analysis.scan.cluster import connected, require_dask
-from dualmode.histfactory.analysis.scan.folder import Folder, Point, as_stored, opened
+from dualmode.histfactory.analysis.scan.folder import Folder, Inputs, as_stored, opened
 from dualmode.histfactory.analysis.scan.point import Job, compute, survey
+from dualmode.histfactory.analysis.scan.records import Point, Results, Values
 from dualmode.histfactory.analysis.scan.tasks import run_tasks
 from dualmode.histfactory.formats.files import name_of, read_document
-from dualmode.histfactory.formats.pyhf_json.patches import Patch, Patchset, digest, read_patchset
+from dualmode.histfactory.formats.pyhf_json.patches import Patch, PatchKey, Patchset, digest, read_patchset
 from dualmode.histfactory.formats.pyhf_json.schema import parse
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.sampling.memory import require_room
@@ -36,11 +37,11 @@ class UnsavedScanError(WriteError):
 
 
 def scan(
-    workspace: Any,
-    patchset: Any,
+    workspace: object,
+    patchset: object,
     out: str | os.PathLike[str],
     *,
-    patches: Sequence[Any] | None = None,
+    patches: Sequence[PatchKey] | None = None,
     measurement: str | None = None,
     poi: str | None = None,
     priors: Mapping[str, str | float] | None = None,
@@ -60,45 +61,61 @@ def scan(
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}")
     with errors_in(name_of(workspace)):
-        parse(document := read_document(workspace))
-    patchset = read_patchset(patchset)
-    patchset.verify(document)
-    chosen = (
-        patchset.patches
-        if patches is None
-        else list({p.name: p for p in map(patchset.find, patches)}.values())
-    )
+        document = read_document(workspace)
+        parse(document)  # a broken workspace is reported once, and not by every patch
+    grid = read_patchset(patchset)
+    grid.verify(document)
+    chosen = _choose(grid, patches)
     job = Job(document, measurement, poi, dict(priors or {}), sampler, Settings(**settings))
     _refuse_if_all_fail(job, chosen, local=scheduler is None)
 
-    with opened(out, _inputs(job, patchset)) as folder:
-        values = {p.name: dict(zip(patchset.labels, p.values, strict=True)) for p in patchset.patches}
-        stored = {name: folder.read(name, values[name]) for name in values}
-        missing = [patch for patch in chosen if (stored[patch.name] or {}).get("status") != "ok"]
+    with opened(out, _inputs(job, grid)) as folder:
+        stored = {patch.name: folder.read(patch.name, _values(grid, patch)) for patch in grid.patches}
+        missing = [patch for patch in chosen if not _is_computed(stored[patch.name])]
         done = len(chosen) - len(missing)
-
-        def store(patch: Patch, result: Point) -> None:
-            nonlocal done
-            status = "failed" if "error" in result else "ok"
-            point = as_stored({"values": values[patch.name], "status": status, **result})
-            stored[patch.name] = point
-            folder.write(patch.name, point)
-            done += 1
-            _report(job, f"{done}/{len(chosen)} {patch.name}: {status}")
-
-        def chosen_points() -> dict[str, Point]:
-            return {patch.name: point for patch in chosen if (point := stored[patch.name])}
-
         try:
             if missing:
                 with connected(scheduler, workers or min(len(missing), usable_cores())) as client:
                     if not client.nthreads():
                         _report(job, f"Waiting for a worker to join {scheduler}")
-                    _compute(client, job, patchset.patches, missing, store)
-            _summarise(folder, patchset, {name: point for name, point in stored.items() if point})
+                    for patch, outcome in _compute_missing(client, job, grid, missing):
+                        point = _as_point(_values(grid, patch), outcome)
+                        stored[patch.name] = point
+                        folder.write(patch.name, point)
+                        done += 1
+                        _report(job, f"{done}/{len(chosen)} {patch.name}: {point['status']}")
+            _write_table_and_map(folder, grid.labels, _points_of(grid.patches, stored))
         except WriteError as error:
-            raise UnsavedScanError(f"{error}. A rerun resumes the scan", chosen_points()) from None
-    return chosen_points()
+            raise UnsavedScanError(f"{error}. A rerun resumes the scan", _points_of(chosen, stored)) from None
+    return _points_of(chosen, stored)
+
+
+def _choose(patchset: Patchset, keys: Sequence[PatchKey] | None) -> list[Patch]:
+    """The patches that the keys stand for, each once. None stands for all."""
+    if keys is None:
+        return patchset.patches
+    by_name = {patch.name: patch for patch in map(patchset.find, keys)}
+    return list(by_name.values())
+
+
+def _values(patchset: Patchset, patch: Patch) -> Values:
+    return dict(zip(patchset.labels, patch.values, strict=True))
+
+
+def _is_computed(point: Point | None) -> bool:
+    return point is not None and point["status"] == "ok"
+
+
+def _as_point(values: Values, outcome: Results | str) -> Point:
+    """The point for a patch's results, or for the reason that it has none, just as a rerun would read it."""
+    if isinstance(outcome, str):
+        return as_stored({"values": values, "status": "failed", "error": outcome})
+    return as_stored({"values": values, "status": "ok", **outcome})
+
+
+def _points_of(patches: Sequence[Patch], stored: Mapping[str, Point | None]) -> dict[str, Point]:
+    """By name, the point of each of these patches that has one."""
+    return {patch.name: point for patch in patches if (point := stored[patch.name])}
 
 
 def _report(job: Job, text: str) -> None:
@@ -107,10 +124,13 @@ def _report(job: Job, text: str) -> None:
 
 
 def _refuse_if_all_fail(job: Job, patches: Sequence[Patch], local: bool) -> None:
-    """Then the fault is in the options, and should leave no folder behind that is tied to them."""
+    """Raises an error if no patch can be scanned, or if the draws wouldn't fit in memory.
+
+    Then the fault is in the options, and should leave no folder behind that is tied to them.
+    """
     if not patches:
         raise InputError("no patch is chosen")
-    usable = next((patch for patch in patches if not isinstance(survey(job, patch), str)), None)
+    usable = next((patch for patch in patches if isinstance(survey(job, patch), ModelShape)), None)
     if usable is None:
         raise InputError(f"no patch can be scanned; for {patches[0].name!r}: {survey(job, patches[0])}")
     if local:  # otherwise the memory that counts is the workers'
@@ -118,7 +138,7 @@ def _refuse_if_all_fail(job: Job, patches: Sequence[Patch], local: bool) -> None
         require_room(job.settings, len(model.par_names))
 
 
-def _inputs(job: Job, patchset: Patchset) -> dict[str, Any]:
+def _inputs(job: Job, patchset: Patchset) -> Inputs:
     """All that the results depend on."""
     return {
         "workspace": digest(job.workspace),
@@ -131,32 +151,31 @@ def _inputs(job: Job, patchset: Patchset) -> dict[str, Any]:
     }
 
 
-def _compute(
-    client: "Client",
-    job: Job,
-    patches: Sequence[Patch],
-    missing: Sequence[Patch],
-    store: Callable[[Patch, Point], None],
-) -> None:
+def _compute_missing(
+    client: "Client", job: Job, patchset: Patchset, missing: Sequence[Patch]
+) -> Iterator[tuple[Patch, Results | str]]:
+    """Yields each missing patch as soon as it is done, with its results or else why it failed."""
     # Every patch is surveyed, so that a point's padding, and so its draws, don't depend on which are chosen.
-    surveys = {patch.name: partial(survey, patch=patch) for patch in patches}
+    surveys = {patch.name: partial(survey, patch=patch) for patch in patchset.patches}
     surveyed = dict(run_tasks(client, job, surveys))
-    shapes = common_shapes(each for each in surveyed.values() if isinstance(each, Shape))
-    by_name, tasks = {patch.name: patch for patch in missing}, {}
+    shapes = common_shapes(each for each in surveyed.values() if isinstance(each, ModelShape))
+
+    tasks = {}
     for patch in missing:
-        own = surveyed[patch.name]
-        if isinstance(own, Shape):
-            tasks[patch.name] = partial(compute, patch=patch, shape=shapes[own.sizes.bins])
+        shape_or_fault = surveyed[patch.name]
+        if isinstance(shape_or_fault, ModelShape):
+            tasks[patch.name] = partial(compute, patch=patch, shape=shapes[shape_or_fault.sizes.bins])
         else:
-            store(patch, {"error": own})
+            yield patch, shape_or_fault
+    by_name = {patch.name: patch for patch in missing}
     for name, outcome in run_tasks(client, job, tasks):
-        store(by_name[name], {"error": outcome} if isinstance(outcome, str) else outcome)
+        yield by_name[name], outcome
 
 
-def _summarise(folder: Folder, patchset: Patchset, points: Mapping[str, Point]) -> None:
+def _write_table_and_map(folder: Folder, labels: Sequence[str], points: Mapping[str, Point]) -> None:
     from dualmode.histfactory.plots.figures import drawing, save
     from dualmode.histfactory.plots.grid import limit_map
 
-    folder.write_table(patchset.labels, points)
+    folder.write_table(labels, points)
     with drawing():
-        save(limit_map(patchset.labels, points), folder.path / "map.png")
+        save(limit_map(labels, points), folder.path / "map.png")

@@ -46,7 +46,10 @@ def run_tasks(
 def _run_alone(
     client: "Client", job: Job, task: Callable[[Job], Result], first_workers: set[str]
 ) -> Result | str:
-    """Prefers the workers that have never died, in case something else keeps killing the others."""
+    """Runs one task by itself, until it ends or enough workers have died to blame it.
+
+    It prefers the workers that have never died, in case something else keeps killing the others.
+    """
     deaths = 0
     while deaths < _DEATHS_TO_BLAME:
         survivors = sorted(first_workers.intersection(client.nthreads()))
@@ -63,17 +66,19 @@ def _run_alone(
 def _run_together(
     client: "Client", job: Job, tasks: Mapping[str, Callable[[Job], Result]], preferred: Sequence[str] = ()
 ) -> Iterator[tuple[str, Result | str | _Killed]]:
+    """Submits all the tasks at once, and yields the name and outcome of each as it ends."""
+
     # A scheduler unpickles what it is sent. A nested function travels by value, and bytes import nothing.
     def call(pickled_task: bytes, pickled_job: bytes) -> object:
         return pickle.loads(pickled_task)(pickle.loads(pickled_job))
 
     placement = {"workers": list(preferred), "allow_other_workers": True} if preferred else {}
     # A task rather than scattered data, so that the scheduler can make it again if its worker dies.
-    shared = client.submit(bytes, pickle.dumps(job), pure=False, **placement)
+    shared_job = client.submit(bytes, pickle.dumps(job), pure=False, **placement)
     finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
     names = {}
     for name, task in tasks.items():
-        future = client.submit(call, pickle.dumps(task), shared, pure=False, **placement)
+        future = client.submit(call, pickle.dumps(task), shared_job, pure=False, **placement)
         names[future] = name
         future.add_done_callback(finished.put)
     while names:
@@ -88,6 +93,7 @@ def _run_together(
 
 
 def _outcome(client: "Client", future: "Future") -> Result | str | _Killed:
+    """A finished task's result, or else the text of whatever it raised. Other errors end the scan."""
     from distributed import KilledWorker
 
     try:
@@ -95,14 +101,21 @@ def _outcome(client: "Client", future: "Future") -> Result | str | _Killed:
         return future.result()
     except KilledWorker as error:
         return _Killed(error.allowed_failures + 1)
-    except Exception as error:
+    except Exception as error:  # Dask raises the task's own error here, which can be of any type
         if future.cancelled() or client.status != "running":
-            raise InputError("the scheduler is gone; run the scan again to resume it") from None
+            raise InputError("the scheduler is gone; run the scan again to resume it") from error
         if future.status != "error":  # then the fault is in this process, and not the task's
             raise
-        if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] == "dualmode":
-            raise _not_installed(client) from None
+        if _is_dualmode_missing(error):
+            raise _not_installed(client) from error
         return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
+def _is_dualmode_missing(error: Exception) -> bool:
+    if not isinstance(error, ModuleNotFoundError):
+        return False
+    package, _, _ = str(error.name).partition(".")
+    return package == "dualmode"
 
 
 def _not_installed(client: "Client") -> InputError:

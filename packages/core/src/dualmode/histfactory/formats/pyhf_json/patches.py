@@ -19,6 +19,8 @@ from dualmode.histfactory.formats.pyhf_json.schema import half_a_pair
 
 Operations = list[dict[str, Any]]
 
+PatchKey = str | Sequence[float | str]
+
 
 class _Point(msgspec.Struct):
     name: str

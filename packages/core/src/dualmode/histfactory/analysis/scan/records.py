@@ -1,0 +1,49 @@
+"""What a scan finds for each patch. These are plain dicts, as `scan` returns them and as they are stored."""
+
+from typing import Literal, TypeAlias, TypedDict
+
+Number: TypeAlias = float | None
+"""None stands for a number that is missing or isn't finite."""
+
+Values: TypeAlias = dict[str, float | str]
+"""Where a patch lies on the grid, by the patchset's labels."""
+
+
+class Results(TypedDict):
+    """The fit, the posterior and both limits of one patched model. `docs/scans.md` explains each."""
+
+    poi: str
+    poi_fit: Number
+    poi_error: Number
+    logpdf: Number
+    converged: bool
+    poi_mean: Number
+    poi_sd: Number
+    credible_limit: Number
+    credible_error: Number
+    set_by_bound: bool
+    cls_observed: Number
+    cls_expected_minus2: Number
+    cls_expected_minus1: Number
+    cls_expected: Number
+    cls_expected_plus1: Number
+    cls_expected_plus2: Number
+    ess_bulk: Number
+    r_hat: Number
+    divergences: int
+    seed: int
+    warnings: list[str]
+
+
+class ComputedPoint(Results):
+    values: Values
+    status: Literal["ok"]
+
+
+class FailedPoint(TypedDict):
+    values: Values
+    status: Literal["failed"]
+    error: str
+
+
+Point: TypeAlias = ComputedPoint | FailedPoint
