@@ -9,8 +9,10 @@ from dualmode.version import __version__
 
 
 class _Parser(argparse.ArgumentParser):
+    """Escapes control characters in its errors, which may quote a file's name."""
+
     def error(self, message: str) -> NoReturn:
-        super().error(printable(message))  # it may quote a file's name
+        super().error(printable(message))
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -32,7 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     fit.add_argument("--limit", action="store_true", help="add the POI's 95%% CLs upper limit")
 
     sample = add_command("sample", "sample the posterior with NUTS")
-    _add_sampling(sample, None)
+    _add_sampling(sample, default_sampler=None)
     sample.add_argument(
         "--limit", action="store_true", help="add the POI's 95%% credible and CLs upper limits"
     )
@@ -42,7 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     sample.add_argument("--out", type=_path, metavar="FILE", help="write the posterior to this netCDF file")
 
     scan = add_command("scan", "fit every patch of a patchset and find its limits, on Dask")
-    _add_sampling(scan, "native")
+    _add_sampling(scan, default_sampler="native")
     scan.add_argument(
         "--out", type=_path, metavar="DIR", required=True, help="the folder for the results; a rerun resumes"
     )
@@ -71,24 +73,30 @@ def _add_workspace(command: argparse.ArgumentParser) -> None:
         "--poi", metavar="NAME", help="the parameter of interest (default: the measurement's)"
     )
     command.add_argument("--patchset", type=_path, metavar="FILE", help="a pyhf patchset for the workspace")
-    for flag, metavar, meaning in (
-        (
-            "patch",
-            "PATCH",
-            "a patch of the patchset, by name or by values (200,100); or else a JSON Patch file",
-        ),
-        ("fix", "NAME=VALUE", "hold a parameter at a value"),
-    ):
-        command.add_argument(f"--{flag}", action="append", default=[], metavar=metavar, help=meaning)
+    command.add_argument(
+        "--patch",
+        action="append",
+        default=[],
+        metavar="PATCH",
+        help="a patch of the patchset, by name or by values (200,100); or else a JSON Patch file",
+    )
+    command.add_argument(
+        "--fix", action="append", default=[], metavar="NAME=VALUE", help="hold a parameter at a value"
+    )
 
 
-def _add_sampling(command: argparse.ArgumentParser, sampler: str | None) -> None:
-    default = sampler or "numpyro, if installed"
+def _add_sampling(command: argparse.ArgumentParser, default_sampler: str | None) -> None:
+    def add_integer(flag: str, default: int, meaning: str) -> None:
+        command.add_argument(
+            flag, type=int, default=default, metavar="N", help=f"{meaning} (default: {default})"
+        )
+
+    shown_default = default_sampler or "numpyro, if installed"
     command.add_argument(
         "--sampler",
-        default=sampler,
+        default=default_sampler,
         metavar="NAME",
-        help=f"native (the fastest), numpyro, pymc, nutpie or blackjax (default: {default})",
+        help=f"native (the fastest), numpyro, pymc, nutpie or blackjax (default: {shown_default})",
     )
     command.add_argument(
         "--prior",
@@ -97,25 +105,18 @@ def _add_sampling(command: argparse.ArgumentParser, sampler: str | None) -> None
         metavar="NAME=PRIOR",
         help="replace a parameter's bounds and constraint, as in 'mu=HalfNormal(2)'",
     )
-    for flag, kind, meaning in (
-        ("draws", int, "draws kept per chain"),
-        ("warmup", int, "adaptation steps per chain"),
-        ("chains", int, "number of chains"),
-        ("seed", int, "the same seed gives the same draws"),
-        (
-            "target-accept",
-            float,
-            "a higher one takes smaller steps (default: 0.8, or 0.9 if warm-up diverges)",
-        ),
-        ("max-tree-depth", int, "at most 2^N gradients per draw"),
-    ):
-        command.add_argument(
-            f"--{flag}",
-            type=kind,
-            default=getattr(Settings, flag.replace("-", "_")),
-            metavar="N" if kind is int else "P",
-            help=f"{meaning} (default: %(default)s)" if kind is int else meaning,
-        )
+    add_integer("--draws", Settings.draws, "draws kept per chain")
+    add_integer("--warmup", Settings.warmup, "adaptation steps per chain")
+    add_integer("--chains", Settings.chains, "number of chains")
+    add_integer("--seed", Settings.seed, "the same seed gives the same draws")
+    command.add_argument(
+        "--target-accept",
+        type=float,
+        default=Settings.target_accept,
+        metavar="P",
+        help="a higher one takes smaller steps (default: 0.8, or 0.9 if warm-up diverges)",
+    )
+    add_integer("--max-tree-depth", Settings.max_tree_depth, "at most 2^N gradients per draw")
     command.add_argument(
         "--chain-method",
         choices=("parallel", "vectorized"),

@@ -1,7 +1,7 @@
-"""`dualmode inspect`"""
+"""`dualmode inspect`: a workspace's channels and parameters, and what will run it."""
 
 import argparse
-from typing import Any
+from typing import TypedDict
 
 from dualmode import devices, simd
 from dualmode.cli.inputs import load_model
@@ -10,105 +10,165 @@ from dualmode.errors import InputError
 from dualmode.histfactory.likelihood import Likelihood
 
 
+class _Channel(TypedDict):
+    bins: int
+    samples: list[str]
+    observed: float
+    expected: float
+
+
+class _Constraint(TypedDict):
+    kind: str
+    centre: float
+    width: float
+
+
+class _Parameter(TypedDict):
+    type: str
+    init: float
+    bounds: list[float]
+    fixed: bool
+    constraint: _Constraint | None
+
+
+class _Report(TypedDict):
+    """What `--json` prints, and what the text is made from."""
+
+    measurement: str
+    measurements: tuple[str, ...]
+    poi: str | None
+    simd: str
+    path: str
+    cuda_build: bool
+    interpolation: dict[str, str]
+    digest: str
+    bins: int
+    modifiers: dict[str, int]
+    channels: dict[str, _Channel]
+    parameters: dict[str, _Parameter]
+    ignored_settings: tuple[str, ...]
+    problem: str | None
+
+
 def run(arguments: argparse.Namespace) -> int:
     report = _describe(load_model(arguments, Likelihood))
-    (print_json if arguments.json else _print)(report)
+    if arguments.json:
+        print_json(report)
+    else:
+        _print_overview(report)
+        print_line()
+        _print_channels(report["channels"])
+        print_line()
+        _print_parameters(report["parameters"])
     return 0
 
 
-def _describe(model: Likelihood) -> dict[str, Any]:
-    binned, parameters, source = model.binned, model.binned.parameters, model.binned.source
-    kinds = [
-        parameters.kinds[name] for name, part in parameters.slices.items() for _ in parameters.names[part]
-    ]
-    constraints = {c.index: {"kind": c.kind, "centre": c.centre, "width": c.width} for c in model.constraints}
-    rows = zip(
-        model.par_names, kinds, model.init.tolist(), model.bounds.tolist(), model.fixed.tolist(), strict=True
+def _describe(model: Likelihood) -> _Report:
+    source = model.binned.source
+    return _Report(
+        measurement=source.measurement,
+        measurements=source.measurements,
+        poi=None if model.poi_index is None else model.par_names[model.poi_index],
+        simd=simd.current(),
+        path=devices.path_of(model.yields_kernel),
+        cuda_build=model.yields_kernel.on_cuda is not None,
+        interpolation=dict(source.interpolations),
+        digest=model.binned.digest,
+        bins=model.n_bins,
+        modifiers=dict(sorted(source.modifiers.items())),
+        channels=_describe_channels(model),
+        parameters=_describe_parameters(model),
+        ignored_settings=source.ignored_settings,
+        problem=_fault_at_start(model),
     )
-    start, problem = model.numpy_yields(), None
+
+
+def _describe_channels(model: Likelihood) -> dict[str, _Channel]:
+    expected = model.numpy_yields()
+    return {
+        channel.name: _Channel(
+            bins=channel.n_bins,
+            samples=[sample.name for sample in channel.samples],
+            observed=float(model.counts[bins].sum()),
+            expected=float(expected[bins].sum()),
+        )
+        for channel, bins in zip(model.binned.channels, model.channel_slices.values(), strict=True)
+    }
+
+
+def _describe_parameters(model: Likelihood) -> dict[str, _Parameter]:
+    parameters = model.binned.parameters
+    constraints = {
+        term.index: _Constraint(kind=term.kind, centre=term.centre, width=term.width)
+        for term in model.constraints
+    }
+    described = {}
+    for modifier, part in parameters.slices.items():
+        for index in range(part.start, part.stop):
+            described[parameters.names[index]] = _Parameter(
+                type=parameters.kinds[modifier],
+                init=float(parameters.init[index]),
+                bounds=parameters.bounds[index].tolist(),
+                fixed=bool(parameters.fixed[index]),
+                constraint=constraints.get(index),
+            )
+    return described
+
+
+def _fault_at_start(model: Likelihood) -> str | None:
+    """Why a fit or a sampler would refuse to start, if it would."""
     try:
         model.as_problem().check_bounds(model.init, model.bounds, model.fixed)
         model.check_rates()
     except InputError as error:
-        problem = str(error)
-    return {
-        "measurement": source.measurement,
-        "measurements": source.measurements,
-        "poi": None if model.poi_index is None else model.par_names[model.poi_index],
-        "simd": simd.current(),
-        "path": devices.path_of(model.yields_kernel),
-        "cuda_build": model.yields_kernel.on_cuda is not None,
-        "interpolation": dict(source.interpolations),
-        "digest": binned.digest,
-        "bins": model.n_bins,
-        "modifiers": dict(sorted(source.modifiers.items())),
-        "channels": {
-            channel.name: {
-                "bins": channel.n_bins,
-                "samples": [sample.name for sample in channel.samples],
-                "observed": float(model.counts[bins].sum()),
-                "expected": float(start[bins].sum()),
-            }
-            for channel, bins in zip(binned.channels, model.channel_slices.values(), strict=True)
-        },
-        "parameters": {
-            name: {
-                "type": kind,
-                "init": init,
-                "bounds": bounds,
-                "fixed": fixed,
-                "constraint": constraints.get(i),
-            }
-            for i, (name, kind, init, bounds, fixed) in enumerate(rows)
-        },
-        "ignored_settings": source.ignored_settings,
-        "problem": problem,
-    }
+        return str(error)
+    return None
 
 
-def _print(report: dict[str, Any]) -> None:
+def _print_overview(report: _Report) -> None:
     channels, parameters = report["channels"], report["parameters"]
     fixed = sum(parameter["fixed"] for parameter in parameters.values())
     others = [name for name in report["measurements"] if name != report["measurement"]]
+    alternatives = f" (others: {', '.join(others)})" if others else ""
+    poi = report["poi"] or "none, as the measurement names no single parameter; choose one with --poi"
+    modifiers = ", ".join(f"{count} {kind}" for kind, count in report["modifiers"].items())
+    codes = report["interpolation"]
+    cuda = "with" if report["cuda_build"] else "without"
+
     print_line(
         f"{len(channels)} channels, {report['bins']} bins, {len(parameters)} parameters ({fixed} fixed)"
     )
-    print_line(
-        f"Measurement: {report['measurement']}" + (f" (others: {', '.join(others)})" if others else "")
-    )
-    print_line(
-        f"POI: {report['poi'] or 'none, as the measurement names no single parameter; choose one with --poi'}"
-    )
-    print_line("Modifiers: " + ", ".join(f"{count} {kind}" for kind, count in report["modifiers"].items()))
-    print_line("Interpolation: normsys {normsys}, histosys {histosys}".format(**report["interpolation"]))
-    cuda = "with" if report["cuda_build"] else "without"
+    print_line(f"Measurement: {report['measurement']}{alternatives}")
+    print_line(f"POI: {poi}")
+    print_line(f"Modifiers: {modifiers}")
+    print_line(f"Interpolation: normsys {codes['normsys']}, histosys {codes['histosys']}")
     print_line(f"Kernel: {devices.PATHS[report['path']]}; {report['simd']} build, {cuda} CUDA")
-    if report["ignored_settings"]:
-        print_line(
-            f"Ignored settings, for parameters that don't exist: {', '.join(report['ignored_settings'])}"
-        )
+    if ignored := report["ignored_settings"]:
+        print_line(f"Ignored settings, for parameters that don't exist: {', '.join(ignored)}")
     if report["problem"]:
         print_line(f"Problem: {report['problem']}")
-    print_line()
-    print_table(
-        ["channel", "bins", "samples", "observed", "expected"],
+
+
+def _print_channels(channels: dict[str, _Channel]) -> None:
+    rows = [
         [
-            [name, str(c["bins"]), str(len(c["samples"])), f"{c['observed']:.6g}", f"{c['expected']:.6g}"]
-            for name, c in channels.items()
-        ],
-    )
-    print_line()
-    print_table(
-        ["parameter", "type", "constraint", "start", "bounds"],
-        [
-            [
-                name,
-                p["type"],
-                "{kind} {centre:.4g} ± {width:.3g}".format(**p["constraint"]) if p["constraint"] else "none",
-                f"{p['init']:g}",
-                "fixed" if p["fixed"] else "[{:g}, {:g}]".format(*p["bounds"]),
-            ]
-            for name, p in parameters.items()
-        ],
-        text_columns=3,
-    )
+            name,
+            str(channel["bins"]),
+            str(len(channel["samples"])),
+            f"{channel['observed']:.6g}",
+            f"{channel['expected']:.6g}",
+        ]
+        for name, channel in channels.items()
+    ]
+    print_table(["channel", "bins", "samples", "observed", "expected"], rows)
+
+
+def _print_parameters(parameters: dict[str, _Parameter]) -> None:
+    rows = []
+    for name, parameter in parameters.items():
+        term = parameter["constraint"]
+        constraint = f"{term['kind']} {term['centre']:.4g} ± {term['width']:.3g}" if term else "none"
+        lower, upper = parameter["bounds"]
+        bounds = "fixed" if parameter["fixed"] else f"[{lower:g}, {upper:g}]"
+        rows.append([name, parameter["type"], constraint, f"{parameter['init']:g}", bounds])
+    print_table(["parameter", "type", "constraint", "start", "bounds"], rows, text_columns=3)

@@ -1,37 +1,38 @@
 """Upper limits, as `fit` and `sample` report them."""
 
 import warnings
-from typing import Any
 
 from dualmode.cli.output import to_precision
 from dualmode.errors import InputError
-from dualmode.histfactory.analysis.asymptotics import cls_limit
+from dualmode.histfactory.analysis.asymptotics import CLs, cls_limit
 from dualmode.histfactory.analysis.credible import CredibleLimit
 from dualmode.histfactory.likelihood import Likelihood
 
 
-def find_cls(model: Likelihood) -> dict[str, Any]:
-    """A failure is a warning, so that the command's other results aren't lost."""
+def find_cls(model: Likelihood) -> CLs | None:
+    """The 95% CLs limit. A failure is a warning and None, so that the command's other results aren't lost."""
     try:
-        return {"cls": cls_limit(model)._asdict()}
+        return cls_limit(model)
     except InputError as error:
         warnings.warn(f"No CLs limit: {error}.", stacklevel=2)
-        return {"cls": None}
+        return None
 
 
 def describe_credible(model: Likelihood, limit: CredibleLimit) -> str:
-    value, error = (to_precision(x, limit.error) for x in (limit.value, limit.error))
-    remark = "; set by the prior's bound" * limit.set_by_bound
-    return f"95% credible limit: {_poi(model)} < {value} (Monte Carlo error {error}{remark})"
+    value = to_precision(limit.value, limit.error)
+    error = to_precision(limit.error, limit.error)
+    remark = "; set by the prior's bound" if limit.set_by_bound else ""
+    return f"95% credible limit: {_poi_name(model)} < {value} (Monte Carlo error {error}{remark})"
 
 
-def describe_cls(model: Likelihood, limits: dict[str, Any]) -> str:
-    if not (found := limits["cls"]):
+def describe_cls(model: Likelihood, limit: CLs | None) -> str:
+    if limit is None:
         return "95% CLs limit:      none"
-    bands = "expected {2:.4g}, ±1σ [{1:.4g}, {3:.4g}], ±2σ [{0:.4g}, {4:.4g}]".format(*found["expected"])
-    return f"95% CLs limit:      {_poi(model)} < {found['observed']:.4g} ({bands})"
+    minus2, minus1, median, plus1, plus2 = (f"{value:.4g}" for value in limit.expected)
+    bands = f"expected {median}, ±1σ [{minus1}, {plus1}], ±2σ [{minus2}, {plus2}]"
+    return f"95% CLs limit:      {_poi_name(model)} < {limit.observed:.4g} ({bands})"
 
 
-def _poi(model: Likelihood) -> str:
+def _poi_name(model: Likelihood) -> str:
     assert model.poi_index is not None
     return model.par_names[model.poi_index]

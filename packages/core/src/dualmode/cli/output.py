@@ -3,10 +3,11 @@
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from dualmode.errors import printable
 from dualmode.storage import to_json
+
+_MOST_DECIMALS = 12
 
 
 def print_line(text: str = "") -> None:
@@ -25,22 +26,30 @@ def print_error(text: str) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
-    """The first columns are text, aligned left. No cell is ever cut, so names can be copied."""
+    """Prints aligned columns: the first `text_columns` to the left, and the numbers to the right.
+
+    No cell is ever cut, so names can be copied.
+    """
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
-        cells = enumerate(zip(row, widths, strict=True))
-        print("  ".join(c.ljust(w) if i < text_columns else c.rjust(w) for i, (c, w) in cells).rstrip())
+        cells = [
+            cell.ljust(width) if column < text_columns else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        print("  ".join(cells).rstrip())
 
 
 def to_precision(value: float, error: float) -> str:
-    """With as many decimals as give the error two significant figures."""
+    """`value`, with as many decimals as give `error` two significant figures."""
     if not math.isfinite(value):
         return "n/a"
     if not 0 < error < math.inf:
         return f"{value:.4g}"
-    return f"{value:z.{min(12, max(0, 1 - math.floor(math.log10(error))))}f}"
+    decimals = 1 - math.floor(math.log10(error))
+    decimals = min(max(decimals, 0), _MOST_DECIMALS)
+    return f"{value:z.{decimals}f}"
 
 
-def print_json(document: Any) -> None:
+def print_json(document: object) -> None:
     print(to_json(document))

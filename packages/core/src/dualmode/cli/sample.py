@@ -1,10 +1,10 @@
-"""`dualmode sample`"""
+"""`dualmode sample`: draws from the posterior, summarises it, and writes its file and plots."""
 
 import argparse
 import contextlib
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from dualmode import histfactory, simd
 from dualmode.cli.inputs import load_model, priors_of, settings_of
@@ -12,7 +12,8 @@ from dualmode.cli.limits import describe_cls, describe_credible, find_cls
 from dualmode.cli.output import print_error, print_json, print_line, print_remark, print_table, to_precision
 from dualmode.cli.signals import stop_if_signalled
 from dualmode.errors import InputError, WriteError
-from dualmode.histfactory.analysis.credible import credible_limit
+from dualmode.histfactory.analysis.asymptotics import CLs
+from dualmode.histfactory.analysis.credible import CredibleLimit, credible_limit
 from dualmode.histfactory.analysis.samplers import ready_sampler
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.sampling.registry import default_sampler
@@ -20,69 +21,70 @@ from dualmode.sampling.settings import Settings
 from dualmode.sampling.summary import Summary, concerns, summarise
 from dualmode.storage import require_writable, writable_folder, write_posterior
 
+if TYPE_CHECKING:
+    from dualmode.sampling.posterior import Posterior
+
+
+class _Limits(NamedTuple):
+    credible: CredibleLimit
+    cls: CLs | None
+
+
+class _Report(NamedTuple):
+    """What the command prints, as text or as JSON."""
+
+    sampler: str
+    simd: str
+    divergences: int
+    seconds: float
+    summaries: dict[str, Summary]
+    limits: _Limits | None
+
 
 def run(arguments: argparse.Namespace) -> int:
-    arguments.sampler = arguments.sampler or default_sampler()
-    with contextlib.redirect_stdout(sys.stderr):
-        settings, (sampler, kind) = settings_of(arguments), ready_sampler(arguments.sampler)
-    likelihood = load_model(arguments, kind)
-    model, out = likelihood.with_priors(priors_of(arguments)), arguments.out
+    sampler_name = arguments.sampler or default_sampler()
+    settings = settings_of(arguments)
+    with contextlib.redirect_stdout(sys.stderr):  # whatever a sampler prints must stay out of the results
+        sampler, model_class = ready_sampler(sampler_name)
+    likelihood = load_model(arguments, model_class)
+    model = likelihood.with_priors(priors_of(arguments))
     if arguments.limit:
-        model.free_poi()
+        model.free_poi()  # refuses a model without one before the work is done
     names = [model.par_names[index] for index in histfactory.partition(model).default]
-
-    if out:
+    if arguments.out:
         _check_out(arguments, model)
     if arguments.plots:
         writable_folder(arguments.plots)
-    with contextlib.redirect_stdout(sys.stderr):  # whatever a sampler prints must stay out of the results
-        print_remark(
-            f"Sampling {len(names)} parameters with {arguments.sampler}, on the {simd.current()} build"
-        )
+
+    with contextlib.redirect_stdout(sys.stderr):
+        print_remark(f"Sampling {len(names)} parameters with {sampler_name}, on the {simd.current()} build")
         posterior = sampler(model, **settings.keywords())
     stop_if_signalled()
+    saved = _save(arguments.out, posterior) if arguments.out else False
 
-    # A file that can't be written must not cost the summary or the plots.
-    saved = False
-    if out:
-        try:
-            write_posterior(out, posterior)
-            saved = True
-        except (WriteError, InputError) as error:
-            print_error(f"{error}. The same seed gives these draws again")
-
-    summaries = summarise(posterior, names)
-    report = {
-        "sampler": arguments.sampler,
-        "simd": simd.current(),
-        "divergences": int(posterior["sample_stats"]["diverging"].sum()),
-        "seconds": float(posterior["posterior"].attrs["seconds"]),
-    }
-    credible = credible_limit(model, posterior) if arguments.limit else None
-    limits = {"limits": {"credible": credible._asdict(), **find_cls(likelihood)}} if credible else {}
+    report = _Report(
+        sampler=sampler_name,
+        simd=simd.current(),
+        divergences=int(posterior["sample_stats"]["diverging"].sum()),
+        seconds=float(posterior["posterior"].attrs["seconds"]),
+        summaries=summarise(posterior, names),
+        limits=_Limits(credible_limit(model, posterior), find_cls(likelihood)) if arguments.limit else None,
+    )
     if arguments.json:
-        keys = "mean", "sd", "ess_bulk", "r_hat"
-        rows = {name: {key: getattr(summary, key) for key in keys} for name, summary in summaries.items()}
-        print_json({**report, "parameters": rows, **limits})
+        print_json(_as_json(report))
     else:
-        _print(model, settings, summaries, report)
-        if credible:
-            print_line(describe_credible(model, credible))
-            print_line(describe_cls(model, limits["limits"]))
-    for concern in concerns(summaries, report["divergences"], settings.chains):
+        _print_text(model, settings, report)
+    for concern in concerns(report.summaries, report.divergences, settings.chains):
         print_remark(f"Warning: {concern}")
     if saved:
-        print_remark(f"Wrote {out}")
+        print_remark(f"Wrote {arguments.out}")
     if arguments.plots:
-        from dualmode.histfactory.plots import save_plots
-
-        paths = save_plots(model, posterior, arguments.plots, limit=credible.value if credible else None)
-        print_remark(f"Wrote {', '.join(path.name for path in paths)} in {arguments.plots}")
-    return 1 if out and not saved else 0
+        _plot(model, posterior, arguments.plots, report.limits)
+    return 1 if arguments.out and not saved else 0
 
 
 def _check_out(arguments: argparse.Namespace, model: Likelihood) -> None:
-    """Refuses before the run what would go wrong with the file after it."""
+    """Refuses before the run what would go wrong with the `--out` file after it."""
     out = arguments.out
     for given in (arguments.workspace, arguments.patchset, *arguments.patch):
         if given and os.path.exists(out) and os.path.exists(given) and os.path.samefile(out, given):
@@ -93,24 +95,61 @@ def _check_out(arguments: argparse.Namespace, model: Likelihood) -> None:
     require_writable(out)
 
 
-def _print(
-    model: Likelihood, settings: Settings, summaries: dict[str, Summary], report: dict[str, Any]
-) -> None:
+def _save(out: str, posterior: "Posterior") -> bool:
+    """Writes the posterior, and says whether it could. A failure must not cost the summary or the plots."""
+    try:
+        write_posterior(out, posterior)
+    except (WriteError, InputError) as error:
+        print_error(f"{error}. The same seed gives these draws again")
+        return False
+    return True
+
+
+def _plot(model: Likelihood, posterior: "Posterior", folder: str, limits: _Limits | None) -> None:
+    from dualmode.histfactory.plots import save_plots
+
+    paths = save_plots(model, posterior, folder, limit=limits.credible.value if limits else None)
+    print_remark(f"Wrote {', '.join(path.name for path in paths)} in {folder}")
+
+
+def _as_json(report: _Report) -> dict[str, object]:
+    document: dict[str, object] = {
+        "sampler": report.sampler,
+        "simd": report.simd,
+        "divergences": report.divergences,
+        "seconds": report.seconds,
+        "parameters": {
+            name: {"mean": each.mean, "sd": each.sd, "ess_bulk": each.ess_bulk, "r_hat": each.r_hat}
+            for name, each in report.summaries.items()
+        },
+    }
+    if report.limits:
+        credible, cls = report.limits
+        document["limits"] = {"credible": credible._asdict(), "cls": cls._asdict() if cls else None}
+    return document
+
+
+def _print_text(model: Likelihood, settings: Settings, report: _Report) -> None:
     rows = [
-        [
-            name,
-            *(to_precision(value, s.sd) for value in (s.mean, s.sd, s.lower, s.upper)),
-            to_precision(s.ess_bulk, 10),
-            to_precision(s.r_hat, 0.01),
-        ]
-        for name, s in summaries.items()
+        [name, *_estimates(summary), to_precision(summary.ess_bulk, 10), to_precision(summary.r_hat, 0.01)]
+        for name, summary in report.summaries.items()
     ]
     print_table(["parameter", "mean", "sd", "2.5%", "97.5%", "ESS", "R-hat"], rows)
     print_line()
     print_line(
-        f"{settings.chains} × {settings.draws} draws in {report['seconds']:.1f} s with {report['sampler']} "
-        f"on the {report['simd']} build; {report['divergences']} divergent"
+        f"{settings.chains} × {settings.draws} draws in {report.seconds:.1f} s with {report.sampler} "
+        f"on the {report.simd} build; {report.divergences} divergent"
     )
-    for name, mean, sd, lower, upper, *_ in rows:
-        if model.poi_index is not None and name == model.par_names[model.poi_index]:
-            print_line(f"POI: {name} = {mean} ± {sd}, 95% interval [{lower}, {upper}]")
+    poi = None if model.poi_index is None else model.par_names[model.poi_index]
+    if poi in report.summaries:
+        mean, sd, lower, upper = _estimates(report.summaries[poi])
+        print_line(f"POI: {poi} = {mean} ± {sd}, 95% interval [{lower}, {upper}]")
+    if report.limits:
+        print_line(describe_credible(model, report.limits.credible))
+        print_line(describe_cls(model, report.limits.cls))
+
+
+def _estimates(summary: Summary) -> list[str]:
+    """The mean, the standard deviation and the interval's ends, all to the same precision."""
+    values = summary.mean, summary.sd, summary.lower, summary.upper
+    return [to_precision(value, summary.sd) for value in values]

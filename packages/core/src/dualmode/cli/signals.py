@@ -31,14 +31,14 @@ class _Listener:
         self._raised_at = -math.inf
         self._report_unraisable = sys.unraisablehook
 
-    def on_signal(self, number: int, _: FrameType | None) -> None:
+    def on_signal(self, number: int, _frame: FrameType | None) -> None:
         self.received = self.received or signal.Signals(number)
         if time.monotonic() - self._raised_at > _GRACE_SECONDS:
             self._raised_at = time.monotonic()
             raise KeyboardInterrupt
 
     def on_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
-        """Python drops an exception from a finaliser or the collector's callback, so signal once more."""
+        """Signals once more if Python dropped the interrupt, as in a finaliser or a collector's callback."""
         if not (self.received and unraisable.exc_type is KeyboardInterrupt):
             self._report_unraisable(unraisable)
             return
@@ -49,9 +49,13 @@ class _Listener:
 
 
 def stop_if_signalled() -> None:
-    """For after a library that may catch the interrupt and return what it has so far, as nutpie does."""
+    """Raises `KeyboardInterrupt` if a signal has come.
+
+    Call it after a library that may catch the interrupt and return what it has so far, as nutpie does.
+    """
     for each in _REASONS:
-        listener = getattr(signal.getsignal(each), "__self__", None)
+        handler = signal.getsignal(each)
+        listener = getattr(handler, "__self__", None)
         if isinstance(listener, _Listener) and listener.received:
             raise KeyboardInterrupt
 
@@ -68,8 +72,10 @@ def stopping_on_signals() -> Iterator[None]:
             restore.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
             sys.unraisablehook = listener.on_unraisable
             for each in _REASONS:
-                if signal.getsignal(each) not in (signal.SIG_IGN, None):  # as under `nohup`
-                    restore.callback(signal.signal, each, signal.signal(each, listener.on_signal))
+                if signal.getsignal(each) in (signal.SIG_IGN, None):  # as under `nohup`
+                    continue
+                previous = signal.signal(each, listener.on_signal)
+                restore.callback(signal.signal, each, previous)
             yield
     finally:
         if listener.received:

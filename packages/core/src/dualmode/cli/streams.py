@@ -47,7 +47,7 @@ class GuardedStream:
 def guarded_streams() -> Iterator[GuardedStream]:
     """Guards `sys.stdout` and `sys.stderr` for the block, and yields the first."""
     _occupy_standard_descriptors()
-    before = sys.stdout, sys.stderr
+    originals = sys.stdout, sys.stderr
     out, err = GuardedStream(sys.stdout), GuardedStream(sys.stderr)
     sys.stdout, sys.stderr = out, err
     try:
@@ -55,11 +55,14 @@ def guarded_streams() -> Iterator[GuardedStream]:
     finally:
         out.flush()
         err.flush()
-        sys.stdout, sys.stderr = before
+        sys.stdout, sys.stderr = originals
 
 
 def _occupy_standard_descriptors() -> None:
-    """Otherwise a result file could be opened as descriptor 1 or 2, and take in whatever is printed."""
+    """Opens the null device as any standard descriptor that is closed.
+
+    Otherwise a result file could be opened as descriptor 1 or 2, and take in whatever is printed.
+    """
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
