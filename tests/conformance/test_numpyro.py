@@ -16,6 +16,7 @@ import pytest
 from numpyro import handlers
 from numpyro.contrib import funsor
 from numpyro.contrib.control_flow import scan
+from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import log_density
 from scipy import stats
 
@@ -44,7 +45,7 @@ def case(request):
 
 def spread(param, *shape):
     """A different value at each place of a batch."""
-    factors = 1 + 0.01 * np.arange(np.prod(shape, dtype=int)).reshape(*shape, *[1] * np.ndim(param))
+    factors = 1 + 0.01 * np.arange(np.prod(shape, dtype=int)).reshape((*shape, *[1] * np.ndim(param)))
     return param * factors
 
 
@@ -266,6 +267,91 @@ def test_censoring_alone_and_in_a_scan(name, steps, width, censor):
         scan(lambda _, row: (None, site("y", *row)), None, (spread(1.0, steps), values))
 
     assert_same_density(case, model)
+
+
+@pytest.mark.parametrize("name", [*WITH_CDF, "truncated"])
+@pytest.mark.parametrize("censor", some(CENSORS, "right"))
+@pytest.mark.parametrize(("batch", "flags"), [((), (3,)), ((3,), (2, 3)), ((2, 1), (3, 2, 3))])
+def test_censored_draws_have_no_extra_axis(name, censor, batch, flags):
+    case = CASES[name]()
+
+    def shapes(family):
+        def draw():
+            censored = CENSORS[censor](family(spread(case.first, *batch), case.second), np.ones(flags, bool))
+            return [censored.sample(jax.random.key(0), shape) for shape in ((), (4,))]
+
+        return [drawn.shape for drawn in jax.eval_shape(draw)]
+
+    assert shapes(case.ours) == shapes(case.twin) == [flags, (4, *flags)]
+
+
+def test_a_distribution_from_vmap_is_expanded_along_its_own_axis(case):
+    def draw(family):
+        mapped = jax.vmap(family)(spread(case.first, 2), spread(case.second, 2))
+        return mapped.expand((2,)).sample(jax.random.key(0), (5,))
+
+    assert jax.eval_shape(lambda: draw(case.ours)).shape == draws(case, 5, 2).shape
+
+
+@pytest.mark.parametrize(("totals", "batch"), [((), ()), ((), (2,)), ((2,), ()), ((2, 2), (2,))])
+def test_a_support_that_bounds_a_sum(totals, batch):
+    counts = np.arange(1, 1 + 2 * np.prod(totals, dtype=int)).reshape(*totals, 2)
+    total, weights = counts.sum(-1), spread(np.array([0.3, 0.7]), *batch) + 0.1
+    ours = dn.distribution(
+        lambda x, p: dist.Multinomial(x.sum(), p, validate_args=False).log_prob(x),
+        signature="(n),(n)->()",
+        support=dist.constraints.multinomial(total),
+    )
+
+    def evaluate(family):
+        def density(weights):
+            made = family(weights / weights.sum(-1, keepdims=True))
+            return made.log_prob(counts), made.support(counts).all(), np.array(made.shape())
+
+        return jax.jit(lambda: (density(weights), jax.jacrev(lambda w: density(w)[0])(weights)))()
+
+    found, expected = evaluate(ours), evaluate(lambda p: dist.Multinomial(total, p))
+    assert jax.tree.map(np.shape, found) == jax.tree.map(np.shape, expected)
+    assert_agree(*(jax.tree.map(np.float64, each) for each in (found, expected)))
+
+
+ENDS = np.array([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize(
+    "support",
+    [
+        lambda ends: dist.constraints.greater_than(-ends),
+        lambda ends: dist.constraints.greater_than_eq(-ends),
+        lambda ends: dist.constraints.less_than(ends),
+        lambda ends: dist.constraints.less_than_eq(ends),
+        lambda ends: dist.constraints.interval(0, ends),
+        lambda ends: dist.constraints.open_interval(0, ends),
+        lambda ends: dist.constraints.integer_interval(0, ends),
+        lambda ends: dist.constraints.integer_greater_than(-ends),
+        lambda ends: dist.constraints.multinomial(ends.sum(-1)),
+        lambda ends: dist.constraints.independent(dist.constraints.less_than(ends), 1),
+    ],
+)
+def test_each_support_that_holds_arrays_gives_the_batch(support, batch):
+    given, value = support(ENDS if batch else ENDS[0]), np.array([1.0, 2.0, 3.0])
+    made = dn.distribution(lambda x, y: x @ y, signature="(n),(n)->()", support=given)(value)
+    assert made.batch_shape == made.support(value).shape == batch
+    assert np.array_equal(made.support(value), np.reshape(given(value), (*batch, -1)).all(-1))
+
+
+@pytest.mark.parametrize("centred", [0, 0.4])
+def test_a_location_and_a_scale_can_be_decentred(centred):
+    def model(family, first, second):
+        with (
+            handlers.substitute(data={"x_decentered": np.array([0.1, -0.5, 2.0])}),
+            handlers.reparam(config={"x": LocScaleReparam(centred)}),
+            numpyro.plate("rows", 3),
+        ):
+            numpyro.sample("y", dist.Normal(numpyro.sample("x", family(first, second))), obs=1.0)
+
+    assert_same_density(CASES["normal"](), model)
 
 
 def test_a_censored_lifetime():

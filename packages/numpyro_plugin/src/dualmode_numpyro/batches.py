@@ -3,7 +3,7 @@
 `scan`, plates and the wrappers of other distributions all treat one as a pytree, and add axes in front of
 every leaf. So each leaf must start with all of the batch's axes, of length 1 where it is shared, and
 whatever has no batch must not be a leaf. Afterward `batch_shape` can be out of date, so densities and
-draws go by the leaves alone.
+draws take their lengths from the leaves.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
 from dualmode.plugin import is_traced
@@ -27,10 +27,21 @@ class Batched(Distribution):
     """A distribution that can tell its batch shape from its leaves."""
 
     def leaf_batch_shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each leaf, without the axes that belong to one event."""
         raise NotImplementedError
 
     def current_batch_shape(self) -> tuple[int, ...]:
         return jnp.broadcast_shapes(*self.leaf_batch_shapes())
+
+    def shape_of_draws(self, sample_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The axes in front of each drawn event.
+
+        Axes that the leaves gained after `batch_shape` was set broadcast against `sample_shape`, as in
+        NumPyro's own distributions. A wrapper that added them asks for them again through `expand`.
+        """
+        current = self.current_batch_shape()
+        gained = max(0, len(current) - len(self.batch_shape))
+        return jnp.broadcast_shapes((*sample_shape, *current[gained:]), current)
 
 
 @promote_batch_shape.register
@@ -53,6 +64,38 @@ def with_rank(tree: T, rank: int) -> T:
             return jnp.reshape(x, shape)  # which keeps a Python number weakly typed
 
     return jax.tree.map(padded, tree)
+
+
+def bounds_with_batch_rank(
+    support: constraints.Constraint, batch_rank: int, event_rank: int
+) -> constraints.Constraint:
+    """The support, with at least this many batch axes on each array that it holds."""
+    return jax.tree.map(
+        lambda bound: with_rank(bound, batch_rank + _event_axes(bound, event_rank)),
+        support,
+        is_leaf=_is_total,
+    )
+
+
+def batch_shapes_of_bounds(support: constraints.Constraint, event_rank: int) -> list[tuple[int, ...]]:
+    return [
+        leading_shape(array, _event_axes(bound, event_rank))
+        for bound in jax.tree.leaves(support, is_leaf=_is_total)
+        for array in jax.tree.leaves(bound)
+    ]
+
+
+def leading_shape(array: ArrayLike, event_rank: int) -> tuple[int, ...]:
+    return np.shape(array)[: max(0, np.ndim(array) - event_rank)]
+
+
+def _is_total(bound: object) -> bool:
+    """Of NumPyro's constraints that hold arrays, only this one bounds a sum rather than each element."""
+    return isinstance(bound, constraints.multinomial)
+
+
+def _event_axes(bound: object, event_rank: int) -> int:
+    return event_rank - 1 if _is_total(bound) else event_rank
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,13 @@ from numpyro.distributions import constraints
 from numpyro.distributions.util import validate_sample
 
 from dualmode.plugin import Events, bind_parameters, check_names, split_aux
-from dualmode_numpyro.batches import Batched, with_rank
+from dualmode_numpyro.batches import (
+    Batched,
+    batch_shapes_of_bounds,
+    bounds_with_batch_rank,
+    leading_shape,
+    with_rank,
+)
 
 Function = Callable[..., Any]
 """A kernel or a JAX function of one event."""
@@ -60,13 +66,13 @@ class KernelDistribution(Batched):
             for param, dims in zip(self.params, self.events.params, strict=True)
         )
         if batch_shape or event_shape:
-            self._support = with_rank(self._support, len(batch_shape) + len(event_shape))
+            self._support = bounds_with_batch_rank(self._support, len(batch_shape), len(event_shape))
         super().__init__(batch_shape, event_shape, validate_args=validate_args)
 
     def leaf_batch_shapes(self) -> list[tuple[int, ...]]:
-        ranks = [(param, len(dims)) for param, dims in zip(self.params, self.events.params, strict=True)]
-        ranks += [(bound, len(self.events.value)) for bound in jax.tree.leaves(self._support)]
-        return [np.shape(x)[: max(0, np.ndim(x) - rank)] for x, rank in ranks]
+        pairs = zip(self.params, self.events.params, strict=True)
+        of_params = [leading_shape(param, len(dims)) for param, dims in pairs]
+        return of_params + batch_shapes_of_bounds(self._support, len(self.events.value))
 
     def __getattr__(self, name: str) -> Any:
         names = vars(self).get("names") or ()
@@ -107,7 +113,7 @@ class KernelDistribution(Batched):
         return jnp.broadcast_to(means, self.current_batch_shape() + self.event_shape)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        shape = (*sample_shape, *self.current_batch_shape())
+        shape = self.shape_of_draws(sample_shape)
         if self.random is None:
             if self._icdf is None or self.event_shape:
                 raise NotImplementedError("to draw from this distribution, pass random= to distribution()")
@@ -161,6 +167,56 @@ def _as_array(param: ArrayLike) -> jax.Array:
     return jnp.asarray(float(param) if type(param) is int else param)
 
 
+class _Definition(NamedTuple):
+    """What makes a family, apart from its constraints."""
+
+    op: Function
+    signature: str | None
+    random: Function | None
+    names: tuple[str, ...] | None
+    logcdf: Function | None
+    icdf: Function | None
+    mean: Function | None
+
+
+def _is_loc_scale(definition: _Definition, support: constraints.Constraint) -> bool:
+    """Whether `LocScaleReparam` applies. It shifts and scales real values element by element."""
+    names = definition.names or ()
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    if not ({"loc", "scale"} <= set(names) and support is constraints.real):
+        return False
+    events = Events.parse(definition.signature, len(names))
+    dims = dict(zip(names, events.params, strict=True))
+    return dims["loc"] == dims["scale"] == events.value and all(isinstance(x, Hashable) for x in definition)
+
+
+@functools.cache
+def _loc_scale_class(definition: _Definition) -> type[KernelDistribution]:
+    """`LocScaleReparam` calls `type(d)(loc=..., scale=...)`, so the class must know the definition.
+
+    JAX keeps every class of distribution for good, which is why other families share one.
+    """
+
+    class LocScaleKernelDistribution(KernelDistribution):
+        def __init__(self, *params: ArrayLike, **keywords: Any) -> None:
+            super().__init__(*params, **{**definition._asdict(), "support": constraints.real, **keywords})
+
+        def __reduce__(self) -> tuple[object, ...]:
+            return _blank_loc_scale, (definition,), vars(self)
+
+    return LocScaleKernelDistribution
+
+
+def _loc_scale(definition: _Definition, /, *params: ArrayLike, **keywords: Any) -> KernelDistribution:
+    """A function, because the class can't be pickled."""
+    return _loc_scale_class(definition)(*params, **keywords)
+
+
+def _blank_loc_scale(definition: _Definition) -> KernelDistribution:
+    return object.__new__(_loc_scale_class(definition))
+
+
 _RESERVED = {
     *dir(KernelDistribution),
     *KernelDistribution.pytree_data_fields,
@@ -196,15 +252,8 @@ def distribution(
     (3,)
     """
     domains = dict(params) if isinstance(params, Mapping) else None
-    return functools.partial(
-        KernelDistribution,
-        op=op,
-        support=support,
-        signature=signature,
-        random=random,
-        names=check_names(list(domains) if domains is not None else params, _RESERVED),  # type: ignore[arg-type]
-        domains=domains,
-        logcdf=logcdf,
-        icdf=icdf,
-        mean=mean,
-    )
+    names = check_names(list(params) if isinstance(params, Mapping) else params, _RESERVED)
+    definition = _Definition(op, signature, random, names, logcdf, icdf, mean)
+    if _is_loc_scale(definition, support):
+        return functools.partial(_loc_scale, definition, support=support, domains=domains)
+    return functools.partial(KernelDistribution, **definition._asdict(), support=support, domains=domains)

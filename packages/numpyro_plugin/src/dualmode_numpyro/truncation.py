@@ -79,7 +79,7 @@ class Truncated(Batched):
         )
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        shape = (*sample_shape, *self.current_batch_shape())
+        shape = self.shape_of_draws(sample_shape)
         return self.icdf(jax.random.uniform(key, shape, minval=jnp.finfo(float).tiny))
 
     def _own_ends(self) -> list[ArrayLike | None]:
