@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray
@@ -129,6 +130,17 @@ def test_a_numpyro_model_with_a_start_terms_and_labels():
         (mirrored, {"init": {"X": 1.0}}, "nearest names are 'x'"),
         (mirrored, {"init": {"shift": np.ones(2)}}, r"shape \(2,\), not \(3,\)"),
         (mirrored, {"dims": {"shifts": ["row"]}}, "nearest names are 'shift'"),
+        (mirrored, {"init": {"x": "a"}}, r"init\['x'\] must be a number"),
+        (mirrored, {"dims": {"y": ["row"]}, "coords": {"Row": "abc"}}, "nearest names are 'row'"),
+        (lambda: (mirrored(), numpyro.deterministic("d", {"a": "text"})), {}, "can keep only numbers"),
+        (
+            lambda: (mirrored(), numpyro.deterministic("d", {"a": 1}), numpyro.deterministic("d_a", 2)),
+            {},
+            "both be recorded as 'd_a'",
+        ),
+        (lambda: dn.priors(small_model(), {"lumi": 1.0}), {"init": {"lumi": 1.1}}, "'lumi', which is fixed"),
+        (lambda: dn.priors(small_model()), {"init": {"muu": 1.0}}, "nearest names are 'mu'"),
+        (lambda: dn.priors(small_model()), {"init": {"pars": [1.0, 1.0]}}, r"shape \(2,\), not \(7,\)"),
         (mirrored, {"dims": {"x": ["row"]}}, "one name per axis"),
         (mirrored, {"dims": {"y": ["row"]}, "coords": {"row": "ab"}}, "length 3 in 'y', and 2"),
         (lambda: numpyro.sample("x", dist.HalfNormal()), {"init": {"x": -1.0}}, "isn't finite at init"),
@@ -165,6 +177,60 @@ def test_names_that_arviz_refuses_keep_their_draws(tmp_path):
     assert stored["log_likelihood"]["run1.n"].shape == (2, 200, 3)
 
 
+@pytest.mark.slow
+def test_trees_odd_names_and_odd_labels_can_be_saved(tmp_path):
+    def model():
+        x = numpyro.sample("x", dist.Normal(jnp.zeros((2, 2))))
+        numpyro.deterministic("d", {"a": x[0, 0], "b": [2 * x[0], 3 * x[1]]})
+        numpyro.deterministic("", x[1, 1])
+
+    coords = {"g": pd.MultiIndex.from_tuples([("a", 1), ("b", 2)]), "a/b": pd.interval_range(0, 2)}
+    with pytest.warns(UserWarning, match="'' as 'unnamed', 'a/b' as 'a.b'"):
+        result = dn.sample(model, dims={"x": ["g", "a/b"]}, coords=coords, **SHORT)
+    result.to_netcdf(str(tmp_path / "posterior.nc"), engine="h5netcdf")
+    stored = xarray.load_datatree(tmp_path / "posterior.nc", engine="h5netcdf")["posterior"]
+    assert_agree(stored["d_b_1"].values, 3 * stored["x"].sel(g="b, 2").values)
+    assert_agree(stored["d_a"].values, stored["x"].values[..., 0, 0])
+    assert_agree(stored["unnamed"].values, stored["x"].sel({"g": "b, 2", "a.b": "(1, 2]"}).values)
+
+
+@pytest.mark.slow
+def test_wrapped_counts_have_a_term_per_bin():
+    counts, mask = np.array([[50.0, 44.0, 20.0], [40.0, 41.0, 25.0]]), np.array([True, False])
+
+    def model():
+        predicted = dn.HistFactory(small_model(), dn.priors(small_model()))
+        numpyro.sample("masked", predicted.mask(mask), obs=counts)
+        numpyro.sample("joined", predicted.expand([2]).to_event(1), obs=counts)
+        numpyro.sample("both", predicted.expand([2]).to_event(1).mask(True), obs=counts)
+        with numpyro.plate("runs", 2):
+            numpyro.sample("shared", predicted, obs=counts[0])
+
+    result = dn.sample(model, log_likelihood=True, coords={"bin": ["x", "y", "z"]}, **SHORT)
+    rates = small_model().numpy_yields(result["posterior"]["pars"].values)[..., None, :]
+    terms = stats.poisson.logpmf(counts, rates)
+    expected = {
+        "masked": terms * mask[:, None],
+        "joined": terms,
+        "both": terms,
+        "shared": terms[..., [0, 0], :],
+    }
+    for name, values in expected.items():
+        assert_agree(result["log_likelihood"][name].sel(bin=["x", "y", "z"]).values, values)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("init", [{"a": -1.0}, {"pars": [1.0]}, {"pars": [1.0], "a": -1.0}])
+def test_a_workspace_within_a_model_starts_at_init(init):
+    peaks = two_peaks()
+
+    def model():
+        numpyro.sample("counts", dn.HistFactory(peaks, dn.priors(peaks)), obs=peaks.counts)
+
+    pars = dn.sample(model, init=init, **SHORT)["posterior"]["pars"]
+    assert np.abs(pars - init.get("a", 1.0)).max() < 0.25
+
+
 def test_a_plain_density_takes_a_function_for_its_terms():
     def terms(x):
         return -((DATA - x) ** 2) / 2
@@ -192,6 +258,22 @@ def test_a_pymc_model_with_a_start_and_terms(sampler, precondition):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("sampler", ["pymc", "nutpie"])
+def test_without_preconditioning_a_pymc_model_starts_at_init_and_keeps_its_names(sampler, tmp_path):
+    with pm.Model(coords={"a/b": [1, 2]}) as model:
+        x = pm.NormalMixture("x", [1 / 3] * 3, [-0.6, 0, 0.6], 0.001, shape=2)
+        pm.Normal("y", x + pm.Normal("x_dim_0"), observed=[1.0, 2.0], dims="a/b")
+    options = {"init": {"x": 0.0}, "precondition": False, "log_likelihood": True, "nuts_sampler": sampler}
+    with pytest.warns(UserWarning, match="'x_dim_0' as 'x_dim_0_2', 'a/b' as 'a.b'"):
+        result = dp.sample(model, **options, **SHORT)
+    result.to_netcdf(str(tmp_path / "posterior.nc"), engine="h5netcdf")
+    x, shift = result["posterior"]["x"].values, result["posterior"]["x_dim_0_2"].values
+    assert np.abs(x).max() < 0.1
+    terms = result["log_likelihood"]["y"].sel({"a.b": 2})
+    assert_agree(terms.values, stats.norm.logpdf(2, x[..., 1] + shift))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("precondition", [True, False])
 def test_pymcs_recorded_step_size_is_the_one_it_used(precondition, monkeypatch):
     used, step = [], pm.NUTS._hamiltonian_step
@@ -209,6 +291,22 @@ def test_pymcs_recorded_step_size_is_the_one_it_used(precondition, monkeypatch):
         (lambda: pm.Normal("y", observed=1.0), {}, "no free variable"),
         (lambda: pm.Normal("draw"), {}, "rename that variable"),
         (lambda: pm.Normal("x"), {"init": {"X": 1.0}}, "nearest names are 'x'"),
+        (
+            lambda: pm.Normal("x", shape=2),
+            {"init": {"x": [1, 2, 3]}},
+            r"\['x'\] has shape \(3,\), not \(2,\)",
+        ),
+        (lambda: pm.Normal("x"), {"init": {"x": "a"}}, r"init\['x'\] must be a finite number"),
+        (lambda: pm.Normal("x", pm.Poisson("n", 3)), {"init": {"n": 0.5}}, "must be whole"),
+        pytest.param(
+            lambda: pm.HalfNormal("x"), {"init": {"x": -1}}, "finite at init", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            lambda: pm.Normal("x", pm.Poisson("x_dim_0", 3), shape=2),
+            {},
+            "refuses the name 'x_dim_0'",
+            marks=pytest.mark.slow,
+        ),
         (lambda: pm.Normal("x"), {"log_likelihood": True}, "needs an observed variable"),
         (lambda: pm.Normal("x"), {"draws": 10**9, "chains": 10**6}, "of memory"),
     ],

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
 from dualmode.plugin import (
+    Indices,
     InputError,
     Model,
     Prior,
@@ -21,6 +23,7 @@ from dualmode.plugin import (
     log_poisson,
     partition,
 )
+from dualmode_numpyro.annotations import Annotate, Parameters
 from dualmode_numpyro.batches import Batched, Constant, with_rank
 from dualmode_numpyro.bounds import Box
 
@@ -47,24 +50,31 @@ def priors(model: Model, overrides: Mapping[str, Any] | None = None, *, name: st
     ['pars_free', 'mu', 'pars', 'counts']
     """
     overrides = overrides or {}
-    parts, pieces = partition(model, overrides), []
-    names, prefix = model.par_names, "" if name == "pars" else f"{name}_"
+    parts = partition(model, overrides)
+    names, prefix = tuple(model.par_names), "" if name == "pars" else f"{name}_"
     dim = f"{prefix}parameter"
+
+    def holding(site: str, indices: Indices) -> Parameters:
+        return Parameters(site, name, prefix, names, tuple(np.ravel(indices).tolist()))
+
+    pieces = []
     if len(parts.default):
-        with _Label({f"free_{dim}": [names[i] for i in parts.default]}):
-            pieces.append(numpyro.sample(f"{name}_free", DefaultPrior(default_prior(model, parts.default))))
-    pieces += [
-        _override(prefix + site, overrides[site], indices) for site, indices in parts.overridden.items()
-    ]
+        site, labels = f"{name}_free", {f"free_{dim}": [names[i] for i in parts.default]}
+        with Annotate(labels=labels, parameters=holding(site, parts.default)):
+            pieces.append(numpyro.sample(site, DefaultPrior(default_prior(model, parts.default))))
+    for overridden, indices in parts.overridden.items():
+        site = prefix + overridden
+        with Annotate(parameters=holding(site, indices)):
+            pieces.append(_override(site, overrides[overridden], indices))
     pieces.append(jnp.asarray(model.init[parts.fixed]))
     batch = jnp.broadcast_shapes(*(piece.shape[:-1] for piece in pieces))
     joined = jnp.concatenate([jnp.broadcast_to(piece, batch + piece.shape[-1:]) for piece in pieces], axis=-1)
     pars = joined.at[..., parts.order].get(unique_indices=True, mode="promise_in_bounds")
-    with _Label({dim: model.par_names}):
+    with Annotate(labels={dim: model.par_names}):
         return numpyro.deterministic(name, pars)
 
 
-def _override(name: str, given: Any, indices: np.ndarray) -> jax.Array:
+def _override(name: str, given: Distribution | ArrayLike, indices: Indices) -> jax.Array:
     """With one entry per parameter along the last axis."""
     if isinstance(given, Distribution):
         if indices.ndim and not given.event_shape and given.batch_shape[-1:] in ((), (1,), indices.shape):
@@ -78,17 +88,6 @@ def _override(name: str, given: Any, indices: np.ndarray) -> jax.Array:
     if value.shape[-1:] not in ((), (1,), indices.shape):
         raise InputError(f"{name!r} has {indices.size} parameters, and its value has shape {value.shape}")
     return jnp.broadcast_to(value, value.shape[:-1] + indices.shape)
-
-
-class _Label(numpyro.primitives.Messenger):
-    """Gives `sample` and `hessian` the name and the labels of a site's last axis."""
-
-    def __init__(self, labels: dict[str, list[str]]) -> None:
-        super().__init__()
-        self.labels = labels
-
-    def process_message(self, msg: dict[str, Any]) -> None:
-        msg["labels"] = self.labels
 
 
 class DefaultPrior(Batched):
@@ -123,7 +122,7 @@ class DefaultPrior(Batched):
             precise = jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else int), prior)
             return precise.quantile(np.asarray(levels, float)).astype(levels.dtype)
 
-        levels = jax.random.uniform(key, self.shape(sample_shape))
+        levels = jax.random.uniform(key, self.shape_of_draws(sample_shape) + self.event_shape)
         # JAX has no quantile function for the gamma distribution. The draws need no derivative.
         prior = jax.lax.stop_gradient(jax.tree.map(jnp.asarray, self.prior))
         return jax.pure_callback(quantile, levels, prior, levels, vmap_method="sequential")
@@ -169,8 +168,8 @@ class HistFactory(Batched):
         return log_poisson(jnp.asarray(value, float), self.mean, jnp, jax.lax.lgamma)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        rates = self.mean
-        return draw_counts(key, jnp.broadcast_to(rates, (*sample_shape, *rates.shape)))
+        shape = self.shape_of_draws(sample_shape) + self.event_shape
+        return draw_counts(key, jnp.broadcast_to(self.mean, shape))
 
     @property
     def mean(self) -> jax.Array:

@@ -2,24 +2,26 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 from numpyro import handlers
-from numpyro.distributions import Distribution, ExpandedDistribution
+from numpyro.distributions import Distribution, ExpandedDistribution, Independent, MaskedDistribution
 from numpyro.infer import init_to_uniform, init_to_value
 from numpyro.infer.util import ModelInfo, initialize_model
 
-from dualmode.plugin import InputError, Settings, unknown_name
+from dualmode.plugin import InputError, Settings, named_leaves
+from dualmode_numpyro.annotations import Site
+from dualmode_numpyro.starts import starting_values
 
-Site = dict[str, Any]
+_WRAPPERS = (ExpandedDistribution, Independent, MaskedDistribution)
+"""They repeat, group or drop a distribution's terms, and change none."""
 
 
 class Sites:
-    """A model that takes no arguments, with one trace of it."""
+    """The sample and deterministic sites of a model that takes no arguments, from one trace of it."""
 
     def __init__(self, model: Callable[[], object]) -> None:
         self.model = model
@@ -51,21 +53,43 @@ class Sites:
     def _unobserved(self) -> list[str]:
         return [name for name in self.recorded if self.trace[name]["type"] == "sample"]
 
+    def variables(self, values: Mapping[str, object]) -> dict[str, jax.Array]:
+        """The sites' values as named arrays. A dict or a tuple gives one for each entry, as `name_key`."""
+        arrays = {}
+        for name, site in self.trace.items():
+            if name not in values:
+                continue
+            is_tree = site["type"] == "deterministic"
+            for variable, array in (
+                named_leaves(name, values[name]) if is_tree else {name: values[name]}
+            ).items():
+                if variable in arrays:
+                    raise InputError(f"two sites would both be recorded as {variable!r}; rename one of them")
+                if is_tree and not isinstance(
+                    array, jax.Array | np.ndarray | np.generic | int | float | complex
+                ):
+                    raise InputError(f"the site {name!r} holds {array!r}; a posterior can keep only numbers")
+                arrays[variable] = array
+        return arrays
+
     @functools.cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: np.shape(site["value"]) for name, site in self.trace.items()}
+        """Of each variable, whether it is recorded or observed."""
+        arrays = self.variables({name: site["value"] for name, site in self.trace.items()})
+        return {name: np.shape(array) for name, array in arrays.items()}
 
     @property
     def labels(self) -> dict[str, dict[str, list[str]]]:
         """The names that `priors` and `HistFactory` give their sites' last axes."""
         return {
-            name: site.get("labels") or getattr(_unexpanded(site.get("fn")), "labels", {})
+            name: site.get("labels") or getattr(_unwrapped(site.get("fn")), "labels", {})
             for name, site in self.trace.items()
         }
 
     def initialised(self, settings: Settings, init: Mapping[str, ArrayLike]) -> ModelInfo:
         """NumPyro's density, with a start per chain."""
-        values = {name: self._checked_start(name, value) for name, value in init.items()}
+        chosen = starting_values({name: self.trace[name] for name in self.latent}, init)
+        values = {name: jnp.asarray(value) for name, value in chosen.items()}
         keys = jax.random.split(jax.random.key(settings.seed % 2**31), settings.chains)
         try:
             return initialize_model(keys, self.model, init_strategy=init_to_value(values=values))
@@ -75,14 +99,6 @@ class Sites:
             raise InputError(
                 "the log density isn't finite at init; start within each site's support"
             ) from None
-
-    def _checked_start(self, name: str, value: ArrayLike) -> jax.Array:
-        if name not in self.latent:
-            raise InputError(f"init: {unknown_name('continuous latent site', name, self.latent)}")
-        try:
-            return jnp.broadcast_to(np.asarray(value, float), self.shapes[name])
-        except ValueError:
-            raise InputError(f"init[{name!r}] has shape {np.shape(value)}, not {self.shapes[name]}") from None
 
     def scored(self) -> list[str]:
         """The sites that have a log-likelihood."""
@@ -105,14 +121,26 @@ class Sites:
 
 
 def _terms(distribution: Distribution, value: ArrayLike) -> jax.Array:
-    if by_bin := getattr(_unexpanded(distribution), "log_prob_by_bin", None):
-        terms = by_bin(value)
-        return jnp.broadcast_to(terms, jnp.broadcast_shapes(terms.shape, distribution.shape()))
+    if hasattr(_unwrapped(distribution), "log_prob_by_bin"):
+        return _terms_by_bin(distribution, value)
     return distribution.log_prob(value)
 
 
-def _unexpanded(distribution: Distribution | None) -> Distribution | None:
-    return distribution.base_dist if isinstance(distribution, ExpandedDistribution) else distribution
+def _terms_by_bin(distribution: Distribution, counts: ArrayLike) -> jax.Array:
+    """Of a `HistFactory` within any wrappers. A masked term is 0, as in `log_prob`."""
+    if not isinstance(distribution, _WRAPPERS):
+        return distribution.log_prob_by_bin(counts)
+    terms = _terms_by_bin(distribution.base_dist, counts)
+    if isinstance(distribution, MaskedDistribution):
+        event_axes = tuple(range(-distribution.event_dim, 0))
+        terms = jnp.where(jnp.expand_dims(distribution._mask, event_axes), terms, 0)
+    return jnp.broadcast_to(terms, jnp.broadcast_shapes(terms.shape, distribution.shape()))
+
+
+def _unwrapped(distribution: Distribution | None) -> Distribution | None:
+    while isinstance(distribution, _WRAPPERS):
+        distribution = distribution.base_dist
+    return distribution
 
 
 def _is_factor(site: Site) -> bool:

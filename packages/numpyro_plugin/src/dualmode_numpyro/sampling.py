@@ -92,9 +92,10 @@ def _sample_sites(
     coords: Mapping[str, Sequence[Hashable]],
 ) -> Posterior:
     run = Run(NUMPYRO, settings)
-    naming = Naming.of(sites.shapes, {**sites.labels, **given_labels(sites.shapes, dims, coords)})
+    naming = Naming.of(sites.shapes, given_labels(sites.shapes, dims, coords, sites.labels))
     scored = sites.scored() if log_likelihood else []
-    require_room(settings, sum(math.prod(sites.shapes[name]) for name in (*sites.recorded, *scored)))
+    kept = [shape for name, shape in sites.shapes.items() if name in scored or name not in sites.observed]
+    require_room(settings, sum(map(math.prod, kept)))
     start, potential, postprocess, _ = sites.initialised(settings, init)
     _, unravel = ravel_pytree(jax.tree.map(lambda x: x[0], start.z))
     rows = np.asarray(jax.vmap(lambda z: ravel_pytree(z)[0])(start.z), float)
@@ -109,7 +110,7 @@ def _sample_sites(
     of_chain = jax.jit(lambda us: jax.lax.map(record, us))
     values, terms = jax.tree.map(lambda *chains: np.stack(chains), *map(of_chain, found.positions))
     return make_posterior(
-        {name: values[name] for name in sites.recorded if name in values},
+        sites.variables({name: values[name] for name in sites.recorded if name in values}),
         found.statistics,
         naming=naming,
         attrs=found.attributes,

@@ -97,10 +97,8 @@ def nutpie_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
     def run(stage: Stage) -> Record:
         names = (variable.name for variable in charted.shared)
         arrays = dict(zip(names, (*stage.chart.operands, *operands), strict=True))
-        # nutpie gives a seed, not the chain's number, so chains draw their starts from the stage's.
         started = replace(
-            charted.compiled.with_data(**arrays),
-            initial_point_func=lambda seed: np.random.default_rng(seed).choice(stage.starts).copy(),
+            charted.compiled.with_data(**arrays), initial_point_func=functools.partial(_nutpie_start, stage)
         )
         result = nutpie.sample(
             started,
@@ -117,6 +115,15 @@ def nutpie_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
         return _record(result, stage, _NUTPIE_NAMES)
 
     return run
+
+
+def _nutpie_start(stage: Stage, seed: int) -> Floats:
+    """nutpie gives a seed, not the chain's number, so chains draw their starts from the stage's."""
+    rng = np.random.default_rng(seed)
+    start = rng.choice(stage.starts).copy()
+    if stage.adapt_metric:  # nutpie fails where a slope is exactly 0. Whitened starts are scattered already.
+        start += 1e-8 * rng.normal(size=start.shape)
+    return start
 
 
 def start_method(model: pm.Model) -> str | None:

@@ -7,14 +7,12 @@ import numpy as np
 import pymc as pm
 import pytensor
 from numpy.typing import ArrayLike
-from pymc.backends.arviz import find_constants, find_observations
+from pymc.exceptions import SamplingError
 from pymc.initial_point import make_initial_point_fn
-from pymc.util import get_default_varnames
 
 from dualmode.plugin import (
     SAMPLE_DIMS,
     ByName,
-    Draws,
     InputError,
     LogLikelihood,
     MakesProblem,
@@ -27,13 +25,12 @@ from dualmode.plugin import (
     Starts,
     find_jax_runner,
     find_sampler,
-    make_posterior,
     require_room,
     sample_problem,
     unknown_name,
 )
-from dualmode_pymc.flat import FlatModel, compile_briefly
 from dualmode_pymc.problem import ModelProblem
+from dualmode_pymc.recording import Recorder
 from dualmode_pymc.runners import nutpie_runner, pymc_runner, start_method
 
 _RUNNERS = {"pymc": pymc_runner, "nutpie": nutpie_runner}
@@ -82,14 +79,11 @@ def sample(
         raise InputError("for a PyMC model, init is a dict of starting values by variable")
     if callable(log_likelihood):
         raise InputError("a PyMC model has its own observations; pass log_likelihood=True")
-    _check_model(model, init or {}, log_likelihood)
-    result = _sample_model(model, Run(sampler, settings), dict(init or {}))
-    if log_likelihood:
-        pm.compute_log_likelihood(result, model=model, progressbar=False)
-    return result
+    _check_model(model, log_likelihood)
+    return _sample_model(model, Run(sampler, settings), _checked_init(model, init or {}), log_likelihood)
 
 
-def _check_model(model: pm.Model, init: Mapping[str, object], log_likelihood: bool) -> None:
+def _check_model(model: pm.Model, log_likelihood: bool) -> None:
     """Refuses now what would otherwise fail after the run, or deep inside PyMC."""
     if not model.continuous_value_vars:
         reason = "all of its free variables are discrete" if model.free_RVs else "it has no free variable"
@@ -100,23 +94,50 @@ def _check_model(model: pm.Model, init: Mapping[str, object], log_likelihood: bo
     # PyMC's own functions look a variable up in the posterior by name, so it can't be stored under another.
     if taken := [name for name in model.named_vars if name in SAMPLE_DIMS]:
         raise InputError(f"ArviZ keeps the name {taken[0]!r} for an axis; rename that variable")
-    free = [rv.name for rv in model.free_RVs]
-    for name in init:
+
+
+def _checked_init(model: pm.Model, init: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+    """Each value with its variable's shape and dtype."""
+    free = {rv.name: rv for rv in model.free_RVs}
+    shapes = model.eval_rv_shapes() if init else {}
+    checked = {}
+    for name, given in init.items():
         if name not in free:
             raise InputError(f"init: {unknown_name('free variable', name, free)}")
+        try:
+            value = np.asarray(given, float)
+        except (TypeError, ValueError):
+            value = np.array(np.nan)
+        if not np.isfinite(value).all():
+            raise InputError(f"init[{name!r}] must be a finite number or an array of them, not {given!r}")
+        if free[name].type.numpy_dtype.kind != "f" and (value % 1).any():
+            raise InputError(f"init[{name!r}] must be whole, because the variable is discrete, not {given!r}")
+        shape = tuple(map(int, shapes[name]))
+        try:
+            checked[name] = np.broadcast_to(value, shape).astype(free[name].dtype)
+        except ValueError:
+            raise InputError(f"init[{name!r}] has shape {value.shape}, not {shape}") from None
+    return checked
 
 
-def _sample_model(model: pm.Model, run: Run, init: dict[str, ArrayLike]) -> Posterior:
+def _sample_model(model: pm.Model, run: Run, init: dict[str, np.ndarray], log_likelihood: bool) -> Posterior:
     settings = run.settings
-    point = make_initial_point_fn(model=model, overrides=init, return_transformed=True)(settings.seed)
-    model.check_start_vals(point)
-    require_room(settings, sum(np.size(value) for value in point.values()))
-    if model.discrete_value_vars:
+    problem = ModelProblem(model, _initial_point(model, init, settings.seed))
+    recorder = Recorder(problem.flat, problem.init, log_likelihood=log_likelihood)
+    require_room(settings, recorder.size)
+    is_discrete = bool(model.discrete_value_vars)
+    naming = Naming.of(recorder.shapes, recorder.labels, warn=not is_discrete)
+    if is_discrete:
+        if naming.changes:
+            refused, _ = naming.changes[0]
+            raise InputError(
+                f"ArviZ refuses the name {refused!r}, and pm.sample, which samples a model with discrete "
+                "variables, would lose draws to it; rename that variable or dimension"
+            )
         if settings.precondition:
             warnings.warn("Not preconditioning: the model has discrete variables.", stacklevel=3)
-        return _plain_sample(model, run, init)
+        return _sample_with_step_methods(model, run, init, log_likelihood)
 
-    problem = ModelProblem(model, point)
     unchosen = {rv for rv in model.free_RVs if rv.name not in init}
     jittered = make_initial_point_fn(
         model=model, overrides=init, jitter_rvs=unchosen, return_transformed=True
@@ -124,42 +145,27 @@ def _sample_model(model: pm.Model, run: Run, init: dict[str, ArrayLike]) -> Post
     seeds = np.random.SeedSequence(settings.seed).generate_state(settings.chains)
     rows = np.array([problem.flat.ravel(jittered(seed)) for seed in seeds])
     starts = Starts.near(problem, rows, are_chosen=bool(init))
-    whitened = run.precondition(problem, starts)
-    if whitened is None and run.sampler.name in _RUNNERS:
-        return _plain_sample(model, run, init)
-    return _as_posterior(problem.flat, run.draw(problem, starts, whitened))
+    return recorder.posterior(run.draw(problem, starts, run.precondition(problem, starts)), naming)
 
 
-def _as_posterior(flat: FlatModel, draws: Draws) -> Posterior:
-    """With every free and deterministic variable, and the model's data."""
-    model, vector = flat.model, flat.vector()
-    recorded = list(get_default_varnames(model.unobserved_value_vars, include_transformed=False))
-    expand = compile_briefly([vector], flat.at(recorded, vector))
-    chains, length, size = draws.positions.shape
-    columns = zip(*map(expand, draws.positions.reshape(-1, size)), strict=True)
-    variables = {
-        variable.name: np.reshape(values, (chains, length, *values[0].shape))
-        for variable, values in zip(recorded, columns, strict=True)
-    }
-    labels = {
-        name: {dim or f"{name}_dim_{axis}": model.coords.get(dim) for axis, dim in enumerate(dims)}
-        for name, dims in model.named_vars_to_dims.items()
-    }
-    observed, constant = find_observations(model), find_constants(model)
-    shapes = {name: np.shape(values) for name, values in (observed | constant).items()}
-    shapes |= {name: values.shape[2:] for name, values in variables.items()}
-    return make_posterior(
-        variables,
-        draws.statistics,
-        naming=Naming.of(shapes, labels),
-        attrs=draws.attributes,
-        observed=observed,
-        constant=constant,
-    )
+def _initial_point(model: pm.Model, init: dict[str, np.ndarray], seed: int) -> dict[str, np.ndarray]:
+    """Unconstrained, and without jitter."""
+    point = make_initial_point_fn(model=model, overrides=init, return_transformed=True)(seed)
+    try:
+        model.check_start_vals(point)
+    except SamplingError as error:
+        if not init:
+            raise
+        raise InputError(
+            f"the log density isn't finite at init; start within each variable's support. {error}"
+        ) from None
+    return point
 
 
-def _plain_sample(model: pm.Model, run: Run, init: dict[str, ArrayLike]) -> Posterior:
-    """`pm.sample` itself, with its own adaptation."""
+def _sample_with_step_methods(
+    model: pm.Model, run: Run, init: dict[str, np.ndarray], log_likelihood: bool
+) -> Posterior:
+    """`pm.sample` itself, which gives each discrete variable a step method. It then adds no jitter."""
     settings, sampler = run.settings, run.sampler.name
     result = pm.sample(
         settings.draws,
@@ -174,6 +180,8 @@ def _plain_sample(model: pm.Model, run: Run, init: dict[str, ArrayLike]) -> Post
         mp_ctx=start_method(model),
         **_nuts_options(sampler, settings),
     )
+    if log_likelihood:
+        pm.compute_log_likelihood(result, model=model, progressbar=False)
     statistics = result["sample_stats"]
     if sampler == "pymc" and "step_size_bar" in statistics:  # the one that it drew with
         statistics["step_size"] = statistics["step_size_bar"]

@@ -5,10 +5,13 @@ It also aligns axes of one name, filling in NaN where their labels differ. All t
 a run, so that no draws are lost to a name.
 """
 
+import datetime
 import itertools
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from dualmode.arrays import Shape
 from dualmode.errors import InputError, unknown_name
@@ -26,67 +29,103 @@ class Naming:
     """Where each of a model's variables goes in the posterior."""
 
     stored: dict[str, str]
+    """The posterior's name for each variable."""
     axes: dict[str, Axes]
+    changes: tuple[tuple[str, str], ...] = ()
+    """Each name of a variable or an axis that ArviZ refuses, with the one in its place."""
 
     @classmethod
-    def of(cls, shapes: Mapping[str, Shape], labels: Labels | None = None) -> "Naming":
-        """`shapes` are those of one draw. It warns of each variable that needs another name."""
+    def of(cls, shapes: Mapping[str, Shape], labels: Labels | None = None, *, warn: bool = True) -> "Naming":
+        """`shapes` are those of one draw. It warns of each variable or axis that needs another name."""
+        labels = labels or {}
         known: Axes = {}
-        axes = {
-            name: _named_axes(name, shape, (labels or {}).get(name, {}), known)
-            for name, shape in shapes.items()
-        }
-        reserved = {*SAMPLE_DIMS, *known}
-        stored = {name: name for name in shapes if name == _storable(name) and name not in reserved}
-        renamed = [name for name in shapes if name not in stored]
-        taken = {*reserved, *stored}
-        for name in renamed:
-            stored[name] = next(each for each in _numbered(_storable(name)) if each not in taken)
-            taken.add(stored[name])
-        if renamed:
-            listed = ", ".join(f"{name!r} as {stored[name]!r}" for name in renamed[:3])
-            rest = f", and {len(renamed) - 3} more likewise" if len(renamed) > 3 else ""
+        axes = {name: _named_axes(name, shape, labels.get(name, {}), known) for name, shape in shapes.items()}
+        stored = _stored_names(list(shapes), reserved={*SAMPLE_DIMS, *known})
+        changes = [(name, stored[name]) for name in shapes if stored[name] != name]
+        for name in shapes:
+            changes += _refused_axes(name, list(labels.get(name, {})), list(axes[name]))
+        changes = list(dict.fromkeys(changes))
+        if changes and warn:
+            listed = ", ".join(f"{old!r} as {new!r}" for old, new in changes[:3])
+            rest = f", and {len(changes) - 3} more likewise" if len(changes) > 3 else ""
             warnings.warn(f"ArviZ refuses some names, so the posterior keeps {listed}{rest}.", stacklevel=4)
-        return cls(stored, axes)
+        return cls(stored, axes, tuple(changes))
 
     def axes_of(self, name: str, shape: Shape) -> Axes:
-        """A log-likelihood has a term per event, so it may have only the first of its variable's axes."""
-        own = list(self.axes[name].items())[: len(shape)]
-        if tuple(len(labels) for _, labels in own) == shape:
-            return dict(own)
-        return {f"{self.stored[name]}_term_{i}": range(size) for i, size in enumerate(shape)}
+        """The axes of a variable's values, or of its log-likelihood.
+
+        That has a term per event, so it may lack the variable's last axes. It has more in front where one
+        observation is compared with a batch of predictions.
+        """
+        shared = list(self.axes[name].items())[: len(shape)]
+        if tuple(len(labels) for _, labels in shared) != shape[len(shape) - len(shared) :]:
+            shared = []
+        taken = {*self.stored.values(), *itertools.chain(*self.axes.values())}
+        added: Axes = {
+            _first_free(f"{self.stored[name]}_term_{axis}", taken): range(size)
+            for axis, size in enumerate(shape[: len(shape) - len(shared)])
+        }
+        return added | dict(shared)
 
 
 def given_labels(
-    shapes: Mapping[str, Shape], dims: Mapping[str, Sequence[str]], coords: Mapping[str, Sequence[Hashable]]
+    shapes: Mapping[str, Shape],
+    dims: Mapping[str, Sequence[str]],
+    coords: Mapping[str, Sequence[Hashable]],
+    built_in: Labels | None = None,
 ) -> Labels:
-    """Checks ArviZ's `dims` and `coords` against the model. The dims name a variable's first axes."""
-    labels, lengths = {}, {dim: len(values) for dim, values in coords.items()}
-    for name, given in dims.items():
+    """A model's `built_in` labels, as ArviZ's `dims` and `coords` change them. Both are checked.
+
+    The dims name a variable's first axes. The coords may also label an axis that has a built-in or a
+    default name.
+    """
+    for name in dims:
         if name not in shapes:
             raise InputError(f"dims: {unknown_name('site', name, shapes)}")
-        own, shape = [given] if isinstance(given, str) else list(given), shapes[name]
-        if len(own) > len(shape) or len(set(own)) < len(own):
-            raise InputError(f"dims[{name!r}] is {own}; give at most one name per axis of its shape {shape}")
-        for dim, size in zip(own, shape, strict=False):
-            if lengths.setdefault(dim, size) != size:
+    lengths = {dim: len(values) for dim, values in coords.items()}
+    labels = {}
+    for name, shape in shapes.items():
+        first = _checked_dims(name, shape, dims.get(name, ()))
+        own = _all_axes(name, shape, (built_in or {}).get(name, {}))
+        own = [(dim, dict(own).get(dim)) for dim in first] + own[len(first) :]
+        for axis, ((dim, _), size) in enumerate(zip(own, shape, strict=True)):
+            if (dim in first or dim in coords) and lengths.setdefault(dim, size) != size:
                 raise InputError(
                     f"the axis {dim!r} has length {size} in {name!r}, and {lengths[dim]} in coords or in "
                     "another site"
                 )
-        own += [f"{name}_dim_{i}" for i in range(len(own), len(shape))]
-        labels[name] = {dim: coords.get(dim) for dim in own}
+            if axis >= len(first) and dim in first:
+                raise InputError(f"dims[{name!r}] has {dim!r}, which is the name of its axis {axis} already")
+        labels[name] = {dim: coords.get(dim, default) for dim, default in own}
+    every_dim = dict.fromkeys(itertools.chain(*labels.values()))
+    for dim in coords:
+        if dim not in every_dim:
+            raise InputError(f"coords: {unknown_name('axis', dim, every_dim)}")
     return labels
+
+
+def _checked_dims(name: str, shape: Shape, given: Sequence[str]) -> list[str]:
+    dims = [given] if isinstance(given, str) else list(given)
+    if len(dims) > len(shape) or len(set(dims)) < len(dims):
+        raise InputError(f"dims[{name!r}] is {dims}; give at most one name per axis of its shape {shape}")
+    return dims
+
+
+def _all_axes(
+    name: str, shape: Shape, last: Mapping[str, Sequence[Hashable] | None]
+) -> list[tuple[str, Sequence[Hashable] | None]]:
+    """The last axes, after ArviZ's default names for the others."""
+    if len(last) > len(shape):  # as for a number that was observed where the model has a vector
+        last = {}
+    unnamed = [(f"{name}_dim_{axis}", None) for axis in range(len(shape) - len(last))]
+    return [*unnamed, *last.items()]
 
 
 def _named_axes(name: str, shape: Shape, last: Mapping[str, Sequence[Hashable] | None], known: Axes) -> Axes:
     """Adds them to `known`. An axis is numbered if another of its name has other labels."""
-    if len(last) > len(shape):  # as for a number that was observed where the model has a vector
-        last = {}
-    unnamed = [(f"{name}_dim_{i}", None) for i in range(len(shape) - len(last))]
     axes: Axes = {}
-    for (dim, given), size in zip([*unnamed, *last.items()], shape, strict=True):
-        labels = list(range(size) if given is None or len(given) != size else given)
+    for (dim, given), size in zip(_all_axes(name, shape, last), shape, strict=True):
+        labels = _storable_labels(range(size) if given is None or len(given) != size else given)
         free = next(
             candidate
             for candidate in _numbered(_storable(dim))
@@ -96,8 +135,49 @@ def _named_axes(name: str, shape: Shape, last: Mapping[str, Sequence[Hashable] |
     return axes
 
 
+def _refused_axes(name: str, last: Sequence[str], stored: Sequence[str]) -> list[tuple[str, str]]:
+    """Those of a variable's last axes whose chosen names ArviZ refuses, each with the name that it has."""
+    return [
+        (dim, new)
+        for dim, new in zip(reversed(last), reversed(stored), strict=False)
+        if (dim in SAMPLE_DIMS or dim != _storable(dim)) and not dim.startswith(f"{name}_dim_")
+    ]
+
+
+def _stored_names(names: Sequence[str], reserved: set[str]) -> dict[str, str]:
+    """A name that can be stored as it is has the first claim to itself."""
+    stored = {name: name for name in names if name == _storable(name) and name not in reserved}
+    taken = {*reserved, *stored}
+    for name in names:
+        if name not in stored:
+            stored[name] = _first_free(_storable(name), taken)
+            taken.add(stored[name])
+    return stored
+
+
 def _storable(name: str) -> str:
-    return name.replace("/", ".")
+    """In netCDF, "/" divides a path, a null ends a name, and "" and "." are the group itself."""
+    plain = name.replace("/", ".").replace("\0", ".")
+    return plain if plain.strip(".") else "unnamed"
+
+
+def _storable_labels(given: Sequence[Hashable]) -> list[Hashable]:
+    """Numbers, text and times stay as they are. Others, such as a MultiIndex's tuples, become text."""
+    labels = list(given)
+    if any(isinstance(label, tuple) for label in labels):
+        return [", ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in labels]
+    if np.asarray(labels).dtype != object or all(map(_is_plain_time, labels)):
+        return labels
+    return [str(label) for label in labels]
+
+
+def _is_plain_time(label: Hashable) -> bool:
+    is_naive = isinstance(label, datetime.datetime) and label.tzinfo is None
+    return is_naive or isinstance(label, datetime.timedelta)
+
+
+def _first_free(name: str, taken: set[str]) -> str:
+    return next(candidate for candidate in _numbered(name) if candidate not in taken)
 
 
 def _numbered(name: str) -> Iterator[str]:
