@@ -13,7 +13,8 @@ from dualmode.histfactory.analysis.samplers import ready_sampler
 from dualmode.histfactory.analysis.scan.records import Results
 from dualmode.histfactory.formats.files import Json
 from dualmode.histfactory.formats.loading import read_model
-from dualmode.histfactory.formats.pyhf_json.patches import Patch, apply
+from dualmode.histfactory.formats.pyhf_json.json_patch import apply
+from dualmode.histfactory.formats.pyhf_json.patches import Patch
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.prior import partition
 from dualmode.optimize.fitting import numpy_fit

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from dualmode.arrays import Floats
 from dualmode.errors import InputError, unknown_name
 from dualmode.histfactory.formats import ceilings
 from dualmode.histfactory.formats.ceilings import require_at_most
@@ -18,6 +19,7 @@ from dualmode.histfactory.formats.pyhf_json.schema import (
     Modifier,
     Normsys,
     Observation,
+    Sample,
     Shapesys,
     Staterror,
     place,
@@ -26,10 +28,13 @@ from dualmode.histfactory.model.binned import LARGEST
 
 
 def check_size(channels: Sequence[Channel]) -> None:
-    """From the lengths alone: a modifier of a few bytes can stand for an entry in every bin."""
+    """Refuses a workspace that is over a ceiling, from its lengths alone.
+
+    The file's size is no guide: a modifier of a few bytes can stand for an entry in every bin.
+    """
     channels = [channel for channel in channels if channel.samples]
     require_at_most(sum(channel.n_bins for channel in channels), ceilings.BINS, "bins")
-    parameters: dict[tuple[str, str], int] = {}
+    parameters: dict[tuple[str, str], int] = {}  # how many, by modifier and, for a staterror, by channel
     entries = 0
     for channel in channels:
         samples = f"samples in {channel.name!r}"
@@ -41,45 +46,56 @@ def check_size(channels: Sequence[Channel]) -> None:
                 entries += 1
                 continue
             kind = modifier.kind
-            key = modifier.name, channel.name if kind == "staterror" else ""
-            parameters[key] = max(parameters.get(key, 0), bins if kind in PER_BIN else 1)
+            key = modifier.name, (channel.name if kind == "staterror" else "")
+            size = bins if kind in PER_BIN else 1
+            parameters[key] = max(parameters.get(key, 0), size)
             entries += bins
     require_at_most(sum(parameters.values()), ceilings.PARAMETERS, "parameters")
     require_at_most(entries, ceilings.ENTRIES, "pairs of a modifier and a bin")
 
 
 def checked_channels(channels: Sequence[Channel]) -> list[Channel]:
-    """The channels and their samples in pyhf's order, which is by name."""
+    """The channels, checked and in pyhf's order: they and their samples by name."""
     if not channels:
         raise InputError("the workspace has no channels")
     refuse_repeats("channel", (channel.name for channel in channels))
-    shapesys: dict[str, str] = {}
+    shapesys_places: dict[str, str] = {}
     for channel in channels:
         if not channel.samples or not channel.n_bins:
             raise InputError(f"channel {channel.name!r} needs at least one sample, with at least one bin")
         refuse_repeats(f"channel {channel.name!r}: sample", (sample.name for sample in channel.samples))
         for sample in channel.samples:
-            if fault := number_fault("data", sample.data, channel.n_bins, "the channel's first sample"):
-                raise InputError(f"{place(channel, sample)}: {fault}")
-            seen = set()
-            for modifier in sample.modifiers:
-                fault = _modifier_fault(modifier, channel.n_bins)
-                if (key := (type(modifier), modifier.name)) in seen:
-                    fault = "the sample has this modifier twice; remove or rename one"
-                elif isinstance(modifier, Shapesys):
-                    if modifier.name in shapesys:
-                        fault = (
-                            f"a shapesys can't be shared, and {shapesys[modifier.name]} has it; rename one"
-                        )
-                    shapesys[modifier.name] = place(channel, sample)
-                if fault:
-                    raise InputError(f"{place(channel, sample, modifier)}: {fault}")
-                seen.add(key)
-    ordered = sorted(channels, key=lambda channel: channel.name)
-    return [Channel(c.name, sorted(c.samples, key=lambda sample: sample.name)) for c in ordered]
+            _check_sample(channel, sample, shapesys_places)
+    return [
+        Channel(channel.name, sorted(channel.samples, key=lambda sample: sample.name))
+        for channel in sorted(channels, key=lambda channel: channel.name)
+    ]
 
 
-def checked_counts(channels: Sequence[Channel], observations: Sequence[Observation]) -> np.ndarray:
+def _check_sample(channel: Channel, sample: Sample, shapesys_places: dict[str, str]) -> None:
+    """Checks a sample's yields and modifiers, and adds its shapesys to those that have been met."""
+    n_bins = channel.n_bins
+    if fault := _numbers_fault("data", sample.data, n_bins, "the channel's first sample"):
+        raise InputError(f"{place(channel, sample)}: {fault}")
+    seen = set()
+    for modifier in sample.modifiers:
+        key = type(modifier), modifier.name
+        is_shapesys = isinstance(modifier, Shapesys)
+        if key in seen:
+            fault = "the sample has this modifier twice; remove or rename one"
+        elif is_shapesys and modifier.name in shapesys_places:
+            fault = f"a shapesys can't be shared, and {shapesys_places[modifier.name]} has it; rename one"
+        else:
+            fault = _modifier_fault(modifier, n_bins)
+        if fault:
+            raise InputError(f"{place(channel, sample, modifier)}: {fault}")
+        seen.add(key)
+        if is_shapesys:
+            shapesys_places[modifier.name] = place(channel, sample)
+
+
+def checked_counts(channels: Sequence[Channel], observations: Sequence[Observation]) -> Floats:
+    """The observed counts of all bins, in the order of `channels`."""
     refuse_repeats("observation", (observation.name for observation in observations))
     by_name = {observation.name: observation.data for observation in observations}
     for channel in channels:
@@ -89,7 +105,7 @@ def checked_counts(channels: Sequence[Channel], observations: Sequence[Observati
                 f"{where} has no observation: {unknown_name('observation', channel.name, by_name)}"
             )
         counts = by_name[channel.name]
-        if fault := number_fault("the observation", counts, channel.n_bins, "the channel"):
+        if fault := _numbers_fault("the observation", counts, channel.n_bins, "the channel"):
             raise InputError(f"{where}: {fault}")
         if min(counts) < 0:
             raise InputError(
@@ -99,21 +115,30 @@ def checked_counts(channels: Sequence[Channel], observations: Sequence[Observati
 
 
 def warn_of_lookalikes(channels: Sequence[Channel]) -> None:
-    """Names must match exactly, as in pyhf, so a stray space would quietly split one parameter in two."""
+    """Warns of samples or modifiers whose names differ only in case, Unicode form or stray spaces and dots.
+
+    Names must match exactly, as in pyhf, so a stray space would quietly split one parameter in two.
+    """
     samples = [sample for channel in channels for sample in channel.samples]
     modifiers = {modifier.name for sample in samples for modifier in sample.modifiers}
     modifiers.discard("lumi")  # published files also have a normsys named "Lumi"
     for kind, names in (("samples", {sample.name for sample in samples}), ("modifiers", modifiers)):
-        seen: dict[str, str] = {}
-        for name in sorted(names):
-            if (
-                first := seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" \t."), name)
-            ) != name:
-                warnings.warn(
-                    f"The {kind} {first!a} and {name!a} count as two. If they are one, spell them alike.",
-                    stacklevel=5,
-                )
-                break
+        if lookalikes := _first_lookalikes(names):
+            first, second = lookalikes
+            warnings.warn(
+                f"The {kind} {first!a} and {second!a} count as two. If they are one, spell them alike.",
+                stacklevel=5,
+            )
+
+
+def _first_lookalikes(names: set[str]) -> tuple[str, str] | None:
+    by_look: dict[str, str] = {}
+    for name in sorted(names):
+        look = unicodedata.normalize("NFKC", name).casefold().strip(" \t.")
+        if look in by_look:
+            return by_look[look], name
+        by_look[look] = name
+    return None
 
 
 def refuse_repeats(kind: str, names: Iterable[str]) -> None:
@@ -122,13 +147,17 @@ def refuse_repeats(kind: str, names: Iterable[str]) -> None:
             raise InputError(f"{kind} {name!r} appears {count} times; give each its own name")
 
 
-def number_fault(field: str, numbers: Sequence[float], n_bins: int, owner: str = "the sample") -> str | None:
+def _numbers_fault(
+    field: str, numbers: Sequence[float], n_bins: int, owner: str = "the sample"
+) -> str | None:
+    """What is wrong with a list that should have a finite number for each of `owner`'s bins, if anything."""
     if len(numbers) != n_bins:
-        return f"{field} has {len(numbers)} bin{'s' * (len(numbers) != 1)}, {owner} has {n_bins}"
+        noun = "bin" if len(numbers) == 1 else "bins"
+        return f"{field} has {len(numbers)} {noun}, {owner} has {n_bins}"
     if math.hypot(*numbers) < LARGEST:  # false for NaN too
         return None
-    index, worst = max(enumerate(numbers), key=lambda pair: (math.isnan(pair[1]), abs(pair[1])))
-    return f"{field} is {worst} in bin {index}; it must be a finite number below {LARGEST:g}"
+    worst = int(np.argmax(np.abs(numbers)))  # the first NaN, if there is one
+    return f"{field} is {numbers[worst]} in bin {worst}; it must be a finite number below {LARGEST:g}"
 
 
 def _modifier_fault(modifier: Modifier, n_bins: int) -> str | None:
@@ -138,7 +167,7 @@ def _modifier_fault(modifier: Modifier, n_bins: int) -> str | None:
                 return f"{side} is {factor}; a normsys factor must be finite and not negative"
     elif isinstance(modifier, Histosys):
         hi, lo = modifier.data.hi_data, modifier.data.lo_data
-        return number_fault("hi_data", hi, n_bins) or number_fault("lo_data", lo, n_bins)
+        return _numbers_fault("hi_data", hi, n_bins) or _numbers_fault("lo_data", lo, n_bins)
     elif isinstance(modifier, Shapesys | Staterror):
-        return number_fault("data", modifier.data, n_bins)
+        return _numbers_fault("data", modifier.data, n_bins)
     return None

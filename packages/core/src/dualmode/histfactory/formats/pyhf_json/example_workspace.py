@@ -1,8 +1,9 @@
 """The workspace behind `--example`: an invented search for a resonance on a falling spectrum."""
 
-from typing import Any
-
 import numpy as np
+
+from dualmode.arrays import Floats
+from dualmode.histfactory.formats.files import Json
 
 # Per channel: the yield of each sample, and the observed counts, which are one toy drawn at mu = 1.
 _CHANNELS: dict[str, tuple[dict[str, float], list[int]]] = {
@@ -27,12 +28,13 @@ _DETECTOR = {
     "missing_energy": (0.03, 0.005),
     "pileup": (-0.01, 0.012),
 }
+_RESPONSE = {"signal": 0.6, "top": 1.0, "w_jets": 1.3, "diboson": 0.8}  # to the detector effects
 _EFFICIENCIES = {"electron_id": 0.015, "muon_id": 0.010, "trigger": 0.020}
 _THEORY = {"signal": 0.08, "top": 0.05, "w_jets": 0.07, "diboson": 0.15}
 _SLOPES = {"top": 2.0, "w_jets": 2.8, "diboson": 1.4, "fakes": 3.2}
 
 
-def example() -> dict[str, Any]:
+def example() -> dict[str, Json]:
     """A workspace with five channels and every type of modifier, as a dict in pyhf's format."""
     channels = [
         {
@@ -53,20 +55,20 @@ def example() -> dict[str, Any]:
     }
 
 
-def _sample(channel: str, name: str, total: float, n_bins: int) -> dict[str, Any]:
-    x = (np.arange(n_bins) + 0.5) / n_bins
-    shape = np.exp(-(((x - 0.62) / 0.12) ** 2) / 2) if name == "signal" else np.exp(-_SLOPES[name] * x)
+def _sample(channel: str, name: str, total: float, n_bins: int) -> dict[str, Json]:
+    x = (np.arange(n_bins) + 0.5) / n_bins  # the bins' centres, on a spectrum from 0 to 1
+    shape = _spectrum(name, x)
     nominal = total * shape / shape.sum()
-    modifiers: list[dict[str, Any]] = []
+    modifiers: list[dict[str, Json]] = []
 
-    def add(kind: str, label: str, data: Any = None) -> None:
+    def add(kind: str, label: str, data: Json = None) -> None:
         modifiers.append({"name": label, "type": kind, "data": data})
 
     def vary(label: str, tilt: float, scale: float) -> None:
         change = tilt * (2 * x - 1)
         if tilt:
-            templates = {"hi_data": nominal * (1 + change), "lo_data": nominal * (1 - 0.85 * change)}
-            add("histosys", label, {side: _rounded(values) for side, values in templates.items()})
+            hi, lo = nominal * (1 + change), nominal * (1 - 0.85 * change)
+            add("histosys", label, {"hi_data": _rounded(hi), "lo_data": _rounded(lo)})
         add("normsys", label, {"hi": round(1 + scale, 4), "lo": round(1 - 0.9 * scale, 4)})
 
     if name == "fakes" and channel == "SR_loose":
@@ -74,20 +76,28 @@ def _sample(channel: str, name: str, total: float, n_bins: int) -> dict[str, Any
     elif name == "fakes":  # measured bin by bin in CR_fakes, and carried over to SR_tight
         add("shapefactor", "fakes_shape")
         if channel == "SR_tight":
-            vary("fakes_transfer", 0, 0.25)
+            vary("fakes_transfer", tilt=0, scale=0.25)
     else:
         add("lumi", "lumi")
         add("staterror", f"stat_{channel}", _rounded(0.25 * np.sqrt(nominal)))
         if name != "diboson":
             add("normfactor", "mu" if name == "signal" else f"norm_{name}")
-        response = {"signal": 0.6, "top": 1.0, "w_jets": 1.3, "diboson": 0.8}[name]
+        response = _RESPONSE[name]
         for label, (tilt, scale) in _DETECTOR.items():
             vary(label, response * tilt, response * scale)
         for label, scale in _EFFICIENCIES.items():
-            vary(label, 0, scale)
-        vary(f"theory_{name}", _THEORY[name], _THEORY[name] if channel.startswith("SR") else 0.01)
+            vary(label, tilt=0, scale=scale)
+        vary(f"theory_{name}", tilt=_THEORY[name], scale=_THEORY[name] if channel.startswith("SR") else 0.01)
     return {"name": name, "data": _rounded(nominal), "modifiers": modifiers}
 
 
-def _rounded(values: np.ndarray) -> list[float]:
+def _spectrum(sample: str, x: Floats) -> Floats:
+    """A Gaussian peak for the signal, and a falling exponential for each background."""
+    if sample == "signal":
+        mass, width = 0.62, 0.12
+        return np.exp(-(((x - mass) / width) ** 2) / 2)
+    return np.exp(-_SLOPES[sample] * x)
+
+
+def _rounded(values: Floats) -> list[float]:
     return [float(f"{value:.5g}") for value in values]

@@ -7,12 +7,13 @@ models is at hand.
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dualmode.errors import InputError
-from dualmode.histfactory.formats.files import read_document
+from dualmode.histfactory.formats.files import Json, read_document
 from dualmode.histfactory.formats.pyhf_json import schema
 from dualmode.histfactory.formats.pyhf_json.checks import check_size, checked_channels
 from dualmode.histfactory.formats.pyhf_json.parameters import find_parameters
@@ -20,6 +21,9 @@ from dualmode.histfactory.model.parameters import Parameters
 
 if TYPE_CHECKING:
     import pyhf
+
+_Values: TypeAlias = list[float] | list[list[float]] | list[bool]
+"""One field of a setting: a number, a pair of bounds or a flag for each parameter."""
 
 _LIKELIHOOD_METHODS = ("logpdf", "make_pdf", "expected_data", "expected_actualdata")
 
@@ -37,20 +41,22 @@ def refuse_unsupported(model: "pyhf.Model") -> None:
     import pyhf
 
     for option in ("clip_sample_data", "clip_bin_data"):
-        if (floor := getattr(model.main_model, option)) is not None:
+        floor = getattr(model.main_model, option)
+        if floor is not None:
             raise InputError(
                 f"the pyhf.Model is clipped ({option}={floor}), and dualmode doesn't clip rates; "
                 f"build it without {option}"
             )
     for name, kind in model.config.modifiers:
-        _, standard = pyhf.modifiers.histfactory_set.get(kind, (None, None))
-        if type(model.main_model.modifiers_appliers[kind]) is not standard:
+        _, standard_applier = pyhf.modifiers.histfactory_set.get(kind, (None, None))
+        if type(model.main_model.modifiers_appliers[kind]) is not standard_applier:
             raise InputError(
                 f"{kind} {name!r} is a custom modifier from the pyhf.Model's modifier_set, and dualmode has "
                 "only pyhf's own; express it with those, or compute the sample's yields for `with_yields`"
             )
     for method in _LIKELIHOOD_METHODS:
-        if getattr(getattr(model, method), "__func__", None) is not getattr(pyhf.Model, method):
+        function = getattr(getattr(model, method), "__func__", None)
+        if function is not getattr(pyhf.Model, method):
             raise InputError(f"the model replaces pyhf.Model.{method}; give a plain pyhf.Model")
     _refuse_other_rates(model)
 
@@ -65,30 +71,39 @@ def interpolation_codes(model: "pyhf.Model") -> dict[str, str]:
     }
 
 
-def as_workspace(model: "pyhf.Model") -> dict[str, Any]:
+def as_workspace(model: "pyhf.Model") -> dict[str, Json]:
     """A workspace without observations, whose one measurement has the model's present settings."""
     refuse_unsupported(model)
     config = {"poi": model.config.poi_name, "parameters": model.spec.get("parameters", [])}
     measurements = [{"name": "measurement", "config": config}]
-    document: dict[str, Any] = read_document(
+    document: dict[str, Json] = read_document(
         {"channels": model.spec["channels"], "observations": [], "measurements": measurements}
     )
     workspace = schema.parse(document)
     check_size(workspace.channels)
-    implied = find_parameters(
-        checked_channels(workspace.channels), workspace.measurements[0].config.parameters
-    ).parameters
+    [measurement] = workspace.measurements
+    implied = find_parameters(checked_channels(workspace.channels), measurement.config.parameters).parameters
     _refuse_other_parameters(model, implied)
 
-    # Only what differs is written, so that an untouched model keeps the digest of its spec.
-    settings = {setting["name"]: setting for setting in document["measurements"][0]["config"]["parameters"]}
+    config = document["measurements"][0]["config"]
+    config["parameters"] = _updated_settings(config["parameters"], model, implied)
+    return document
+
+
+def _updated_settings(written: list[Json], model: "pyhf.Model", implied: Parameters) -> list[Json]:
+    """The spec's settings, with whatever has been changed on the model since.
+
+    Only what differs is written, so that an untouched model keeps the digest of its spec.
+    """
+    settings = {setting["name"]: setting for setting in written}
     implied_settings = _implied_settings(implied)
     for name, key, values in _present_settings(model):
-        if not _agree(values, implied_settings[name].get(key, []), _TOLERANCES.get(key, 0.0)):
-            uniform_flag = key == "fixed" and len(set(values)) == 1
-            settings.setdefault(name, {"name": name})[key] = values[0] if uniform_flag else values
-    document["measurements"][0]["config"]["parameters"] = list(settings.values())
-    return document
+        if _agree(values, implied_settings[name].get(key, []), _TOLERANCES.get(key, 0.0)):
+            continue
+        is_one_flag = key == "fixed" and len(set(values)) == 1
+        setting = settings.setdefault(name, {"name": name})
+        setting[key] = values[0] if is_one_flag else values
+    return list(settings.values())
 
 
 def _refuse_other_rates(model: "pyhf.Model") -> None:
@@ -114,7 +129,8 @@ def _refuse_other_parameters(model: "pyhf.Model", implied: Parameters) -> None:
             "build it again, with the default modifier_set"
         )
     for name, part in implied.slices.items():
-        size, needed = config.param_set(name).n_parameters, part.stop - part.start
+        size = config.param_set(name).n_parameters
+        needed = part.stop - part.start
         if size != needed:
             raise InputError(
                 f"{implied.kinds[name]} {name!r} needs {needed} parameters, and the pyhf.Model has {size}, "
@@ -127,17 +143,18 @@ def _refuse_other_parameters(model: "pyhf.Model", implied: Parameters) -> None:
         )
 
 
-def _present_settings(model: "pyhf.Model") -> Iterator[tuple[str, str, list[Any]]]:
+def _present_settings(model: "pyhf.Model") -> Iterator[tuple[str, str, _Values]]:
     """Each parameter set's name, a key of a measurement's settings, and the values that pyhf now uses."""
     config = model.config
     for name in config.par_order:
         paramset = config.param_set(name)
         yield name, "inits", [float(start) for start in paramset.suggested_init]
-        yield name, "bounds", [_closed(*bounds) for bounds in paramset.suggested_bounds]
+        yield name, "bounds", [_as_bounds(*bounds) for bounds in paramset.suggested_bounds]
         yield name, "fixed", [bool(flag) for flag in paramset.suggested_fixed]
 
     # pyhf copies these out of the parameter sets when it builds the model, and then reads only its copies.
-    normal, poisson = model.constraint_model.constraints_gaussian, model.constraint_model.constraints_poisson
+    normal = model.constraint_model.constraints_gaussian
+    poisson = model.constraint_model.constraints_poisson
     remaining = {
         "auxdata": iter(config.auxdata),
         "sigmas": iter(np.ravel(normal.sigmas) if normal.has_pdf() else ()),
@@ -145,11 +162,12 @@ def _present_settings(model: "pyhf.Model") -> Iterator[tuple[str, str, list[Any]
     }
     for name in config.auxdata_order:
         paramset = config.param_set(name)
-        for key in ("auxdata", "sigmas" if paramset.pdf_type == "normal" else "factors"):
+        width_key = "sigmas" if paramset.pdf_type == "normal" else "factors"
+        for key in ("auxdata", width_key):
             yield name, key, [float(next(remaining[key])) for _ in range(paramset.n_parameters)]
 
 
-def _implied_settings(parameters: Parameters) -> dict[str, dict[str, list[Any]]]:
+def _implied_settings(parameters: Parameters) -> dict[str, dict[str, _Values]]:
     """By parameter set, the values that dualmode finds from the spec alone."""
     constraints = {constraint.index: constraint for constraint in parameters.constraints}
     settings = {}
@@ -166,12 +184,15 @@ def _implied_settings(parameters: Parameters) -> dict[str, dict[str, list[Any]]]
     return settings
 
 
-def _closed(lower: float | None, upper: float | None) -> list[float]:
-    """pyhf's optimisers take None for an open end."""
+def _as_bounds(lower: float | None, upper: float | None) -> list[float]:
+    """A pair of bounds, with an infinity where pyhf's optimisers take None for an open end."""
     return [-math.inf if lower is None else float(lower), math.inf if upper is None else float(upper)]
 
 
-def _agree(first: Any, second: Any, tolerance: float) -> bool:
+def _agree(first: ArrayLike, second: ArrayLike, tolerance: float) -> bool:
+    """Whether two arrays are equal to a relative `tolerance`. Unless that is 0, float32 may underflow."""
     first, second = np.asarray(first, float), np.asarray(second, float)
     tiny = float(np.finfo(np.float32).tiny) if tolerance else 0.0
-    return first.shape == second.shape and np.allclose(first, second, tolerance, tiny, equal_nan=True)
+    return first.shape == second.shape and np.allclose(
+        first, second, rtol=tolerance, atol=tiny, equal_nan=True
+    )

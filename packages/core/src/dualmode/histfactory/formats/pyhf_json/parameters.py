@@ -16,7 +16,6 @@ from dualmode.histfactory.formats.pyhf_json.schema import (
     Sample,
     Setting,
     Shapesys,
-    Staterror,
     place,
 )
 from dualmode.histfactory.model.binned import LARGEST
@@ -32,7 +31,7 @@ class Use(NamedTuple):
 
 
 class Implied(NamedTuple):
-    """The parameters, and what else is learnt in finding them."""
+    """The parameters that a workspace implies, and what else is learnt in finding them."""
 
     parameters: Parameters
     staterror_starts: dict[tuple[str, str], int]
@@ -41,8 +40,8 @@ class Implied(NamedTuple):
 
 
 @dataclass
-class _Group:
-    """The parameters of one modifier name. The fields are those of a measurement's settings."""
+class _ParameterSet:
+    """The parameters of one modifier name, with the fields that a measurement's setting can override."""
 
     inits: list[float] | None
     bounds: list[tuple[float, float]] | None
@@ -51,10 +50,14 @@ class _Group:
     sigmas: list[float] | None = None
     factors: list[float] | None = None
     channel_offsets: dict[str, int] = field(default_factory=dict)
+    """Where each channel's parameters start, in a staterror."""
 
 
 def find_parameters(channels: Sequence[Channel], settings: Sequence[Setting]) -> Implied:
-    """`channels` are checked and in pyhf's order."""
+    """The parameters of these channels, with a measurement's settings applied.
+
+    `channels` must be checked, and in pyhf's order.
+    """
     refuse_repeats("the setting for parameter", (setting.name for setting in settings))
     by_name = {setting.name: setting for setting in settings}
     names: list[str] = []
@@ -63,32 +66,50 @@ def find_parameters(channels: Sequence[Channel], settings: Sequence[Setting]) ->
     fixed: list[bool] = []
     constraints: list[Constraint] = []
     slices, kinds = {}, {}
-    starts: dict[tuple[str, str], int] = {}
+    staterror_starts: dict[tuple[str, str], int] = {}
     for name, uses in _uses_by_name(channels).items():
-        kind, start = uses[0].modifier.kind, len(names)
-        group = _defaults(uses)
-        _apply_setting(group, kind, by_name.get(name, Setting(name)))
-        assert group.inits is not None
-        assert group.bounds is not None
-        names += [f"{name}[{i}]" for i in range(len(group.fixed))] if kind in PER_BIN else [name]
-        inits += group.inits
-        bounds += group.bounds
-        fixed += group.fixed
-        constraints += _constraints(group, names, start)
-        slices[name], kinds[name] = slice(start, len(names)), kind
-        starts |= {(name, channel): start + offset for channel, offset in group.channel_offsets.items()}
+        kind = uses[0].modifier.kind
+        start = len(names)
+        paramset = _defaults(uses)
+        _apply_setting(paramset, kind, by_name.get(name, Setting(name)))
+        assert paramset.inits is not None
+        assert paramset.bounds is not None
+        names += [f"{name}[{i}]" for i in range(len(paramset.fixed))] if kind in PER_BIN else [name]
+        inits += paramset.inits
+        bounds += paramset.bounds
+        fixed += paramset.fixed
+        constraints += _constraints(paramset, names, start)
+        slices[name] = slice(start, len(names))
+        kinds[name] = kind
+        for channel, offset in paramset.channel_offsets.items():
+            staterror_starts[name, channel] = start + offset
     if not names:
         raise InputError("the workspace has no modifiers, so there is no parameter to infer")
     refuse_repeats("parameter", names)
-    arrays = np.array(inits), np.array(bounds), np.array(fixed)
-    for array in arrays:
-        array.flags.writeable = False
+    parameters = Parameters(
+        tuple(names),
+        _read_only(inits),
+        _read_only(bounds),
+        _read_only(fixed),
+        tuple(constraints),
+        slices,
+        kinds,
+    )
     ignored = tuple(name for name in by_name if name not in slices)
-    return Implied(Parameters(tuple(names), *arrays, tuple(constraints), slices, kinds), starts, ignored)
+    return Implied(parameters, staterror_starts, ignored)
+
+
+def _read_only(values: Sequence[object]) -> np.ndarray:
+    array = np.array(values)
+    array.flags.writeable = False
+    return array
 
 
 def _uses_by_name(channels: Sequence[Channel]) -> dict[str, list[Use]]:
-    """By type, then by first use; staterrors by name. A normsys joins the histosys of its name."""
+    """Where each modifier name is used, in the order of pyhf's parameters.
+
+    That is by type, then by first use; staterrors go by name. A normsys joins the histosys of its name.
+    """
     by_kind: dict[str, dict[str, list[Use]]] = {kind: {} for kind in KINDS}
     for channel in channels:
         for sample in channel.samples:
@@ -99,7 +120,8 @@ def _uses_by_name(channels: Sequence[Channel]) -> dict[str, list[Use]]:
     for kind, named in by_kind.items():
         for name, uses in named.items():
             first = merged.setdefault(name, uses)[0]
-            if first.modifier.kind != kind and (first.modifier.kind, kind) != ("histosys", "normsys"):
+            may_share = (first.modifier.kind, kind) == ("histosys", "normsys")
+            if first.modifier.kind != kind and not may_share:
                 raise InputError(
                     f"{place(*uses[0])}: the name is taken by {place(*first)}; only a histosys and a normsys "
                     "can share a parameter, so rename one"
@@ -107,43 +129,62 @@ def _uses_by_name(channels: Sequence[Channel]) -> dict[str, list[Use]]:
     return merged
 
 
-def _defaults(uses: Sequence[Use]) -> _Group:
-    channel, sample, modifier = uses[0]
-    n = channel.n_bins
+def _defaults(uses: Sequence[Use]) -> _ParameterSet:
+    """What pyhf gives a modifier that the measurement says nothing about."""
+    _, sample, modifier = uses[0]
     if modifier.kind in ("histosys", "normsys"):
-        return _Group([0.0], [(-5.0, 5.0)], [False], auxdata=[0.0], sigmas=[1.0])
+        return _ParameterSet(inits=[0.0], bounds=[(-5.0, 5.0)], fixed=[False], auxdata=[0.0], sigmas=[1.0])
     if modifier.kind == "normfactor":
-        return _Group([1.0], [(0.0, 10.0)], [False])
+        return _ParameterSet(inits=[1.0], bounds=[(0.0, 10.0)], fixed=[False])
     if modifier.kind == "lumi":
-        return _Group(None, None, [False])
+        return _ParameterSet(inits=None, bounds=None, fixed=[False])
     if modifier.kind == "shapefactor":
-        n = max(channel.n_bins for channel, _, _ in uses)  # a shorter channel shares the first parameters
-        return _Group([1.0] * n, [(0.0, 10.0)] * n, [False] * n)
+        size = max(use.channel.n_bins for use in uses)  # a shorter channel shares the first parameters
+        return _ParameterSet(inits=[1.0] * size, bounds=[(0.0, 10.0)] * size, fixed=[False] * size)
     if isinstance(modifier, Shapesys):
-        pairs = list(zip(sample.data, modifier.data, strict=True))
-        fixed = [not (nominal > 0 and error > 0) for nominal, error in pairs]
-        with np.errstate(all="ignore"):  # _apply_setting refuses what overflows
-            tau = np.where(fixed, 1.0, np.square(sample.data) / np.square(modifier.data)).tolist()
-        return _Group([1.0] * n, [(1e-10, 10.0)] * n, fixed, auxdata=tau, factors=tau)
-    return _staterror(uses)
+        return _shapesys_defaults(sample.data, modifier.data)
+    return _staterror_defaults(uses)
 
 
-def _staterror(uses: Sequence[Use]) -> _Group:
-    by_channel: dict[str, list[tuple[list[float], list[float]]]] = {}
-    for channel, sample, modifier in uses:
-        assert isinstance(modifier, Staterror)
-        by_channel.setdefault(channel.name, []).append((sample.data, modifier.data))
+def _shapesys_defaults(nominals: list[float], errors: list[float]) -> _ParameterSet:
+    """A Poisson constraint per bin, with τ = (nominal / error)². A bin that lacks either is fixed."""
+    fixed = [not (nominal > 0 and error > 0) for nominal, error in zip(nominals, errors, strict=True)]
+    with np.errstate(all="ignore"):  # _apply_setting refuses what overflows
+        tau = np.where(fixed, 1.0, np.square(nominals) / np.square(errors)).tolist()
+    size = len(fixed)
+    return _ParameterSet(
+        inits=[1.0] * size, bounds=[(1e-10, 10.0)] * size, fixed=fixed, auxdata=tau, factors=tau
+    )
+
+
+def _staterror_defaults(uses: Sequence[Use]) -> _ParameterSet:
+    """A normal constraint per bin of each channel. A bin with no error, or no yield, is fixed."""
+    by_channel: dict[str, list[Use]] = {}
+    for use in uses:
+        by_channel.setdefault(use.channel.name, []).append(use)
     widths: list[float] = []
     offsets = {}
-    for name, pairs in by_channel.items():
-        offsets[name] = len(widths)
-        nominals, errors = np.moveaxis(np.array(pairs), 1, 0)
-        total = nominals.sum(0)
-        with np.errstate(over="ignore"):
-            widths += (np.sqrt((errors**2).sum(0)) / np.where(total > 0, total, np.inf)).tolist()
-    n, fixed = len(widths), [width == 0 for width in widths]
-    sigmas = [width or 1.0 for width in widths]
-    return _Group([1.0] * n, [(1e-10, 10.0)] * n, fixed, [1.0] * n, sigmas, channel_offsets=offsets)
+    for channel, sharing in by_channel.items():
+        offsets[channel] = len(widths)
+        widths += _relative_errors(sharing)
+    size = len(widths)
+    return _ParameterSet(
+        inits=[1.0] * size,
+        bounds=[(1e-10, 10.0)] * size,
+        fixed=[width == 0 for width in widths],
+        auxdata=[1.0] * size,
+        sigmas=[width or 1.0 for width in widths],
+        channel_offsets=offsets,
+    )
+
+
+def _relative_errors(uses: Sequence[Use]) -> list[float]:
+    """Bin by bin, the samples' errors in quadrature over their total yield; 0 unless that is positive."""
+    pairs = np.array([(use.sample.data, use.modifier.data) for use in uses])
+    nominals, errors = np.moveaxis(pairs, 1, 0)
+    total = nominals.sum(axis=0)
+    with np.errstate(over="ignore"):
+        return (np.sqrt((errors**2).sum(axis=0)) / np.where(total > 0, total, np.inf)).tolist()
 
 
 _SETTABLE = {
@@ -153,35 +194,41 @@ _SETTABLE = {
     "staterror": ("auxdata", "sigmas"),
     "shapesys": ("auxdata", "factors"),
 }
+"""What a measurement may set for each type of modifier, besides `inits`, `bounds` and `fixed`."""
 
 
-def _apply_setting(group: _Group, kind: str, setting: Setting) -> None:
-    where, size = f"{kind} {setting.name!r}", len(group.fixed)
+def _apply_setting(paramset: _ParameterSet, kind: str, setting: Setting) -> None:
+    """Overrides the defaults with what the measurement gives, and checks the values that result."""
+    where = f"{kind} {setting.name!r}"
+    size = len(paramset.fixed)
     for key in ("inits", "bounds", "auxdata", "sigmas", "factors"):
         settable = key in ("inits", "bounds", *_SETTABLE.get(kind, ()))
-        if (given := getattr(setting, key)) is not None:
+        given = getattr(setting, key)
+        if given is not None:
             if not settable:
                 raise InputError(f"{where}: a {kind} has no use for '{key}'; remove it from the measurement")
             if len(given) != size:
                 raise InputError(f"{where}: the measurement gives {len(given)} {key}, and it needs {size}")
-            setattr(group, key, given)
-        values = getattr(group, key)
+            setattr(paramset, key, given)
+        values = getattr(paramset, key)
         if values is None and settable:
             raise InputError(f"{where}: the measurement must give its '{key}' under config.parameters")
         for i, value in enumerate(values or ()):
-            if need := _unmet(key, kind, value):
-                raise InputError(f"{where}: {key}[{i}] is {value}; it must be {need}")
+            if requirement := _unmet_requirement(key, kind, value):
+                raise InputError(f"{where}: {key}[{i}] is {value}; it must be {requirement}")
     if isinstance(setting.fixed, list):
         if len(setting.fixed) != size:
             raise InputError(f"{where}: 'fixed' has {len(setting.fixed)} entries, and it needs {size}")
-        group.fixed = setting.fixed
+        paramset.fixed = setting.fixed
     elif setting.fixed is not None:
-        group.fixed = [setting.fixed] * size
+        paramset.fixed = [setting.fixed] * size
 
 
-def _unmet(key: str, kind: str, value: float | tuple[float, float]) -> str | None:
+def _unmet_requirement(key: str, kind: str, value: float | tuple[float, float]) -> str | None:
+    """What one value of a setting must be, if it isn't."""
     if isinstance(value, tuple):
-        return None if value[0] <= value[1] else "a lower and then an upper bound"
+        lower, upper = value
+        return None if lower <= upper else "a lower and then an upper bound"
     if key in ("sigmas", "factors"):
         return None if 1 / LARGEST < value < LARGEST else f"between {1 / LARGEST:g} and {LARGEST:g}"
     if key == "auxdata" and kind == "shapesys" and value < 0:
@@ -189,10 +236,17 @@ def _unmet(key: str, kind: str, value: float | tuple[float, float]) -> str | Non
     return None if abs(value) < LARGEST else "finite"
 
 
-def _constraints(group: _Group, names: Sequence[str], start: int) -> list[Constraint]:
-    if group.auxdata is None:
+def _constraints(paramset: _ParameterSet, names: Sequence[str], start: int) -> list[Constraint]:
+    """The constraint terms of a set whose first parameter is `names[start]`."""
+    if paramset.auxdata is None:
         return []
-    rows = enumerate(zip(group.auxdata, group.factors or group.sigmas or (), strict=True), start)
-    if group.factors:
-        return [Constraint(names[i], i, "poisson", aux / tau, tau**-0.5, aux, tau) for i, (aux, tau) in rows]
-    return [Constraint(names[i], i, "normal", aux, sigma, aux, 1.0) for i, (aux, sigma) in rows]
+    if paramset.factors:
+        return [
+            Constraint(names[i], i, "poisson", centre=aux / tau, width=tau**-0.5, auxdata=aux, factor=tau)
+            for i, (aux, tau) in enumerate(zip(paramset.auxdata, paramset.factors, strict=True), start)
+        ]
+    assert paramset.sigmas is not None
+    return [
+        Constraint(names[i], i, "normal", centre=aux, width=sigma, auxdata=aux, factor=1.0)
+        for i, (aux, sigma) in enumerate(zip(paramset.auxdata, paramset.sigmas, strict=True), start)
+    ]

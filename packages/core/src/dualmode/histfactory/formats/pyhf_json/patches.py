@@ -2,33 +2,34 @@
 
 import hashlib
 import json
-import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias, TypeVar
 
-import jsonpatch
-import jsonpointer
 import msgspec
 
 from dualmode.errors import InputError, errors_in, unknown_name
-from dualmode.histfactory.formats.ceilings import COPIED_BYTES, require_at_most
-from dualmode.histfactory.formats.files import is_path, name_of, read_document
+from dualmode.histfactory.formats.files import Json, is_path, name_of, read_document
 from dualmode.histfactory.formats.pyhf_json.checks import refuse_repeats
+from dualmode.histfactory.formats.pyhf_json.json_patch import Operations, apply
 from dualmode.histfactory.formats.pyhf_json.schema import half_a_pair
 
-Operations = list[dict[str, Any]]
+Value: TypeAlias = float | str
+"""One of a patch's coordinates, such as a mass."""
+PatchKey: TypeAlias = str | Sequence[Value]
+"""A patch's name, or its values."""
+Checked = TypeVar("Checked")
 
-PatchKey = str | Sequence[float | str]
 
-
-class _Point(msgspec.Struct):
+class _PatchMetadata(msgspec.Struct):
     name: str
-    values: list[float | str]
+    values: list[Value]
 
 
 class Patch(msgspec.Struct):
-    metadata: _Point
+    """One signal hypothesis of a patchset, as the file has it."""
+
+    metadata: _PatchMetadata
     patch: Operations
 
     @property
@@ -36,59 +37,59 @@ class Patch(msgspec.Struct):
         return self.metadata.name
 
     @property
-    def values(self) -> list[float | str]:
+    def values(self) -> list[Value]:
         return self.metadata.values
 
 
-class _Metadata(msgspec.Struct):
+class _PatchsetMetadata(msgspec.Struct):
     digests: dict[str, str]
     labels: list[str]
 
 
-class _Document(msgspec.Struct):
-    metadata: _Metadata
+class _PatchsetFile(msgspec.Struct):
+    metadata: _PatchsetMetadata
     patches: list[Patch]
     version: str = "1.0.0"
 
 
 @dataclass(frozen=True, repr=False)
 class Patchset:
+    """A grid of signal hypotheses, each a patch for one background-only workspace."""
+
     labels: list[str]
     """What each of a patch's `values` is, such as a mass."""
     digests: dict[str, str]
+    """That workspace's, by algorithm."""
     patches: list[Patch]
 
-    def find(self, key: str | Sequence[float | str]) -> Patch:
-        """By name, or by values: `(200, 100)` or `"200,100"`."""
+    def find(self, key: PatchKey) -> Patch:
+        """The patch with this name, or with these values: `(200, 100)` or `"200,100"`."""
         if isinstance(key, str):
-            if named := [patch for patch in self.patches if patch.name == key]:
-                return named[0]
-            values = [_value(part) for part in key.strip("()[] ").split(",")]
-        else:
-            values = [_value(part) for part in (key if hasattr(key, "__iter__") else [key])]
-        found = [patch for patch in self.patches if list(map(_value, patch.values)) == values]
+            for patch in self.patches:
+                if patch.name == key:
+                    return patch
+        wanted = _values_in(key)
+        found = [patch for patch in self.patches if _values_in(patch.values) == wanted]
         if len(found) > 1:
             raise InputError(
                 f"{found[0].name!r} and {found[1].name!r} both have the values {key}; give a name"
             )
         if found:
             return found[0]
-        if isinstance(key, str) and all(isinstance(value, str) for value in values):
+        if isinstance(key, str) and all(isinstance(value, str) for value in wanted):
             raise unknown_name("patch", key, (patch.name for patch in self.patches))
+        nearest = sorted(self.patches, key=lambda patch: _distance(_values_in(patch.values), wanted))
+        listed = ", ".join(f"{patch.name!r} at {patch.values}" for patch in nearest[:3])
+        raise InputError(f"no patch has {', '.join(self.labels)} = {key}; the nearest are {listed}")
 
-        def distance(patch: Patch) -> float:
-            pairs = zip(map(_value, patch.values), values, strict=False)
-            return sum(
-                abs(a - b) if isinstance(a, float) and isinstance(b, float) else a != b for a, b in pairs
-            )
+    def verify(self, workspace: Json) -> None:
+        """Raises an `InputError` unless this is the workspace that the patchset was made for.
 
-        near = ", ".join(f"{p.name!r} at {p.values}" for p in sorted(self.patches, key=distance)[:3])
-        raise InputError(f"no patch has {', '.join(self.labels)} = {key}; the nearest are {near}")
-
-    def verify(self, workspace: Any) -> None:
-        """Patches address samples by position, so on any other workspace they would quietly go astray."""
+        Patches address samples by position, so on any other they would quietly go astray.
+        """
         for algorithm, expected in self.digests.items():
-            if (found := digest(workspace, algorithm)) != expected.lower():
+            found = digest(workspace, algorithm)
+            if found != expected.lower():
                 raise InputError(
                     f"the patchset is for the workspace with the {algorithm} digest {expected}, and this one "
                     f"has {found}; give the background-only file that was published with it, unedited"
@@ -98,14 +99,14 @@ class Patchset:
         return f"Patchset({len(self.patches)} patches over {', '.join(self.labels)})"
 
 
-def digest(document: Any, algorithm: str = "sha256") -> str:
-    """As `pyhf digest` computes it."""
+def digest(document: Json, algorithm: str = "sha256") -> str:
+    """A JSON document's digest, as `pyhf digest` computes it."""
     text = json.dumps(document, sort_keys=True, ensure_ascii=False)
     return hashlib.new(algorithm, text.encode(errors="surrogatepass"), usedforsecurity=False).hexdigest()
 
 
-def read_patchset(source: Any) -> Patchset:
-    """From a path, a dict or a `pyhf.PatchSet`."""
+def read_patchset(source: Json) -> Patchset:
+    """A checked patchset, from a path, a dict or a `pyhf.PatchSet`."""
     if isinstance(source, Patchset):
         return source
     if hasattr(source, "patches"):
@@ -117,109 +118,99 @@ def read_patchset(source: Any) -> Patchset:
             raise InputError("this is a plain JSON Patch; give it as the patch, with no patchset")
         if isinstance(document, dict) and "channels" in document:
             raise InputError("this is a workspace, not a patchset")
-        parsed = _convert(document, _Document, "patchset")
-        labels, digests = parsed.metadata.labels, parsed.metadata.digests
-        if parsed.version != "1.0.0":
-            raise InputError(f"the patchset has schema version {parsed.version!r}; dualmode reads 1.0.0")
-        if not digests or digests.keys() - {"md5", "sha256"}:
-            raise InputError("metadata.digests must give the workspace's sha256 or md5, from `pyhf digest`")
-        if not parsed.patches:
-            raise InputError("the patchset has no patches")
-        refuse_repeats("patch", (patch.name for patch in parsed.patches))
-        refuse_repeats("label", labels)
-        for patch in parsed.patches:
-            if len(patch.values) != len(labels):
-                raise InputError(
-                    f"patch {patch.name!r} has {len(patch.values)} values for the labels {labels}"
-                )
-        return Patchset(labels, digests, parsed.patches)
+        parsed = _convert(document, _PatchsetFile, "patchset")
+        _check_patchset(parsed)
+    return Patchset(parsed.metadata.labels, parsed.metadata.digests, parsed.patches)
 
 
-def patched(workspace: Any, patchset: Any, patch: Any, measurement: str | None = None) -> Any:
-    """With a patchset, `patch` picks one of it. Without, it is a JSON Patch, its path, or a list."""
-    if patchset is not None:
-        patchset = read_patchset(patchset)
-        patchset.verify(workspace)
-        if patch is None:
-            raise InputError(f"choose one of the patchset's patches, such as {patchset.patches[0].name!r}")
-        chosen = patchset.find(patch)
-        with errors_in(f"patch {chosen.name!r}"):
-            return apply(workspace, chosen.patch, measurement)
-    several = isinstance(patch, list | tuple) and not any(isinstance(each, Mapping) for each in patch)
-    for each in [] if patch is None else patch if several else [patch]:
-        with errors_in(name_of(each)):
-            document = read_document(each if is_path(each) else getattr(each, "patch", each))
-            if isinstance(document, dict) and "patches" in document:
-                raise InputError("this is a patchset; give it as the patchset, and name one of its patches")
-            workspace = apply(workspace, _convert(document, Operations, "JSON Patch"), measurement)
-    return workspace
+def _check_patchset(parsed: _PatchsetFile) -> None:
+    labels, digests = parsed.metadata.labels, parsed.metadata.digests
+    if parsed.version != "1.0.0":
+        raise InputError(f"the patchset has schema version {parsed.version!r}; dualmode reads 1.0.0")
+    if not digests or digests.keys() - {"md5", "sha256"}:
+        raise InputError("metadata.digests must give the workspace's sha256 or md5, from `pyhf digest`")
+    if not parsed.patches:
+        raise InputError("the patchset has no patches")
+    refuse_repeats("patch", (patch.name for patch in parsed.patches))
+    refuse_repeats("label", labels)
+    for patch in parsed.patches:
+        if len(patch.values) != len(labels):
+            raise InputError(f"patch {patch.name!r} has {len(patch.values)} values for the labels {labels}")
 
 
-def apply(workspace: Any, operations: Operations, measurement: str | None = None) -> Any:
-    """A patched copy of the workspace.
+def patched(workspace: Json, patchset: object, patch: Json, measurement: str | None = None) -> Json:
+    """The workspace with a signal hypothesis applied.
 
-    As in pyhf's `Workspace.model`, `/parameters` stands for the settings of `measurement`, by default the
-    first.
+    With a patchset, `patch` picks one of its patches. Without, it is a JSON Patch or its path, or several.
     """
-    workspace, operations = pickle.loads(pickle.dumps((workspace, operations)))  # deepcopy, but quick
-    copied = 0
-    for number, written in enumerate(operations, 1):
-        try:
-            operation = _redirected(written, workspace, measurement)
-            if operation.get("op") == "copy" and isinstance(origin := operation.get("from"), str):
-                copied += len(pickle.dumps(jsonpointer.resolve_pointer(workspace, origin, None)))
-                require_at_most(copied, COPIED_BYTES, "bytes that the patch copies", "add the values instead")
-            workspace = jsonpatch.JsonPatch([operation]).apply(workspace, in_place=True)
-        except (
-            jsonpatch.JsonPatchException,
-            jsonpointer.JsonPointerException,
-            TypeError,
-            LookupError,
-        ) as error:
-            reason = str(error).split(" in {")[0][:200]  # it would quote the whole workspace
-            raise InputError(
-                f"operation {number} ({written.get('op')} {written.get('path')}) doesn't fit the "
-                f"workspace: {reason}"
-            ) from None
+    if patchset is not None:
+        return _patched_from_set(workspace, read_patchset(patchset), patch, measurement)
+    for source in _listed(patch):
+        with errors_in(name_of(source)):
+            workspace = apply(workspace, _read_operations(source), measurement)
     return workspace
 
 
-def _redirected(operation: dict[str, Any], workspace: Any, measurement: str | None) -> dict[str, Any]:
-    """The operation, with its pointers into `/parameters` leading into the measurement instead."""
-    redirected = dict(operation)
-    for key in ("path", "from"):
-        pointer = operation.get(key)
-        if isinstance(pointer, str) and pointer.split("/")[:2] == ["", "parameters"]:
-            redirected[key] = _config_pointer(workspace, measurement) + pointer
-    return redirected
+def _patched_from_set(
+    workspace: Json, patchset: Patchset, key: PatchKey | None, measurement: str | None
+) -> Json:
+    patchset.verify(workspace)
+    if key is None:
+        raise InputError(f"choose one of the patchset's patches, such as {patchset.patches[0].name!r}")
+    chosen = patchset.find(key)
+    with errors_in(f"patch {chosen.name!r}"):
+        return apply(workspace, chosen.patch, measurement)
 
 
-def _config_pointer(workspace: Any, measurement: str | None) -> str:
-    """Where the measurement's config is. One that has no list of settings is given an empty one."""
-    index = 0
-    if measurement is not None:
-        names = [each["name"] for each in workspace["measurements"]]
-        if measurement not in names:
-            raise unknown_name("measurement", measurement, map(str, names))
-        index = names.index(measurement)
-    pointer = f"/measurements/{index}/config"
-    config = jsonpointer.resolve_pointer(workspace, pointer)
-    if "parameters" not in config:
-        config["parameters"] = []
-    return pointer
+def _listed(patch: object) -> Sequence[object]:
+    """None, one or several JSON Patches, as a list. One by itself is a list too, but of mappings."""
+    if patch is None:
+        return []
+    if isinstance(patch, list | tuple) and not any(isinstance(each, Mapping) for each in patch):
+        return patch
+    return [patch]
 
 
-def _convert(document: Any, shape: Any, what: str) -> Any:
+def _read_operations(source: object) -> Operations:
+    """A JSON Patch, from a path, a list, or an object that holds one as its `patch`, as pyhf's do."""
+    document = read_document(source if is_path(source) else getattr(source, "patch", source))
+    if isinstance(document, dict) and "patches" in document:
+        raise InputError("this is a patchset; give it as the patchset, and name one of its patches")
+    return _convert(document, Operations, "JSON Patch")
+
+
+def _convert(document: Json, schema: type[Checked], what: str) -> Checked:
     try:
-        return msgspec.convert(document, shape)
+        return msgspec.convert(document, schema)
     except msgspec.ValidationError as error:
         raise InputError(f"not a {what}: {error}") from None
     except UnicodeEncodeError as error:
         raise half_a_pair(error) from None
 
 
-def _value(given: Any) -> float | str:
+def _values_in(key: PatchKey | float) -> list[Value]:
+    """The values that a key spells, in a form that can be compared."""
+    if isinstance(key, str):
+        return [_normalised(part) for part in key.strip("()[] ").split(",")]
+    if hasattr(key, "__iter__"):
+        return [_normalised(part) for part in key]
+    return [_normalised(key)]
+
+
+def _normalised(value: Value) -> Value:
+    """A number if it reads as one, and otherwise text."""
     try:
-        return float(given)
+        return float(value)
     except (TypeError, ValueError):
-        return str(given).strip()
+        return str(value).strip()
+
+
+def _distance(values: Sequence[Value], wanted: Sequence[Value]) -> float:
+    """The sum of the differences, where texts that differ count as 1."""
+    total = 0.0
+    for value, target in zip(values, wanted, strict=False):
+        if isinstance(value, float) and isinstance(target, float):
+            total += abs(value - target)
+        elif value != target:
+            total += 1
+    return total

@@ -41,7 +41,11 @@ def read_workspace(
     histosys: str,
     observed: bool = True,
 ) -> BinnedModel:
-    """In pyhf's order. pyhf has one interpolation for each type of modifier, and the file omits it."""
+    """A workspace as the neutral model, with channels, samples and parameters in pyhf's order.
+
+    `normsys` and `histosys` are interpolation codes: pyhf has one for each type, and the file omits them.
+    Unless `observed`, the workspace needs no observations, and the model has no counts.
+    """
     codes = {"normsys": normsys, "histosys": histosys}
     for kind, code in codes.items():
         if code not in _CODES[kind]:
@@ -53,32 +57,41 @@ def read_workspace(
     channels = checked_channels(workspace.channels)
     warn_of_lookalikes(channels)
     counts = checked_counts(channels, workspace.observations) if observed else None
-    chosen = _choose(workspace.measurements, measurement)
+    chosen = _choose_measurement(workspace.measurements, measurement)
     implied = find_parameters(channels, chosen.config.parameters)
     parameters = implied.parameters
     poi_index = _default_poi(parameters, chosen.config.poi) if poi is None else _given_poi(parameters, poi)
 
-    content = channels, None if counts is None else counts.tolist(), chosen, poi_index, normsys, histosys
-    kinds = Counter(
-        type(each) for channel in channels for sample in channel.samples for each in sample.modifiers
-    )
+    # The model's digest is made from these, so their order and form must stay as they are.
+    listed_counts = None if counts is None else counts.tolist()
+    content = channels, listed_counts, chosen, poi_index, normsys, histosys
     source = Source(
         measurement=chosen.name,
         measurements=tuple(each.name for each in workspace.measurements),
         declared_poi=chosen.config.poi,
-        modifiers={kind.__name__.lower(): count for kind, count in kinds.items()},
+        modifiers=_count_modifiers(channels),
         interpolations=codes,
         ignored_settings=implied.ignored_settings,
         content=_encoded(content),
     )
-    neutral = [_channel(each, implied, Interpolation(normsys), Interpolation(histosys)) for each in channels]
+    neutral = [
+        _neutral_channel(each, implied, Interpolation(normsys), Interpolation(histosys)) for each in channels
+    ]
     return BinnedModel(neutral, parameters, counts, poi_index, source)
 
 
-def _channel(
+def _count_modifiers(channels: Sequence[schema.Channel]) -> dict[str, int]:
+    samples = [sample for channel in channels for sample in channel.samples]
+    by_class = Counter(type(modifier) for sample in samples for modifier in sample.modifiers)
+    return {modifier_class.__name__.lower(): count for modifier_class, count in by_class.items()}
+
+
+def _neutral_channel(
     channel: schema.Channel, implied: Implied, normsys: Interpolation, histosys: Interpolation
 ) -> Channel:
-    samples, slices = [], implied.parameters.slices
+    """The channel, with each modifier as a shift, a scaling or a factor, on parameters given by index."""
+    slices = implied.parameters.slices
+    samples = []
     for sample in channel.samples:
         shifts, scalings = [], []
         factors: list[int | Indices] = []
@@ -104,7 +117,7 @@ def _encoded(items: Sequence[object]) -> tuple[bytes, ...]:
         raise schema.half_a_pair(error) from None
 
 
-def _choose(measurements: Sequence[schema.Measurement], name: str | None) -> schema.Measurement:
+def _choose_measurement(measurements: Sequence[schema.Measurement], name: str | None) -> schema.Measurement:
     if not measurements:
         raise InputError("the workspace has no measurement; add one, with a 'name' and a 'config'")
     if name is None:
@@ -124,9 +137,14 @@ def _given_poi(parameters: Parameters, name: str) -> int:
 
 
 def _default_poi(parameters: Parameters, names: str | list[str] | None) -> int | None:
-    """Background-only workspaces name a POI that they don't have, and some files list several."""
-    listed = [names] if isinstance(names, str) else names or []
+    """The measurement's POI, if that is exactly one of the parameters.
+
+    Background-only workspaces name a POI that they don't have, and some files list several.
+    """
+    listed = [names] if isinstance(names, str) else names
+    if listed is None or len(listed) != 1:
+        return None
     try:
-        return _given_poi(parameters, listed[0]) if len(listed) == 1 else None
+        return _given_poi(parameters, listed[0])
     except InputError:
         return None

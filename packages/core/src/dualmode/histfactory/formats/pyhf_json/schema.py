@@ -10,7 +10,7 @@ from dualmode.histfactory.formats.files import Json
 
 
 class _Record(msgspec.Struct, forbid_unknown_fields=True, frozen=True, gc=False):
-    pass
+    """An object of the file. None can be part of a cycle, so the garbage collector is spared them."""
 
 
 class Variations(_Record, frozen=True):
@@ -65,6 +65,7 @@ KINDS = ("histosys", "lumi", "normfactor", "normsys", "shapefactor", "shapesys",
 """In the order that pyhf gives their parameters."""
 
 PER_BIN = ("shapefactor", "shapesys", "staterror")
+"""The types of modifier that have a parameter for each bin."""
 
 
 class Sample(_Record, frozen=True):
@@ -88,6 +89,8 @@ class Observation(_Record, frozen=True):
 
 
 class Setting(_Record, frozen=True):
+    """What a measurement says about the parameters of one modifier name. None keeps the default."""
+
     name: str
     inits: list[float] | None = None
     bounds: list[tuple[float, float]] | None = None
@@ -116,6 +119,7 @@ class Workspace(msgspec.Struct, frozen=True):
 
 
 def parse(document: Json) -> Workspace:
+    """The document as a `Workspace`, or an `InputError` that names the place where it isn't one."""
     refuse_other_formats(document)
     try:
         workspace = msgspec.convert(document, Workspace)
@@ -129,17 +133,19 @@ def parse(document: Json) -> Workspace:
 
 
 def half_a_pair(error: UnicodeEncodeError) -> InputError:
-    """JSON's escapes can spell text that no encoding has."""
+    """The error for a lone surrogate, which JSON's escapes can spell and no encoding has."""
     near = error.object[max(0, error.start - 20) : error.end + 20]
     return InputError(f"a name holds half of a surrogate pair, near {near!a}; correct its escapes")
 
 
 def place(channel: Channel, sample: Sample, modifier: Modifier | None = None) -> str:
+    """How an error names a sample, or one of its modifiers."""
     where = f"channel {channel.name!r}, sample {sample.name!r}"
     return f"{where}, {modifier.kind} {modifier.name!r}" if modifier else where
 
 
 def refuse_other_formats(document: Json) -> None:
+    """Says what a document is instead, if it is plainly no workspace."""
     if isinstance(document, list) and document and isinstance(document[0], Mapping) and "op" in document[0]:
         raise InputError("this is a JSON Patch, not a workspace; give the workspace that it applies to")
     if not isinstance(document, Mapping):
@@ -159,18 +165,30 @@ def refuse_other_formats(document: Json) -> None:
 def _with_names(document: Json, message: str) -> InputError:
     """Rewrites msgspec's `$.channels[0].samples[2]...` with the names that stand there."""
     problem, _, path = message.partition(" - at `$")
-    places: list[str] = []
-    field, node = "", document
+    node = document
+    places: list[str] = []  # the list entries on the way, such as "channel 'SR'"
+    field = ""  # the rest of the path, since the last of those
     for key, index in re.findall(r"\.(\w+)|\[(\d+)\]", path):
-        node = node[key or int(index)]
-        if index and isinstance(node, Mapping):
-            noun = field.rpartition(".")[2].removesuffix("s")
-            noun = node["type"] if noun == "modifier" and node.get("type") in KINDS else noun
-            places.append(f"{noun} {node['name']!r}" if "name" in node else f"{noun} number {int(index) + 1}")
+        node = node[key] if key else node[int(index)]
+        if key:
+            field += f".{key}"
+        elif isinstance(node, Mapping):
+            places.append(_entry_name(field, int(index), node))
             field = ""
         else:
-            field += f".{key}" if key else f"[{index}]"
+            field += f"[{index}]"
     if field == ".type":
         return InputError(f"{', '.join(places)}: {unknown_name('modifier type', node, KINDS)}")
-    where = ", ".join([*places, *([field.lstrip(".")] if field else [])]) or "the workspace"
+    if field:
+        places.append(field.lstrip("."))
+    where = ", ".join(places) or "the workspace"
     return InputError(f"{where}: {problem[0].lower()}{problem[1:]}")
+
+
+def _entry_name(field: str, index: int, entry: Mapping[str, Json]) -> str:
+    """`sample 'ttbar'` for an entry of `.samples`, or `sample number 3` if it has no name."""
+    _, _, plural = field.rpartition(".")
+    noun = plural.removesuffix("s")
+    if noun == "modifier" and entry.get("type") in KINDS:
+        noun = entry["type"]
+    return f"{noun} {entry['name']!r}" if "name" in entry else f"{noun} number {index + 1}"
