@@ -5,83 +5,122 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualmode.arrays import Floats, Indices
 from dualmode.histfactory.kernel.table import LANES, PANEL, groups
 
 _CANDIDATES = 192  # how far ahead to look for a sample that fits a panel, which keeps the search linear
 
 
 class Shifts(NamedTuple):
-    """Those of one sample in one channel."""
+    """The histosys modifiers of one sample in one channel."""
 
-    lanes: np.ndarray
-    pars: np.ndarray
-    nominal: np.ndarray
-    templates: np.ndarray
+    lanes: Indices
+    """The cell lane of each bin."""
+    pars: Indices
+    nominal: Floats
+    templates: Floats
     """(parameter, hi or lo, bin)"""
 
 
-class _Block(NamedTuple):
+class _Piece(NamedTuple):
     """A dense piece of the matrix."""
 
-    pattern: int  # a bit per basis function
-    basis: np.ndarray
-    lanes: np.ndarray
-    values: np.ndarray
+    pattern: int
+    """A bit for each of the functions in `basis`."""
+    basis: Indices
+    lanes: Indices
+    values: Floats
+    """(basis function, lane)"""
+
+    def take(self, part: slice) -> "_Piece":
+        """The same piece with only some of its lanes."""
+        return self._replace(lanes=self.lanes[part], values=self.values[:, part])
+
+
+class _Panel(NamedTuple):
+    """`PANEL` lanes of the matrix, with the basis functions that move any of them."""
+
+    basis: Indices
+    lanes: Indices
+    values: Floats
 
 
 def pack_shifts(samples: Sequence[Shifts], one: int, spare_lane: int) -> dict[str, np.ndarray]:
-    """`one` is the source that fills unused columns, and `spare_lane` the cell lane for unused lanes."""
-    pars = np.unique(np.concatenate([np.zeros(0, int), *(sample.pars for sample in samples)]))
-    blocks = [block for sample in samples if (block := _block(sample, pars)).pattern]
-    lanes, bases, entries = [], [np.zeros(0, int)], [np.zeros((0, PANEL))]
-    for pieces in _panels(blocks):
-        basis = np.unique(np.concatenate([piece.basis for piece in pieces]))
-        dense, own, used = np.zeros((len(basis), PANEL)), np.full(PANEL, spare_lane), 0
-        for piece in pieces:
-            place = slice(used, used := used + len(piece.lanes))
-            dense[np.searchsorted(basis, piece.basis), place], own[place] = piece.values, piece.lanes
-        moves = dense.any(1)
-        lanes.append(own)
-        bases.append(basis[moves])
-        entries.append(dense[moves])
+    """The table's sections for the histosys shifts.
+
+    `one` is the source that fills unused columns, and `spare_lane` the cell lane for unused lanes.
+    """
+    no_indices = np.zeros(0, int)  # lets a model without shifts be concatenated too
+    pars = np.unique(np.concatenate([no_indices, *(sample.pars for sample in samples)]))
+    pieces = [_piece_of(sample, pars) for sample in samples]
+    moving = [piece for piece in pieces if piece.pattern]
+    panels = [_merge(members, spare_lane) for members in _deal_into_panels(moving)]
+    unused_columns = -len(pars) % LANES
     return {
-        "shift": np.concatenate(entries),
-        "shift_par": np.append(pars, [one] * (-len(pars) % LANES)).reshape(groups(len(pars)), LANES),
-        "shift_basis": np.concatenate(bases),
-        "panel_start": np.cumsum([len(basis) for basis in bases]),
-        "panel_lane": np.array(lanes, int).reshape(-1, PANEL),
+        "shift": np.concatenate([np.zeros((0, PANEL)), *(panel.values for panel in panels)]),
+        "shift_par": np.append(pars, [one] * unused_columns).reshape(groups(len(pars)), LANES),
+        "shift_basis": np.concatenate([no_indices, *(panel.basis for panel in panels)]),
+        "panel_start": np.cumsum([0, *(len(panel.basis) for panel in panels)]),
+        "panel_lane": np.array([panel.lanes for panel in panels], int).reshape(-1, PANEL),
     }
 
 
-def _block(sample: Shifts, pars: np.ndarray) -> _Block:
+def _piece_of(sample: Shifts, pars: Indices) -> _Piece:
+    """A sample's part of the matrix, without its rows and lanes of zeros. `pars` are those of all shifts."""
     up, down = np.moveaxis(sample.templates - sample.nominal, 1, 0)
-    odd, even = (up - down) / 2, (up + down) / 2
+    odd = (up - down) / 2  # the coefficient of α
+    even = (up + down) / 2  # the coefficient of bend(α)
     even[np.abs(even) <= 1e-15 * np.abs(sample.nominal)] = 0  # a symmetric shift, but for rounding
+
+    # In the basis, each group of α is followed by the group of their bends.
     column = np.searchsorted(pars, sample.pars)
     alpha = column // LANES * 2 * LANES + column % LANES
-    basis, values = np.append(alpha, alpha + LANES), np.concatenate([odd, even])
-    rows, lanes = values.any(1), values.any(0)
-    bits = np.packbits(np.bincount(basis[rows]) > 0, bitorder="little")
-    return _Block(
-        int.from_bytes(bits.tobytes(), "little"), basis[rows], sample.lanes[lanes], values[rows][:, lanes]
-    )
+    bend = alpha + LANES
+
+    values = np.concatenate([odd, even])
+    used_rows, used_lanes = values.any(axis=1), values.any(axis=0)
+    basis = np.append(alpha, bend)[used_rows]
+    return _Piece(_bit_pattern(basis), basis, sample.lanes[used_lanes], values[used_rows][:, used_lanes])
 
 
-def _panels(blocks: list[_Block]) -> list[list[_Block]]:
-    panels: list[list[_Block]] = []
+def _bit_pattern(indices: Indices) -> int:
+    """The integer in which these bits are set."""
+    bits = np.packbits(np.bincount(indices) > 0, bitorder="little")
+    return int.from_bytes(bits.tobytes(), "little")
+
+
+def _deal_into_panels(pieces: list[_Piece]) -> list[list[_Piece]]:
+    """Fills one panel after another with alike pieces, and cuts a piece where a panel is full."""
+    patterns = [piece.pattern for piece in pieces]
+    lengths = [len(piece.lanes) for piece in pieces]
+    panels: list[list[_Piece]] = []
     room = 0
-    for i in alike_in_turn(
-        [block.pattern for block in blocks], [len(block.lanes) for block in blocks], PANEL
-    ):
-        block = blocks[i]
-        while len(block.lanes):
+    for index in alike_in_turn(patterns, lengths, PANEL):
+        rest = pieces[index]
+        while len(rest.lanes):
             if not room:
                 panels.append([])
                 room = PANEL
-            panels[-1].append(block._replace(lanes=block.lanes[:room], values=block.values[:, :room]))
-            block = block._replace(lanes=block.lanes[room:], values=block.values[:, room:])
-            room -= len(panels[-1][-1].lanes)
+            fitting = rest.take(slice(room))
+            rest = rest.take(slice(room, None))
+            panels[-1].append(fitting)
+            room -= len(fitting.lanes)
     return panels
+
+
+def _merge(pieces: list[_Piece], spare_lane: int) -> _Panel:
+    """Sets the pieces side by side, over all the basis functions that they use."""
+    basis = np.unique(np.concatenate([piece.basis for piece in pieces]))
+    values = np.zeros((len(basis), PANEL))
+    lanes = np.full(PANEL, spare_lane)
+    start = 0
+    for piece in pieces:
+        stop = start + len(piece.lanes)
+        values[np.searchsorted(basis, piece.basis), start:stop] = piece.values
+        lanes[start:stop] = piece.lanes
+        start = stop
+    moves = values.any(axis=1)  # a piece that was cut may have left a function's entries in another panel
+    return _Panel(basis[moves], lanes, values[moves])
 
 
 def alike_in_turn(patterns: Sequence[int], lengths: Sequence[int], width: int) -> list[int]:
@@ -89,14 +128,26 @@ def alike_in_turn(patterns: Sequence[int], lengths: Sequence[int], width: int) -
 
     `lengths` says how often each stands. A group starts with the fullest, and takes the nearest next.
     """
-    waiting, order, used, union = list(range(len(patterns))), [], 0, 0
+    waiting = list(range(len(patterns)))
+    order = []
+    used = 0  # how many places of the open group are taken
+    union = 0  # the bits that any of its rows has
     while waiting:
-        near = [patterns[i] for i in waiting[:_CANDIDATES]]
+        candidates = [patterns[index] for index in waiting[:_CANDIDATES]]
         if used:
-            costs = [(used + 1) * (p & ~union).bit_count() + (union & ~p).bit_count() for p in near]
+            # A bit that is new to the group costs a zero in each row so far; one that the row lacks, one.
+            costs = [
+                (used + 1) * (pattern & ~union).bit_count() + (union & ~pattern).bit_count()
+                for pattern in candidates
+            ]
         else:
-            costs = [-pattern.bit_count() for pattern in near]
-        order.append(chosen := waiting.pop(costs.index(min(costs))))
-        filled, used = divmod(used + lengths[chosen], width)
-        union = (0 if filled else union) | (patterns[chosen] if used else 0)
+            costs = [-pattern.bit_count() for pattern in candidates]
+        chosen = waiting.pop(costs.index(min(costs)))
+        order.append(chosen)
+
+        groups_filled, used = divmod(used + lengths[chosen], width)
+        if groups_filled:
+            union = 0
+        if used:
+            union |= patterns[chosen]
     return order

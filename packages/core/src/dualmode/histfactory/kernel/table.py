@@ -25,18 +25,45 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from dualmode.arrays import Indices, Shape
 from dualmode.histfactory.model.binned import Interpolation
 
-LANES, PANEL = 4, 16
+LANES = 4
+PANEL = 16
+
+_JAX_ALIGNMENT = 64  # JAX takes an array that is aligned to this many bytes without copying it
 
 SCALING_CODES = (Interpolation.EXPONENTIAL, Interpolation.SMOOTH_EXPONENTIAL)
 SHIFT_CODES = (Interpolation.LINEAR, Interpolation.QUADRATIC, Interpolation.SMOOTH_LINEAR)
 """In the order that the kernels number them."""
 
 
+class Section(NamedTuple):
+    """The form of one of the table's arrays."""
+
+    dtype: type[np.generic]
+    shape: Shape
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class Pointers(NamedTuple):
+    """The extent of a section of indices that has a list."""
+
+    length: int
+    targets: int
+    """How many things there are to point to."""
+
+
 class Sizes(NamedTuple):
-    """The kernels' static options. From `shift_columns` on, they count groups of four."""
+    """The counts that fix a table's layout, which are the kernels' static options.
+
+    From `shift_columns` on, they count groups of four.
+    """
 
     pars: int
     bins: int
@@ -59,91 +86,115 @@ class Sizes(NamedTuple):
 
     @property
     def rates(self) -> int:
+        """How many groups the bins fill."""
         return groups(self.bins)
 
-    def sections(self) -> dict[str, tuple[type, tuple[int, ...]]]:
+    def sections(self) -> dict[str, Section]:
         """The dtype and shape of each section, in storage order."""
-        constraints, real, index = self.poissons + self.normals, np.float64, np.uint32
-        return {
-            "shift": (real, (self.shifts, PANEL)),
-            "polynomial": (real, (self.norms, 6, LANES)),  # code4's coefficients of α to α⁶
-            "nominal": (real, (self.cells, LANES)),
-            "up": (real, (self.norms, LANES)),  # log hi
-            "down": (real, (self.norms, LANES)),  # -log lo
-            "scale": (real, (constraints, LANES)),  # τ, or 1 / σ²
-            "arranged": (real, (self.rates + constraints, LANES)),  # the observed data, by term
-            "observed": (real, (self.data,)),
-            "constant": (real, (2,)),  # their normalisation, without and with the constraints
-            "cell_rate": (index, (self.cells,)),
-            "shift_par": (index, (self.shift_columns, LANES)),
-            "shift_basis": (index, (self.shifts,)),
-            "panel_start": (index, (self.panels + 1,)),
-            "panel_lane": (index, (self.panels, PANEL)),  # a lane past the cells if unused
-            "norm_par": (index, (self.norm_columns,)),
-            "norm_delicate": (index, (self.norm_columns,)),  # 1 if a factor comes too near 0 to divide by
-            "norm_start": (index, (self.norm_columns + 1,)),
-            "norm_block": (index, (self.norms,)),
-            "quad_source": (index, (self.quads, LANES)),
-            "factor_start": (index, (self.cells + 1,)),
-            "factor_quad": (index, (self.factors,)),
-            "constraint_par": (index, (constraints, LANES)),
-            "term_datum": (index, (self.rates + constraints, LANES)),  # `data` for an unused lane
-            "shift_panel": (index, (self.shifts,)),
-            "norm_column": (index, (self.norms,)),
-            "factor_cell": (index, (self.factors,)),
-            **{
-                name: (index, (length,))
-                for key, (members, owners) in self.lists().items()
-                for name, length in ((f"{key}_list_start", owners + 1), (f"{key}_list", members))
-            },
+        real, index = np.float64, np.uint32
+        constraints = self.poissons + self.normals
+        sections = {
+            "shift": Section(real, (self.shifts, PANEL)),
+            "polynomial": Section(real, (self.norms, 6, LANES)),  # code4's coefficients of α to α⁶
+            "nominal": Section(real, (self.cells, LANES)),
+            "up": Section(real, (self.norms, LANES)),  # log hi
+            "down": Section(real, (self.norms, LANES)),  # -log lo
+            "scale": Section(real, (constraints, LANES)),  # τ, or 1 / σ²
+            "arranged": Section(real, (self.rates + constraints, LANES)),  # the observed data, by term
+            "observed": Section(real, (self.data,)),
+            "constant": Section(real, (2,)),  # their normalisation, without and with the constraints
+            "cell_rate": Section(index, (self.cells,)),
+            "shift_par": Section(index, (self.shift_columns, LANES)),
+            "shift_basis": Section(index, (self.shifts,)),
+            "panel_start": Section(index, (self.panels + 1,)),
+            "panel_lane": Section(index, (self.panels, PANEL)),  # a lane past the cells if unused
+            "norm_par": Section(index, (self.norm_columns,)),
+            "norm_delicate": Section(index, (self.norm_columns,)),  # 1 if a factor is too near 0 to divide by
+            "norm_start": Section(index, (self.norm_columns + 1,)),
+            "norm_block": Section(index, (self.norms,)),
+            "quad_source": Section(index, (self.quads, LANES)),
+            "factor_start": Section(index, (self.cells + 1,)),
+            "factor_quad": Section(index, (self.factors,)),
+            "constraint_par": Section(index, (constraints, LANES)),
+            "term_datum": Section(index, (self.rates + constraints, LANES)),  # `data` for an unused lane
+            "shift_panel": Section(index, (self.shifts,)),
+            "norm_column": Section(index, (self.norms,)),
+            "factor_cell": Section(index, (self.factors,)),
         }
+        for name, pointers in self.lists().items():
+            sections[f"{name}_list_start"] = Section(index, (pointers.targets + 1,))
+            sections[f"{name}_list"] = Section(index, (pointers.length,))
+        return sections
 
-    def lists(self) -> dict[str, tuple[int, int]]:
-        """The sections that have a list: their length, and how many things they point to."""
+    def lists(self) -> dict[str, Pointers]:
+        """The sections that have a list, which gives for each target the entries that point to it."""
         return {
-            "cell_rate": (self.cells, self.rates),
-            "shift_basis": (self.shifts, 2 * LANES * self.shift_columns),
-            "norm_block": (self.norms, self.blocks),
-            "factor_quad": (self.factors, self.quads),
-            "quad_source": (LANES * self.quads, self.pars + 1 + LANES * self.blocks),
+            "cell_rate": Pointers(self.cells, self.rates),
+            "shift_basis": Pointers(self.shifts, 2 * LANES * self.shift_columns),
+            "norm_block": Pointers(self.norms, self.blocks),
+            "factor_quad": Pointers(self.factors, self.quads),
+            "quad_source": Pointers(LANES * self.quads, self.pars + 1 + LANES * self.blocks),
         }
 
     def byte_ranges(self) -> dict[str, slice]:
-        ranges, start = {}, 0
-        for name, (dtype, shape) in self.sections().items():
-            ranges[name] = slice(start, start + math.prod(shape) * np.dtype(dtype).itemsize)
-            start = ranges[name].stop
+        """Where each section lies in the table."""
+        ranges = {}
+        start = 0
+        for name, section in self.sections().items():
+            stop = start + section.nbytes
+            ranges[name] = slice(start, stop)
+            start = stop
         return ranges
 
 
 def groups(count: int) -> int:
-    return -(-count // LANES)
+    """How many groups of four it takes to hold `count` things."""
+    return (count + LANES - 1) // LANES
 
 
-def _read_backward(sizes: Sizes, sections: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Each entry's owner, and the lists. Entries past the last start are padding, and on no list."""
-    found, used = {}, {}
-    for owner, start, pointer in (
+def write_table(sizes: Sizes, sections: Mapping[str, np.ndarray]) -> NDArray[np.uint8]:
+    """The read-only table with these sections, and with those that read them backward."""
+    sections = {**sections, **_read_backward(sizes, sections)}
+    ranges = sizes.byte_ranges()
+    size = max(part.stop for part in ranges.values())
+    size += -size % 8  # so that every row of a stack of tables is aligned too
+    table = _aligned_zeros(size)
+    for name, (dtype, shape) in sizes.sections().items():
+        stored = table[ranges[name]].view(dtype).reshape(shape)
+        stored[...] = np.reshape(sections[name], shape)
+    table.flags.writeable = False
+    return table
+
+
+def _aligned_zeros(size: int) -> NDArray[np.uint8]:
+    room = np.zeros(size + _JAX_ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _JAX_ALIGNMENT
+    return room[start : start + size]
+
+
+def _read_backward(sizes: Sizes, sections: Mapping[str, np.ndarray]) -> dict[str, Indices]:
+    """The sections that only the GPU uses: each entry's owner, and the lists.
+
+    Entries past the last start are padding, and on no list.
+    """
+    backward: dict[str, Indices] = {}
+    n_used = {}
+    for owner_name, start_name, entry_name in (
         ("shift_panel", "panel_start", "shift_basis"),
         ("norm_column", "norm_start", "norm_block"),
         ("factor_cell", "factor_start", "factor_quad"),
     ):
-        owners = np.repeat(np.arange(len(sections[start]) - 1), np.diff(sections[start]).astype(int))
-        found[owner], used[pointer] = np.pad(owners, (0, len(sections[pointer]) - len(owners))), len(owners)
-    for key, (members, n_owners) in sizes.lists().items():
-        pointed = np.ravel(sections[key])[: used.get(key)].astype(int)
-        found[f"{key}_list"] = np.pad(np.argsort(pointed, kind="stable"), (0, members - len(pointed)))
-        found[f"{key}_list_start"] = np.append(0, np.cumsum(np.bincount(pointed, minlength=n_owners)))
-    return found
+        entries_per_owner = np.diff(sections[start_name]).astype(int)
+        owners = np.repeat(np.arange(len(entries_per_owner)), entries_per_owner)
+        backward[owner_name] = _padded(owners, len(sections[entry_name]))
+        n_used[entry_name] = len(owners)
+    for name, pointers in sizes.lists().items():
+        targets = np.ravel(sections[name])[: n_used.get(name)].astype(int)
+        entries_per_target = np.bincount(targets, minlength=pointers.targets)
+        backward[f"{name}_list"] = _padded(np.argsort(targets, kind="stable"), pointers.length)
+        backward[f"{name}_list_start"] = np.append(0, np.cumsum(entries_per_target))
+    return backward
 
 
-def write_table(sizes: Sizes, sections: Mapping[str, np.ndarray]) -> np.ndarray:
-    ranges, sections = sizes.byte_ranges(), {**sections, **_read_backward(sizes, sections)}
-    size = max(part.stop for part in ranges.values())
-    size += -size % 8  # so that every row of a stack of tables is aligned too
-    room = np.zeros(size + 64, np.uint8)
-    table = room[-room.ctypes.data % 64 :][:size]  # JAX takes an aligned array without copying it
-    for name, (dtype, shape) in sizes.sections().items():
-        table[ranges[name]].view(dtype).reshape(shape)[...] = np.reshape(sections[name], shape)
-    table.flags.writeable = False
-    return table
+def _padded(indices: Indices, length: int) -> Indices:
+    return np.pad(indices, (0, length - len(indices)))
