@@ -1,90 +1,120 @@
 """A scan's limits over the patchset's values."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.tri import Triangulation
 
-from dualmode.histfactory.plots.figures import new_figure, shortened
+from dualmode.arrays import Floats
+from dualmode.histfactory.plots.figures import label_plainly, new_figure, shortened
 
-_KINDS = {"credible_limit": "95% credible limit", "cls_observed": "95% CLs limit"}
-_EXPECTED = {"cls_expected": "--", "cls_expected_minus1": ":", "cls_expected_plus1": ":"}
+_Limits: TypeAlias = Mapping[str, Floats]
+"""By the name of a limit, its value for each patch, or NaN."""
+
+_OBSERVED_TITLES = {"credible_limit": "95% credible limit", "cls_observed": "95% CLs limit"}
+_EXPECTED_STYLES = {"cls_expected": "--", "cls_expected_minus1": ":", "cls_expected_plus1": ":"}
+_LIMIT_LABEL = "upper limit on the POI"
 
 
 def limit_map(labels: Sequence[str], points: Mapping[str, Mapping[str, Any]]) -> Figure:
-    """A plane if two numbers tell the patches apart, a curve if one does, and otherwise a row per patch."""
-    rows = list(points.values())
-    varying = [label for label in labels if len({row["values"][label] for row in rows}) > 1]
-    places = [tuple(row["values"][label] for label in varying) for row in rows]
+    """A scan's limits, from its points by name, and the patchset's `labels`.
+
+    It is a plane if two numbers tell the patches apart, a curve if one does, and otherwise a row per patch.
+    """
+    limits = {
+        key: np.array([point.get(key) for point in points.values()], float)
+        for key in (*_OBSERVED_TITLES, *_EXPECTED_STYLES)
+    }
+    values = [point["values"] for point in points.values()]
+    varying = [label for label in labels if len({each[label] for each in values}) > 1]
+    places = [tuple(each[label] for label in varying) for each in values]
     numeric = not any(isinstance(value, str) for place in places for value in place)
-    columns = {key: np.array([row.get(key) for row in rows], float) for key in (*_KINDS, *_EXPECTED)}
-    if numeric and len(varying) in (1, 2) and len(set(places)) == len(places):
-        return (_curve if len(varying) == 1 else _plane)(varying, np.array(places).T, columns)
-    figure = new_figure(8, 1.5 + 0.16 * len(rows))
+    distinct = len(set(places)) == len(places)
+    if numeric and distinct and len(varying) == 1:
+        return _curve(varying[0], np.ravel(places), limits)
+    if numeric and distinct and len(varying) == 2:
+        return _plane(varying, np.transpose(places), limits)
+    return _rows(list(points), limits)
+
+
+def _rows(names: Sequence[str], limits: _Limits) -> Figure:
+    figure = new_figure(8, 1.5 + 0.16 * len(names))
     axes = figure.subplots()
-    for (key, label), marker in zip({**_KINDS, "cls_expected": "expected CLs"}.items(), "os|", strict=True):
-        axes.plot(columns[key], range(len(rows)), marker, label=label, markersize=4)
+    rows = range(len(names))
+    titles = {**_OBSERVED_TITLES, "cls_expected": "expected CLs"}
+    for (key, title), marker in zip(titles.items(), ("o", "s", "|"), strict=True):
+        axes.plot(limits[key], rows, marker, label=title, markersize=4)
     axes.axvline(1, color="0.5")
-    axes.set_yticks(range(len(rows)), [shortened(name) for name in points], fontsize=8)
-    axes.set(xlabel="upper limit on the POI", ylim=(len(rows), -1))
-    _logarithmic(axes.set_xscale, axes.xaxis)
+    axes.set_yticks(rows, [shortened(name) for name in names], fontsize=8)
+    axes.set(xlabel=_LIMIT_LABEL, ylim=(len(names), -1))
+    axes.set_xscale("log")
+    label_plainly(axes.xaxis)
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 
-def _logarithmic(set_scale: Any, axis: Any) -> None:
-    set_scale("log")
-    axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter("")
-
-
-def _curve(labels: Sequence[str], places: np.ndarray, columns: Mapping[str, np.ndarray]) -> Figure:
-    order, figure = np.argsort(places[0]), new_figure(7, 4.5)
-    x, axes = places[0][order], figure.subplots()
-    band = (columns[f"cls_expected_{side}1"][order] for side in ("minus", "plus"))
-    axes.fill_between(x, *band, color="#b9e2a5", label="expected ± 1σ")
-    axes.plot(x, columns["cls_expected"][order], "k--", label="expected CLs")
-    for key, label in _KINDS.items():
-        axes.plot(x, columns[key][order], "o-", label=label)
+def _curve(label: str, x: Floats, limits: _Limits) -> Figure:
+    order = np.argsort(x)
+    x = x[order]
+    limits = {key: values[order] for key, values in limits.items()}
+    figure = new_figure(7, 4.5)
+    axes = figure.subplots()
+    low, high = limits["cls_expected_minus1"], limits["cls_expected_plus1"]
+    axes.fill_between(x, low, high, color="#b9e2a5", label="expected ± 1σ")
+    axes.plot(x, limits["cls_expected"], "k--", label="expected CLs")
+    for key, title in _OBSERVED_TITLES.items():
+        axes.plot(x, limits[key], "o-", label=title)
     axes.axhline(1, color="0.5")
-    axes.set(xlabel=labels[0], ylabel="upper limit on the POI")
-    _logarithmic(axes.set_yscale, axes.yaxis)
+    axes.set(xlabel=label, ylabel=_LIMIT_LABEL)
+    axes.set_yscale("log")
+    label_plainly(axes.yaxis)
     axes.legend(frameon=False)
     return figure
 
 
-def _plane(labels: Sequence[str], places: np.ndarray, columns: Mapping[str, np.ndarray]) -> Figure:
-    figure, norm = new_figure(14, 6.2), TwoSlopeNorm(0, -1.5, 1.5)
-    for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), _KINDS.items(), strict=True):
-        axes.use_sticky_edges, known = False, columns[key] > 0
-        dots = axes.scatter(
-            *places[:, known],
-            c=np.log10(columns[key][known]),
-            cmap="RdBu",
-            norm=norm,
-            edgecolors="0.3",
-            zorder=3,
-        )
-        axes.plot(*places[:, ~known], "kx")
-        for each, style in {key: "-", **(_EXPECTED if key == "cls_observed" else {})}.items():
-            _contour(axes, places, columns[each], style)
-        axes.set(xlabel=labels[0], ylabel=labels[1], title=title)
-    bar = figure.colorbar(dots, ax=figure.axes, extend="both", label="upper limit on the POI")
-    bar.set_ticks(np.log10([0.1, 0.3, 1, 3, 10]).tolist(), labels=["0.1", "0.3", "1", "3", "10"])
-    styles: dict[Any, str] = {"-": "limit = 1", "--": "expected", ":": "expected ± 1σ"}
-    handles = [Line2D([], [], color="k", linestyle=style, label=label) for style, label in styles.items()]
-    handles.append(Line2D([], [], color="k", marker="x", linestyle="", label="no result"))
+def _plane(labels: Sequence[str], places: Floats, limits: _Limits) -> Figure:
+    """The two observed limits side by side, as colours over `places`, which has the shape (2, patch)."""
+    x, y = places
+    x_label, y_label = labels
+    figure = new_figure(14, 6.2)
+    norm = TwoSlopeNorm(vcenter=0, vmin=-1.5, vmax=1.5)  # of the limit's logarithm
+    for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), _OBSERVED_TITLES.items(), strict=True):
+        axes.use_sticky_edges = False
+        known = limits[key] > 0
+        logs = np.log10(limits[key][known])
+        dots = axes.scatter(x[known], y[known], c=logs, cmap="RdBu", norm=norm, edgecolors="0.3", zorder=3)
+        axes.plot(x[~known], y[~known], "kx")
+        _contour(axes, places, limits[key], "-")
+        if key == "cls_observed":
+            for expected, style in _EXPECTED_STYLES.items():
+                _contour(axes, places, limits[expected], style)
+        axes.set(xlabel=x_label, ylabel=y_label, title=title)
+
+    ticks = [0.1, 0.3, 1, 3, 10]
+    bar = figure.colorbar(dots, ax=figure.axes, extend="both", label=_LIMIT_LABEL)
+    bar.set_ticks(np.log10(ticks).tolist(), labels=[str(tick) for tick in ticks])
+    handles = [
+        Line2D([], [], color="k", linestyle="-", label="limit = 1"),
+        Line2D([], [], color="k", linestyle="--", label="expected"),
+        Line2D([], [], color="k", linestyle=":", label="expected ± 1σ"),
+        Line2D([], [], color="k", marker="x", linestyle="", label="no result"),
+    ]
     figure.legend(handles=handles, loc="outside upper center", ncols=4, frameon=False)
     return figure
 
 
-def _contour(axes: Any, places: np.ndarray, limits: np.ndarray, style: str) -> None:
-    """Where the limit is 1, by linear interpolation of its logarithm."""
+def _contour(axes: Axes, places: Floats, limits: Floats, style: str) -> None:
+    """Draws where the limit is 1, by linear interpolation of its logarithm."""
     known = limits > 0
-    x, y, z = *places[:, known], np.log10(limits[known])
-    if len(z) >= 3 and z.min() < 0 < z.max() and np.linalg.matrix_rank([x - x[0], y - y[0]]) == 2:
-        axes.tricontour(Triangulation(x, y), z, [0], colors="k", linestyles=style, linewidths=1.2)
+    x, y = places[:, known]
+    logs = np.log10(limits[known])
+    if len(logs) < 3 or not logs.min() < 0 < logs.max():
+        return
+    on_one_line = np.linalg.matrix_rank([x - x[0], y - y[0]]) < 2
+    if not on_one_line:
+        axes.tricontour(Triangulation(x, y), logs, [0], colors="k", linestyles=style, linewidths=1.2)
