@@ -1,4 +1,4 @@
-"""Writes files whole or not at all."""
+"""Writes results: files whole or not at all, and JSON that any reader accepts."""
 
 import errno
 import io
@@ -10,9 +10,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dualmode.errors import InputError, WriteError
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PREFIX = ".dualmode-"
@@ -21,7 +24,8 @@ _PREFIX = ".dualmode-"
 def require_writable(path: str | os.PathLike[str]) -> None:
     """Finds out now, before the work is done, whether a file can be written there."""
     target = Path(path).resolve()
-    if (target.exists() and not target.is_file()) or os.fspath(path).endswith(os.sep):
+    names_a_folder = os.fspath(path).endswith(os.sep)
+    if names_a_folder or (target.exists() and not target.is_file()):
         raise InputError(f"can't write {path}: it is not a regular file; give a file name")
     if target.exists() and not os.access(target, os.W_OK):
         raise InputError(f"can't write {path}: it is read-only")
@@ -43,7 +47,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path).resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=target.parent) as folder:
-            yield (partial := Path(folder, target.name))
+            partial = Path(folder, target.name)
+            yield partial
             with partial.open("rb") as written:
                 os.fsync(written.fileno())
             if target.exists():
@@ -74,7 +79,7 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, "utf-8", errors="backslashreplace", newline="")
 
 
-def write_posterior(path: str | os.PathLike[str], posterior: Any) -> None:
+def write_posterior(path: str | os.PathLike[str], posterior: "xr.DataTree") -> None:
     """Writes either of ArviZ's containers as netCDF.
 
     The file is made in memory, because HDF5 crashes the process if one of its own writes fails.
@@ -87,14 +92,16 @@ def write_posterior(path: str | os.PathLike[str], posterior: Any) -> None:
         partial.write_bytes(content.getvalue())
 
 
-def to_json(document: Any) -> str:
+def to_json(document: object) -> str:
     """Strict JSON, in which a number that isn't finite is null."""
+    return json.dumps(_finite_only(document), indent=2)
 
-    def strict(node: Any) -> Any:
-        if isinstance(node, dict):
-            return {key: strict(value) for key, value in node.items()}
-        if isinstance(node, list | tuple):
-            return [strict(value) for value in node]
-        return None if isinstance(node, float) and not math.isfinite(node) else node
 
-    return json.dumps(strict(document), indent=2)
+def _finite_only(node: object) -> object:
+    if isinstance(node, dict):
+        return {key: _finite_only(value) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_finite_only(value) for value in node]
+    if isinstance(node, float) and not math.isfinite(node):
+        return None
+    return node

@@ -1,32 +1,39 @@
 """Names for the rows of a whole model's Hessian, the same in every framework."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
+from dualmode.arrays import Shape
 from dualmode.errors import InputError
 
 
-def require_point(point: Mapping[str, Any], names: Sequence[str]) -> None:
+def require_point(point: Mapping[str, object], names: Sequence[str]) -> None:
+    """Raises an `InputError` unless `point` has a value for each of `names`."""
     if missing := [name for name in names if name not in point]:
         raise InputError(f"the point has no value for {', '.join(missing)}; it needs {', '.join(names)}")
 
 
 def labelled_hessian(
-    matrix: Any, shapes: Mapping[str, tuple[int, ...]], labels: Mapping[str, Sequence[str]]
+    matrix: ArrayLike, shapes: Mapping[str, Shape], labels: Mapping[str, Sequence[str]]
 ) -> xr.DataArray:
-    """Rows are `name`, `name[0]` or `name[0, 1]`. A vector in `labels` uses those, unless they clash."""
-    indexed = {
-        name: [f"{name}[{', '.join(map(str, at))}]" if at else name for at in np.ndindex(shape)]
-        for name, shape in shapes.items()
-    }
-    rows = [
-        row
-        for name, own in indexed.items()
-        for row in (labels.get(name, own) if len(shapes[name]) == 1 else own)
-    ]
-    if len(set(rows)) < len(rows):
-        rows = [row for own in indexed.values() for row in own]
+    """The Hessian over the flattened variables of `shapes`, with a name for each row and column.
+
+    These are `name`, `name[0]` or `name[0, 1]`. A vector in `labels` uses those instead, unless any clash.
+    """
+    indexed: list[str] = []
+    preferred: list[str] = []
+    for name, shape in shapes.items():
+        elements = _element_names(name, shape)
+        indexed += elements
+        preferred += labels.get(name, elements) if len(shape) == 1 else elements
+    rows = preferred if len(set(preferred)) == len(preferred) else indexed
     return xr.DataArray(np.asarray(matrix), {"row": rows, "column": rows}, ("row", "column"), name="hessian")
+
+
+def _element_names(name: str, shape: Shape) -> list[str]:
+    if not shape:
+        return [name]
+    return [f"{name}[{', '.join(map(str, index))}]" for index in np.ndindex(shape)]
