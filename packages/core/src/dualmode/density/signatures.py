@@ -1,0 +1,118 @@
+"""The names and shapes of a kernel distribution's parameters, read in the same way by both plugins."""
+
+import keyword
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from inspect import Parameter, Signature
+from typing import Self, TypeAlias, TypeVar
+
+Dims: TypeAlias = tuple[str, ...]
+"""The core dimensions of one operand, as a gufunc signature writes them: names, or digits for a length."""
+
+Argument = TypeVar("Argument")
+Length = TypeVar("Length")
+"""That of an axis: an integer, or a framework's symbolic one."""
+
+_OPERAND = r"\((?:\w+(?:,\w+)*)?\)"  # (), (n) or (n,m)
+_SIGNATURE = re.compile(rf"(?:{_OPERAND}(?:,{_OPERAND})*)?->{_OPERAND}")
+
+
+def check_names(names: Sequence[str] | None, reserved: Collection[str]) -> tuple[str, ...] | None:
+    """A distribution's parameter names, which must be usable as keywords beside the framework's own."""
+    if names is None:
+        return None
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"params must list the parameters' names, as in ('loc', 'scale'), not {names!r}")
+    checked = tuple(names)
+    for name in checked:
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise ValueError(f"params: {name!r} can't be a keyword; use letters, digits and undersoperands")
+        if name in reserved:
+            raise ValueError(f"params: the framework's distributions use {name!r} themselves; rename it")
+        if checked.count(name) > 1:
+            raise ValueError(f"params names {name!r} twice; give each parameter its own name")
+    return checked
+
+
+def bind_parameters(
+    names: tuple[str, ...] | None, args: Sequence[Argument], keywords: Mapping[str, Argument]
+) -> tuple[Argument, ...]:
+    """A distribution's parameters in order, whether they were given by position or by name."""
+    if names is None:
+        if keywords:
+            raise TypeError(
+                f"this distribution's parameters have no names, so it can't take {next(iter(keywords))}=; "
+                "give them by position, or name them with distribution(..., params=...)"
+            )
+        return tuple(args)
+    signature = Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names])
+    try:
+        return signature.bind(*args, **keywords).args
+    except TypeError as error:
+        raise TypeError(f"{error}; this distribution's parameters are {', '.join(names)}") from None
+
+
+@dataclass(frozen=True)
+class Events:
+    """The core dimensions of a distribution's value and of each parameter."""
+
+    value: Dims
+    params: tuple[Dims, ...]
+
+    @classmethod
+    def parse(cls, signature: str | None, n_params: int) -> Self:
+        """Reads the density's signature, `(n),(n),()->()`, or that of its draws, `(n),()->(n)`.
+
+        They differ in their number of inputs. None makes everything scalar.
+        """
+        if signature is None:
+            return cls((), ((),) * n_params)
+        if not _SIGNATURE.fullmatch(signature.replace(" ", "")):
+            raise ValueError(f"signature={signature!r} is no gufunc signature, such as '(n),(n),()->()'")
+        operands = re.findall(r"\((.*?)\)", signature)
+        *inputs, output = (tuple(re.findall(r"\w+", operand)) for operand in operands)
+        if len(inputs) == n_params:  # that of the draws
+            return cls(output, tuple(inputs))
+        if len(inputs) == n_params + 1 and not output:  # that of the density
+            value, *params = inputs
+            return cls(value, tuple(params))
+        raise TypeError(
+            f"signature={signature!r} doesn't fit {n_params} parameters; list the value and then each "
+            "parameter, and end with '->()'"
+        )
+
+    def event_shape(self, shapes: Sequence[Sequence[Length]]) -> tuple[Length | int, ...]:
+        """The shape of one value, given the shapes of the parameters."""
+        sizes: dict[str, Length | int] = {dim: int(dim) for dim in self.value if dim.isdigit()}
+        for position, (dims, shape) in enumerate(zip(self.params, shapes, strict=True)):
+            if len(shape) < len(dims):
+                raise ValueError(
+                    f"parameter {position} has {len(shape)} axes, and its signature needs {len(dims)}"
+                )
+            batch_rank = len(shape) - len(dims)
+            for dim, size in zip(dims, shape[batch_rank:], strict=True):
+                first = sizes.setdefault(dim, size)
+                if isinstance(first, int) and isinstance(size, int) and first != size:
+                    raise ValueError(
+                        f"dimension {dim!r} is {first} in one place and {size} in parameter {position}"
+                    )
+        if missing := [dim for dim in self.value if dim not in sizes]:
+            raise ValueError(
+                f"no parameter has the value's dimension {missing[0]!r}; write its length instead"
+            )
+        return tuple(sizes[dim] for dim in self.value)
+
+    @property
+    def of_density(self) -> str:
+        """The gufunc signature of the density, such as `(n),(n),()->()`."""
+        return f"{_join([self.value, *self.params])}->()"
+
+    @property
+    def of_draws(self) -> str:
+        """The gufunc signature of the draws, such as `(n),()->(n)`."""
+        return f"{_join(self.params)}->{_join([self.value])}"
+
+
+def _join(operands: Sequence[Dims]) -> str:
+    return ",".join(f"({','.join(dims)})" for dims in operands)
