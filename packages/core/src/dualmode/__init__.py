@@ -7,7 +7,7 @@ doesn't wait for it.
 import lazy_loader
 
 from dualmode import simd  # noqa: F401  (it reads DUALMODE_SIMD)
-from dualmode.contract.frontend import Frontend, set_default_frontend
+from dualmode.contract.kernel import Frontend, set_default_frontend
 from dualmode.version import __version__  # noqa: F401
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

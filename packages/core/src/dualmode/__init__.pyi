@@ -1,8 +1,9 @@
 from . import histfactory as histfactory, simd as simd
 from .authoring.checking import check as check
-from .authoring.definition import Reject as Reject, kernel as kernel, linear as linear
+from .authoring.definition import Reject as Reject
 from .authoring.fisher import metric as metric
 from .authoring.library import include_dir as include_dir, load_kernel as load_kernel
+from .authoring.op import kernel as kernel, linear as linear
 from .contract import MissingRuleError as MissingRuleError, RuleError as RuleError
 from .density.problem import Problem as Problem
 from .errors import InputError as InputError

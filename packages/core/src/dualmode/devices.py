@@ -15,8 +15,9 @@ PATHS = {
 def accelerator() -> str | None:
     """JAX's default back end, such as "cuda" or "tpu", unless that is the CPU."""
     # Importing JAX takes a second, and without one of these it has only the CPU.
-    plugins = metadata.entry_points(group="jax_plugins")
-    if not (plugins or any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))):
+    has_plugin = bool(metadata.entry_points(group="jax_plugins"))
+    has_package = any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))
+    if not (has_plugin or has_package):
         return None
     import jax
 
@@ -28,7 +29,8 @@ def accelerator() -> str | None:
 
 
 def path_of(kernel: Kernel) -> str:
-    """A key of `PATHS`."""
-    if (backend := accelerator()) is None:
+    """Which code would run this kernel, as a key of `PATHS`."""
+    backend = accelerator()
+    if backend is None:
         return "cpu"
     return "cuda" if backend == "cuda" and kernel.on_cuda else "reference"

@@ -1,5 +1,5 @@
 from .arrays import Floats as Floats, Indices as Indices, Tensor as Tensor
-from .authoring.definition import kernel as kernel
+from .authoring.op import kernel as kernel
 from .contract import (
     LINEAR_GROUPS as LINEAR_GROUPS,
     Call as Call,
@@ -21,15 +21,13 @@ from .density.chart import Chart as Chart, apply_chart as apply_chart
 from .density.densities import Density as Density, Formula as Formula
 from .density.kernels import KernelFormula as KernelFormula
 from .density.problem import ByName as ByName, MakesProblem as MakesProblem, Problem as Problem
-from .density.sites import (
+from .density.signatures import (
     Dims as Dims,
     Events as Events,
     bind_parameters as bind_parameters,
     check_names as check_names,
-    named_aux as named_aux,
-    named_leaves as named_leaves,
-    split_aux as split_aux,
 )
+from .density.sites import named_aux as named_aux, named_leaves as named_leaves, split_aux as split_aux
 from .errors import InputError as InputError, unknown_name as unknown_name
 from .histfactory.jax_model import Model as Model
 from .histfactory.model.poisson import log_poisson as log_poisson

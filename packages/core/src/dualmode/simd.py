@@ -11,6 +11,7 @@ def available() -> list[str]:
 
 
 def current() -> str:
+    """The build in use."""
     return _host.simd()
 
 

@@ -1,43 +1,63 @@
 """The Python side of `csrc/host/python_kernel.cpp`, through which native callers reach a Python kernel."""
 
 import traceback
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from dualmode import _host
-from dualmode.authoring.definition import Op, Reject
-from dualmode.authoring.layout import Layout, describe, differentiable, flat_rule, mismatch
-from dualmode.contract import DTYPES, Rule, RuleError, Spec, dtype_code
+from dualmode.arrays import Shape
+from dualmode.authoring.definition import Definition, Reject
+from dualmode.authoring.flattening import FlatRule, flat_rule, mismatch
+from dualmode.authoring.layout import Layout, describe, differentiable
+from dualmode.contract import DTYPES, Rule, RuleError, Spec, is_inexact
 
-NativeSpec = tuple[Sequence[int], int]
+EncodedSpec: TypeAlias = tuple[Sequence[int], int]
+"""A `Spec` as the host has it: a shape, and the code of a dtype."""
+
+_MASK_BITS = 64  # of `dm_kernel.nondifferentiable`
+_FRAMES_SHOWN = 3
 
 
 class Bridge:
-    def __init__(self, op: Op, layout: Layout) -> None:
-        self.op, self.layout, self.functions = op, layout, dict(op.rules)
-        self.differentiable = list(differentiable(op, layout))
-        self._compiled: dict[Rule, Any] = {}
-        if op.backend == "numba":
-            from dualmode.authoring.numba_rules import jitted
+    """A user's rules at one layout, as the native host sees them.
 
-            self.functions = {rule: jitted(function) for rule, function in op.rules.items()}
+    The host keeps it for good, and calls `shapes`, `flat_rule`, `conform` and `explain` by name.
+    """
+
+    def __init__(self, definition: Definition, layout: Layout) -> None:
+        self.definition = definition
+        self.layout = layout
+        self._differentiable = differentiable(definition, layout)
+        self._functions = dict(definition.rules)
+        self._compiled: dict[Rule, object] = {}  # keeps the code alive while the host has its address
+        if definition.backend == "numba":
+            from dualmode.authoring.numba_rules import jitted  # Numba is optional
+
+            self._functions = {rule: jitted(function) for rule, function in definition.rules.items()}
 
     def register(self, name: str) -> None:
-        op, layout = self.op, self.layout
+        """Adds the kernel to the host's registry."""
+        definition, layout = self.definition, self.layout
         fixed = [
-            i for i, dtype in enumerate(layout.dtypes) if dtype.kind in "fc" and not self.differentiable[i]
+            i
+            for i, leaf in enumerate(layout.primals)
+            if is_inexact(leaf.dtype) and not self._differentiable[i]
         ]
-        if max(fixed, default=0) >= 64:
-            raise TypeError(f"kernel '{op.__name__}': nondiff arguments must be among the first 64 arrays")
+        if any(i >= _MASK_BITS for i in fixed):
+            raise TypeError(
+                f"kernel '{definition.__name__}': nondiff arguments must be among the first "
+                f"{_MASK_BITS} arrays"
+            )
         fields = {
             "dtypes": DTYPES,
-            "linear": op.is_linear,
-            "thread_safe": op.thread_safe,
-            "owner": op.owner or op.token,
-            "density": op.density,
+            "linear": definition.is_linear,
+            "thread_safe": definition.thread_safe,
+            "owner": definition.owner or definition.token,
+            "density": definition.density,
             "n_primals": layout.arguments.num_leaves,
             "n_outputs": layout.outputs.num_leaves,
             "n_aux": layout.aux.num_leaves,
@@ -47,55 +67,68 @@ class Bridge:
         _host.add_python_kernel(name, self, fields)
 
     def compile(self, name: str, rule: Rule) -> None:
-        """Gives a Numba rule its way in that needs no GIL. Until then, it is called through Python."""
-        if self.op.backend == "numba" and rule in self.functions and rule not in self._compiled:
-            from dualmode.authoring.numba_rules import compile_rule
+        """Gives a Numba rule an entry point that needs no GIL. Until then, it is called through Python."""
+        if self.definition.backend != "numba" or rule not in self._functions or rule in self._compiled:
+            return
+        from dualmode.authoring.numba_rules import compile_rule
 
-            self._compiled[rule] = compile_rule(self, rule)
-            _host.set_compiled_rule(name, rule, self._compiled[rule].address)
+        compiled = compile_rule(self.definition, self.layout, rule, self._functions[rule])
+        self._compiled[rule] = compiled
+        _host.set_compiled_rule(name, rule, compiled.address)
 
-    def shapes(self, primals: Sequence[NativeSpec]) -> list[NativeSpec]:
-        own, specs = self.layout, [Spec(tuple(shape), DTYPES[code - 1]) for shape, code in primals]
-        layout, found = describe(self.op, own.arguments, own.options, own.wide, own.casts, specs)
-        if layout != own:
+    def shapes(self, primals: Sequence[EncodedSpec]) -> list[EncodedSpec]:
+        """The kernel's `shapes`: from the primals' specs to those of the outputs, aux and residuals."""
+        specs = [Spec.decode(shape, code) for shape, code in primals]
+        layout, values = describe(self.definition, self.layout.invocation, specs)
+        if layout != self.layout:
             raise RuleError("the dtypes, or the structure of the outputs, changed with the arguments' shapes")
-        return [(spec.shape, dtype_code(spec.dtype)) for spec in found]
+        return [spec.encode() for spec in values]
 
-    def flat_rule(self, number: int) -> Callable[[list[Any]], list[Any]] | None:
-        if (rule := Rule(number)) not in self.functions:
+    def flat_rule(self, number: int) -> FlatRule | None:
+        """The rule with this number as a function of NumPy arrays, or None if the kernel lacks it."""
+        rule = Rule(number)
+        if rule not in self._functions:
             return None
-        run = flat_rule(self.op, self.layout, rule, self.functions[rule])
-        if self.op.backend == "numba":  # as its compiled way in passes them
-            return lambda operands: run([x[()] if x is not None and not x.ndim else x for x in operands])
-        if self.op.backend == "numpy":
-            return run
-        compiled = jax.jit(run)
+        run = flat_rule(self.definition, self.layout, rule, self._functions[rule])
+        match self.definition.backend:
+            case "numpy":
+                return run
+            case "numba":
+                return _with_numbers_for_scalars(run)
+            case "jax":
+                return _jitted(run, self.layout.invocation.wide)
 
-        def in_jax(operands: list[Any]) -> list[Any]:
-            with jax.enable_x64(self.layout.wide):
-                return [None if x is None else np.asarray(x) for x in compiled(operands)]
-
-        return in_jax
-
-    def conform(
-        self, rule: int, index: int, value: Any, shape: tuple[int, ...], dtype: np.dtype
-    ) -> np.ndarray:
+    def conform(self, rule: int, index: int, value: ArrayLike, shape: Shape, dtype: np.dtype) -> np.ndarray:
         """A result as a contiguous array of exactly this shape and dtype, or an error."""
         array = np.asarray(value, order="C")
         is_number = isinstance(value, int | float | complex) and np.can_cast(array.dtype, dtype, "same_kind")
-        is_cast = self.layout.casts and array.dtype.kind == dtype.kind
+        is_cast = self.layout.invocation.casts and array.dtype.kind == dtype.kind
         if array.shape != shape or not (array.dtype == dtype or is_number or is_cast):
-            raise mismatch(self.op, Rule(rule), index, value, Spec(shape, dtype))
-        return array.astype(dtype, copy=False).view(dtype)
+            raise mismatch(self.definition, Rule(rule), index, value, Spec(shape, dtype))
+        return array.astype(dtype, copy=False).view(dtype)  # the host compares dtypes by identity
 
     def explain(self, error: BaseException) -> str | None:
         """The message for an exception from a rule; None if it rejects the point."""
         if isinstance(error, Reject):
             return None
-        frames = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)
-            if "dualmode/authoring" not in frame.filename
-        ]
-        where = "".join(traceback.format_list(frames[-3:])).rstrip()
-        return f"{type(error).__name__}: {error}\n{where}".encode(errors="backslashreplace").decode().rstrip()
+        frames = traceback.extract_tb(error.__traceback__)
+        users_frames = [frame for frame in frames if "dualmode/authoring" not in frame.filename]
+        where = "".join(traceback.format_list(users_frames[-_FRAMES_SHOWN:]))
+        message = f"{type(error).__name__}: {error}\n{where}".rstrip()
+        return message.encode(errors="backslashreplace").decode()  # the host takes only valid UTF-8
+
+
+def _with_numbers_for_scalars(run: FlatRule) -> FlatRule:
+    """Passes an array with no axes as a number, as a Numba rule's compiled entry point does."""
+    return lambda operands: run([x if x is None or x.ndim else x[()] for x in operands])
+
+
+def _jitted(run: FlatRule, wide: bool) -> FlatRule:
+    """A rule that is written in JAX, for a caller in another framework."""
+    compiled = jax.jit(run)
+
+    def on_numpy(operands: Sequence[np.ndarray | None]) -> list[np.ndarray | None]:
+        with jax.enable_x64(wide):
+            return [None if x is None else np.asarray(x) for x in compiled(operands)]
+
+    return on_numpy

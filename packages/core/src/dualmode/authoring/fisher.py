@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from dualmode.primitives.axes import placed_like
+from dualmode.primitives.placement import placed_like
 
 
 def metric(f: Callable[[Any], Any], x: Any, weight: Any = 1.0) -> Callable[[Any], Any]:

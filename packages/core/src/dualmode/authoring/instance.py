@@ -1,19 +1,23 @@
-"""An op for one layout of arguments, which is a `Kernel` of the contract."""
+"""A user's definition at one layout of arguments, which is a `Kernel` of the contract."""
 
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from dualmode.authoring.bridge import Bridge
-from dualmode.authoring.definition import Op, kernel
-from dualmode.authoring.layout import Layout, describe, flat_rule, mismatch
+from dualmode.authoring.definition import Definition
+from dualmode.authoring.flattening import flat_rule, mismatch
+from dualmode.authoring.layout import Invocation, Layout, describe
 from dualmode.authoring.naming import claim_name
-from dualmode.contract import Kernel, Rule, Spec, Term, frontend_for
+from dualmode.contract import Call, Kernel, Rule, Spec, Term, frontend_for, is_inexact
+from dualmode.primitives.jax_kernels import JaxKernel
+from dualmode.primitives.partial import ByIndex
+from dualmode.primitives.pytrees import PyTree
 
 _instances: dict[tuple[str, Layout, tuple[type, ...]], "Instance"] = {}
 _lock = threading.RLock()
@@ -21,118 +25,158 @@ _lock = threading.RLock()
 
 @dataclass(frozen=True)
 class Instance(Kernel):
+    """A kernel whose rules are a user's Python functions. Native callers reach them through its bridge."""
+
     bridge: Bridge = field(kw_only=True, compare=False, repr=False)
 
     @property
     def label(self) -> str:
-        return self.bridge.op.__name__
-
-    @property
-    def calls_jax(self) -> bool:
-        return self.bridge.op.backend == "jax"
+        return self.bridge.definition.__name__
 
     @property
     def is_linear(self) -> bool:
-        return self.bridge.op.is_linear
+        return self.bridge.definition.is_linear
 
     def prepare(self, rule: Rule) -> None:
         self.bridge.compile(self.name, rule)
-        if rule is Rule.hvp:
+        if rule is Rule.hvp:  # which the host may take from the dense Hessian
             self.bridge.compile(self.name, Rule.hessian)
 
-    def inverter(self, primals: Sequence[Any]) -> Callable[..., list[Any]] | None:
-        return _inverter(self, tuple(primals)) if self.bridge.op.inverse else None
+    def inverter(self, primals: Sequence[Spec]) -> Callable[..., list[jax.Array]] | None:
+        return _inverter(self, tuple(primals))
 
-    def trace(self, term: Term) -> list[Any]:
-        op, layout, call = self.bridge.op, self.bridge.layout, term.call.runnable()
+    def __reduce__(self) -> tuple[object, ...]:
+        return instance, (self.bridge.definition, self.bridge.layout)
+
+
+class JaxInstance(Instance, JaxKernel):
+    """An instance with the "jax" back end, whose rules JAX traces with no call of the host."""
+
+    def trace(self, term: Term) -> list[jax.Array]:
+        call = term.call.runnable()
         if not self.has(call.rule):
             return self._hvp_from_hessian(term)
+        definition = self.bridge.definition
         specs = [Spec(x.shape, x.dtype) for x in term.primals]
-        outputs = self.signature(specs).outputs
+        run = flat_rule(definition, self.bridge.layout, call.rule, definition.rules[call.rule])
+        results = run(self._all_operands(term, specs))
+        return [
+            self._conform(call, index, results[index], spec)
+            for index, spec in zip(call.wanted, call.result_specs(specs), strict=True)
+        ]
 
-        def filled(given: Mapping[int, Any], like: Sequence[Spec], smooth: Sequence[bool]) -> list[Any]:
-            return [
-                given[i] if i in given else jnp.zeros(*spec) if smooth[i] else None
-                for i, spec in enumerate(like)
-            ]
+    def _all_operands(self, term: Term, primals: Sequence[Spec]) -> list[jax.Array | None]:
+        """Every slot of a `dm_call`: zeros for what the term leaves out, and None where no derivative is."""
 
-        moving = [self.is_differentiable(i, spec.dtype) for i, spec in enumerate(specs)]
-        operands = [
+        def filled(given: ByIndex, specs: Sequence[Spec], smooth: Sequence[bool]) -> list[jax.Array | None]:
+            zeros = {i: jnp.zeros(*spec) for i, spec in enumerate(specs) if smooth[i] and i not in given}
+            return [given.get(i, zeros.get(i)) for i in range(len(specs))]
+
+        outputs = self.signature(primals).outputs
+        smooth_outputs = [is_inexact(spec.dtype) for spec in outputs]
+        smooth_primals = [self.is_differentiable(i, spec.dtype) for i, spec in enumerate(primals)]
+        return [
             *term.primals,
             *(term.residuals or [None] * self.description.n_residuals),
-            *filled(term.cotangents, outputs, [spec.dtype.kind in "fc" for spec in outputs]),
-            *filled(term.tangents, specs, moving),
-            *filled(term.tangents2, specs, moving),
+            *filled(term.cotangents, outputs, smooth_outputs),
+            *filled(term.tangents, primals, smooth_primals),
+            *filled(term.tangents2, primals, smooth_primals),
         ]
-        results, checked = flat_rule(op, layout, call.rule, op.rules[call.rule])(operands), []
-        for index, spec in zip(call.wanted, call.result_specs(specs), strict=True):
-            value = None if results[index] is None else jnp.asarray(results[index])
-            if value is not None and value.weak_type:
-                value = value.astype(jnp.result_type(value, spec.dtype))
-            if value is not None and layout.casts and value.dtype.kind == spec.dtype.kind:
-                value = value.astype(spec.dtype)
-            if value is None or (value.shape, value.dtype) != spec:
-                raise mismatch(op, call.rule, index, value, spec)
-            checked.append(value)
-        return checked
 
-    def _hvp_from_hessian(self, term: Term) -> list[Any]:
-        n = len(term.primals)
-        wanted = tuple(i * n + j for i in sorted(term.tangents) for j in term.wanted)
+    def _conform(self, call: Call, index: int, result: ArrayLike | None, spec: Spec) -> jax.Array:
+        """A result as an array of exactly this shape and dtype, or an error."""
+        if result is None:
+            raise mismatch(self.bridge.definition, call.rule, index, None, spec)
+        array = jnp.asarray(result)
+        if array.weak_type:
+            array = array.astype(jnp.result_type(array, spec.dtype))
+        if self.bridge.layout.invocation.casts and array.dtype.kind == spec.dtype.kind:
+            array = array.astype(spec.dtype)
+        if Spec(array.shape, array.dtype) != spec:
+            raise mismatch(self.bridge.definition, call.rule, index, array, spec)
+        return array
+
+    def _hvp_from_hessian(self, term: Term) -> list[jax.Array]:
+        """hvp(c, t)ⱼ = c Σᵢ tᵢ · Hᵢⱼ, where Hᵢⱼ is the Hessian's block for primals i and j."""
+
+        def block(i: int, j: int) -> int:
+            return i * len(term.primals) + j
+
+        wanted = tuple(block(i, j) for i in sorted(term.tangents) for j in term.wanted)
         blocks = dict(zip(wanted, self.trace(Term(self, Rule.hessian, wanted, term.primals)), strict=True))
-        rows = (
-            [jnp.tensordot(t, blocks[i * n + j], t.ndim) for i, t in term.tangents.items()]
-            for j in term.wanted
-        )
-        return [
-            (term.cotangents[0] * sum(row)).astype(term.primals[j].dtype)
-            for j, row in zip(term.wanted, rows, strict=True)
-        ]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return instance, (self.bridge.op, self.bridge.layout)
+        results = []
+        for j in term.wanted:
+            product = sum(jnp.tensordot(t, blocks[block(i, j)], t.ndim) for i, t in term.tangents.items())
+            results.append((term.cotangents[0] * product).astype(term.primals[j].dtype))
+        return results
 
 
 @functools.cache
-def _inverter(forward: Instance, primals: tuple[Any, ...]) -> Callable[..., list[Any]]:
-    op, layout = forward.bridge.op, forward.bridge.layout
-    shapes = layout.arguments.unflatten(primals)
-    inverse = kernel(op.inverse, out=lambda *_, **__: shapes, backend=op.backend, thread_safe=op.thread_safe)
-    inverse = replace(inverse, owner=op.token)
-    # The backward pass is itself differentiated for second order, so the inverse needs a derivative.
-    # That is J⁻¹, which only a JAX inverse has.
-    function = op.inverse if op.backend == "jax" and op.inverse else inverse
-    return lambda *outputs: jax.tree.leaves(
-        function(layout.outputs.unflatten(outputs), **dict(layout.options))
+def _inverter(forward: Instance, primals: tuple[Spec, ...]) -> Callable[..., list[jax.Array]] | None:
+    definition, layout = forward.bridge.definition, forward.bridge.layout
+    inverse = definition.inverse
+    if inverse is None:
+        return None
+    options = dict(layout.invocation.options)
+    shapes = layout.arguments.unflatten([jax.ShapeDtypeStruct(*spec) for spec in primals])
+    as_kernel = Definition(
+        {Rule.value: inverse},
+        out=lambda *_, **__: shapes,
+        backend=definition.backend,
+        thread_safe=definition.thread_safe,
+        owner=definition.token,
     )
 
+    def invert(*outputs: jax.Array) -> list[jax.Array]:
+        y = layout.outputs.unflatten(outputs)
+        # The backward pass is itself differentiated for second order, so the inverse needs a derivative.
+        # That is J⁻¹, which only a JAX inverse has, and only if it is called as plain JAX.
+        if definition.backend == "jax":
+            return jax.tree.leaves(inverse(y, **options))
+        return jax.tree.leaves(apply(as_kernel, (y,), options))
 
-def instance(op: Op, layout: Layout) -> Instance:
-    key = op.token, layout, tuple(type(value) for _, value in layout.options)  # because 1 == 1.0 == True
+    return invert
+
+
+def instance(definition: Definition, layout: Layout) -> Instance:
+    """The kernel for a definition at this layout. It is registered with the host on first use."""
+    option_types = tuple(type(value) for _, value in layout.invocation.options)  # because 1 == 1.0 == True
+    key = definition.token, layout, option_types
     with _lock:
         if key not in _instances:
-            bridge, name = Bridge(op, layout), claim_name(op, layout)
+            bridge = Bridge(definition, layout)
+            name = claim_name(definition, layout)
             bridge.register(name)
-            _instances[key] = Instance(name, bridge=bridge)
+            kind = JaxInstance if definition.backend == "jax" else Instance
+            _instances[key] = kind(name, bridge=bridge)
         return _instances[key]
 
 
-def apply(op: Op, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+def apply(definition: Definition, args: tuple[PyTree, ...], options: Mapping[str, Hashable]) -> PyTree:
+    """Calls a user's kernel, in the framework that its arguments belong to."""
     leaves, arguments = jax.tree.flatten(args)
     if not leaves:
-        raise TypeError(f"kernel '{op.__name__}' needs at least one array as a positional argument")
-    for name, value in options.items():
-        if isinstance(value, jax.Array) or type(value).__hash__ is None:
+        raise TypeError(f"kernel '{definition.__name__}' needs at least one array as a positional argument")
+    for name, option in options.items():
+        if isinstance(option, jax.Array) or type(option).__hash__ is None:
             raise TypeError(
                 f"keywords are static options, and {name}= is not hashable; pass arrays by position"
             )
-    frontend, static = frontend_for(*leaves), tuple(sorted(options.items()))
-    primals = list(map(frontend.as_float if op.is_linear else frontend.as_array, leaves))
-    settled, wide = frontend.settle_weak(primals), frontend.is_wide()
-    primals, casts = settled or primals, settled is not None or not wide
-    layout, _ = frontend.with_specs(
-        lambda specs: describe(op, arguments, static, wide, casts, specs), primals
-    )
-    results, n = instance(op, layout)(*primals), layout.outputs.num_leaves
-    value = layout.outputs.unflatten(results[:n])
-    return (value, layout.aux.unflatten(results[n:])) if op.has_aux else value
+
+    frontend = frontend_for(*leaves)
+    convert = frontend.as_float if definition.is_linear else frontend.as_array
+    primals = [convert(leaf) for leaf in leaves]
+    settled = frontend.settle_weak(primals)
+    if settled is not None:
+        primals = settled
+    wide = frontend.is_wide()
+    casts = settled is not None or not wide
+    invocation = Invocation(arguments, tuple(sorted(options.items())), wide, casts)
+    layout, _ = frontend.with_specs(functools.partial(describe, definition, invocation), primals)
+
+    results = instance(definition, layout)(*primals)
+    n_outputs = layout.outputs.num_leaves
+    value = layout.outputs.unflatten(results[:n_outputs])
+    if definition.has_aux:
+        return value, layout.aux.unflatten(results[n_outputs:])
+    return value

@@ -2,25 +2,33 @@
 
 from dualmode.contract.call import LINEAR_GROUPS, Call, Term
 from dualmode.contract.direct import entry_points, evaluate
-from dualmode.contract.frontend import Frontend, frontend_for, is_traced, register_frontend
 from dualmode.contract.kernel import (
     DTYPES,
+    Description,
+    Frontend,
     Kernel,
     MissingRuleError,
+    Operand,
     Rule,
     RuleError,
     Signature,
     Spec,
     dtype_code,
+    frontend_for,
+    is_inexact,
+    register_frontend,
 )
+from dualmode.contract.tracers import is_traced
 
 __all__ = [
     "DTYPES",
     "LINEAR_GROUPS",
     "Call",
+    "Description",
     "Frontend",
     "Kernel",
     "MissingRuleError",
+    "Operand",
     "Rule",
     "RuleError",
     "Signature",
@@ -30,6 +38,7 @@ __all__ = [
     "entry_points",
     "evaluate",
     "frontend_for",
+    "is_inexact",
     "is_traced",
     "register_frontend",
 ]

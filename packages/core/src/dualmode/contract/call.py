@@ -11,11 +11,13 @@ their derivative rules from `Term.along` and `Term.transposed`.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from dualmode.contract.kernel import Kernel, MissingRuleError, Rule, Spec
+from numpy.typing import DTypeLike
+
+from dualmode.contract.kernel import Kernel, MissingRuleError, Operand, Rule, Spec
 
 LINEAR_GROUPS = ("cotangents", "tangents", "tangents2")
+"""The fields of a `Call` and of a `Term` in which a rule is linear, in the order of their operands."""
 
 _NEEDED_FOR = {
     Rule.value: "evaluation",
@@ -30,7 +32,7 @@ _NEEDED_FOR = {
 
 @dataclass(frozen=True)
 class Call:
-    """All that is static about an application: which results are wanted and which operands aren't zero.
+    """A rule's application without its arrays: which results are wanted, and which operands aren't zero.
 
     Its operands are the primals, the residuals if it reads them, and the listed cotangents (by
     output), tangents and tangents2 (by primal).
@@ -48,19 +50,23 @@ class Call:
 
     @property
     def n_residuals(self) -> int:
+        """How many residuals are among its operands."""
         return self.kernel.description.n_residuals if self.rule in (Rule.jvp, Rule.vjp) else 0
 
     @property
     def n_values(self) -> int:
         """How many results of `value` and `value_and_grad` are outputs or aux."""
-        return self.kernel.description.n_outputs + self.kernel.description.n_aux
+        return self.kernel.description.n_values
 
     def is_smooth(self, result: int) -> bool:
         """False for aux outputs and residuals, which have no derivative."""
         is_output = result < self.kernel.description.n_outputs
+        if self.rule is Rule.value:
+            return is_output
         if self.rule is Rule.value_and_grad:
-            return is_output or result >= self.n_values
-        return is_output or self.rule is not Rule.value
+            is_gradient = result >= self.n_values
+            return is_output or is_gradient
+        return True
 
     def primal_like(self, result: int) -> int | None:
         """The primal whose cotangent a result is, if it is one."""
@@ -68,7 +74,8 @@ class Call:
             return result - self.n_values
         return result if self.rule in (Rule.vjp, Rule.hvp) else None
 
-    def bind(self, operands: Iterable[Any]) -> "Term":
+    def bind(self, operands: Iterable[Operand]) -> "Term":
+        """Sorts a flat list of operands into their groups. `Term.operands` is the way back."""
         rest = iter(operands)
         primals = tuple(next(rest) for _ in range(self.kernel.description.n_primals))
         residuals = tuple(next(rest) for _ in range(self.n_residuals))
@@ -76,13 +83,12 @@ class Call:
         return Term(self.kernel, self.rule, self.wanted, primals, residuals, *groups)
 
     def result_specs(self, primals: Sequence[Spec]) -> list[Spec]:
-        """Of the wanted results, at one point."""
-        specs = self._results(primals, *self.kernel.signature(primals))
+        """The shapes and dtypes of the wanted results, at one point."""
+        specs = self._all_result_specs(primals)
         return [specs[i] for i in self.wanted]
 
-    def _results(
-        self, primals: Sequence[Spec], outputs: Sequence[Spec], aux: Sequence[Spec], residuals: Sequence[Spec]
-    ) -> Sequence[Spec]:
+    def _all_result_specs(self, primals: Sequence[Spec]) -> Sequence[Spec]:
+        outputs, aux, residuals = self.kernel.signature(primals)
         match self.rule:
             case Rule.value:
                 return (*outputs, *aux, *residuals)
@@ -92,16 +98,36 @@ class Call:
                 return outputs
             case Rule.vjp | Rule.hvp:
                 return primals
-        return [Spec(row.shape + column.shape, row.dtype) for row in primals for column in primals]
+            case Rule.hessian:
+                return [Spec(row.shape + column.shape, row.dtype) for row in primals for column in primals]
+
+    @property
+    def _n_results(self) -> int:
+        """How many results the rule has, wanted or not."""
+        described = self.kernel.description
+        match self.rule:
+            case Rule.value:
+                return described.n_values + described.n_residuals
+            case Rule.value_and_grad:
+                return described.n_values + described.n_primals
+            case Rule.jvp | Rule.d2:
+                return described.n_outputs
+            case Rule.vjp | Rule.hvp:
+                return described.n_primals
+            case Rule.hessian:
+                return described.n_primals**2
 
     def runnable(self) -> "Call":
         """The cheapest equal call among the rules that the kernel has."""
-        kernel, values_only = self.kernel, max(self.wanted) < self.n_values
+        kernel = self.kernel
+        values_only = max(self.wanted) < self.n_values
         if self.rule is Rule.value_and_grad and values_only and kernel.has(Rule.value):
             return replace(self, rule=Rule.value)
         if self.rule is Rule.value and values_only and not kernel.has(Rule.value):
             return replace(self, rule=Rule.value_and_grad)
-        if not (kernel.has(self.rule) or (self.rule is Rule.hvp and kernel.has(Rule.hessian))):
+        if self.rule is Rule.hvp and kernel.has(Rule.hessian):
+            return self  # if there is no hvp rule, whoever runs the call multiplies by the dense Hessian
+        if not kernel.has(self.rule):
             missing = Rule.hvp if self.rule is Rule.d2 else self.rule
             raise MissingRuleError(
                 f"kernel '{kernel.label}' has no '{missing.name}' rule, which is needed for "
@@ -110,26 +136,25 @@ class Call:
         return self
 
     def plan(self, batch_rank: int) -> list[int]:
-        """The call as `csrc/host/frame.h` reads it."""
-        d = self.kernel.description
+        """The call as `csrc/host/frame.h` reads it: a header, then a 1 for each array that is passed."""
         self.kernel.prepare(self.rule)
-        n_results = {
-            Rule.value: self.n_values + d.n_residuals,
-            Rule.value_and_grad: self.n_values + d.n_primals,
-            Rule.jvp: d.n_outputs,
-            Rule.d2: d.n_outputs,
-            Rule.hessian: d.n_primals**2,
-        }.get(self.rule, d.n_primals)
-        groups = [
-            (range(d.n_primals), d.n_primals),
-            (range(self.n_residuals), d.n_residuals),
-            (self.cotangents, d.n_outputs),
-            (self.tangents, d.n_primals),
-            (self.tangents2, d.n_primals),
-            (self.wanted, n_results),
+        described, options = self.kernel.description, self.kernel.options
+        return [
+            int(self.rule),
+            batch_rank,
+            len(options),
+            *options,
+            *_flags(range(described.n_primals), described.n_primals),
+            *_flags(range(self.n_residuals), described.n_residuals),
+            *_flags(self.cotangents, described.n_outputs),
+            *_flags(self.tangents, described.n_primals),
+            *_flags(self.tangents2, described.n_primals),
+            *_flags(self.wanted, self._n_results),
         ]
-        present = [int(i in given) for given, size in groups for i in range(size)]
-        return [int(self.rule), batch_rank, len(self.kernel.options), *self.kernel.options, *present]
+
+
+def _flags(present: Sequence[int], count: int) -> list[int]:
+    return [int(i in present) for i in range(count)]
 
 
 @dataclass(frozen=True)
@@ -139,11 +164,11 @@ class Term:
     kernel: Kernel
     rule: Rule
     wanted: tuple[int, ...]
-    primals: tuple[Any, ...]
-    residuals: tuple[Any, ...] = ()
-    cotangents: Mapping[int, Any] = field(default_factory=dict)
-    tangents: Mapping[int, Any] = field(default_factory=dict)
-    tangents2: Mapping[int, Any] = field(default_factory=dict)
+    primals: tuple[Operand, ...]
+    residuals: tuple[Operand, ...] = ()
+    cotangents: Mapping[int, Operand] = field(default_factory=dict)
+    tangents: Mapping[int, Operand] = field(default_factory=dict)
+    tangents2: Mapping[int, Operand] = field(default_factory=dict)
 
     @property
     def call(self) -> Call:
@@ -151,28 +176,36 @@ class Term:
         return Call(self.kernel, self.rule, self.wanted, *indices)
 
     @property
-    def operands(self) -> list[Any]:
+    def operands(self) -> list[Operand]:
+        """All of them in one list, in the order that `Call.bind` and the native host expect."""
         groups = [getattr(self, group) for group in LINEAR_GROUPS]
         return [*self.primals, *self.residuals, *(group[i] for group in groups for i in sorted(group))]
 
-    def with_group(self, group: str, operands: Mapping[int, Any]) -> "Term":
-        changes: dict[str, Any] = {group: operands}
+    def with_group(self, group: str, operands: Mapping[int, Operand]) -> "Term":
+        """The same term with other operands in one of `LINEAR_GROUPS`."""
+        changes: dict[str, Operand] = {group: operands}
         return replace(self, **changes)
 
-    def complete(self, dtypes: Sequence[Any]) -> "Term":
+    def complete(self, dtypes: Sequence[DTypeLike]) -> "Term":
         """The value, with all that first derivatives need: the gradients, or else the residuals."""
-        first, kernel = self.call.n_values, self.kernel
+        kernel = self.kernel
+        n_values = kernel.description.n_values
         if not kernel.has(Rule.value_and_grad):
-            return replace(self, wanted=tuple(range(first + kernel.description.n_residuals)))
-        gradients = (first + i for i, dtype in enumerate(dtypes) if kernel.is_differentiable(i, dtype))
-        return replace(self, rule=Rule.value_and_grad, wanted=(*range(first), *gradients))
+            return replace(self, wanted=tuple(range(n_values + kernel.description.n_residuals)))
+        gradients = [n_values + i for i, dtype in enumerate(dtypes) if kernel.is_differentiable(i, dtype)]
+        return replace(self, rule=Rule.value_and_grad, wanted=(*range(n_values), *gradients))
 
-    def product_rule(self, moves: Mapping[int, Any], groups: Mapping[str, Mapping[int, Any]]) -> list["Term"]:
+    def product_rule(
+        self, moves: Mapping[int, Operand], groups: Mapping[str, Mapping[int, Operand]]
+    ) -> list["Term"]:
         """The derivative, as terms to add: one per linear group that moves, and one if the primals do."""
         terms = [self.with_group(group, moving) for group, moving in groups.items() if moving]
-        return [*terms, self.along(moves)[0]] if moves and not self.kernel.is_linear else terms
+        if moves and not self.kernel.is_linear:
+            second_order, _ = self.along(moves)
+            terms.append(second_order)
+        return terms
 
-    def along(self, moves: Mapping[int, Any]) -> tuple["Term", str]:
+    def along(self, moves: Mapping[int, Operand]) -> tuple["Term", str]:
         """The derivative of a jvp or vjp as the primals move, and the group that `moves` lands in.
 
         Residuals are a cache, not an input: the second-order rule is the whole derivative.
@@ -185,7 +218,7 @@ class Term:
             f"kernel '{self.kernel.label}' has rules up to second order, and this is a third derivative"
         )
 
-    def transposed(self, group: str, wanted: Iterable[int], weights: Mapping[int, Any]) -> "Term":
+    def transposed(self, group: str, wanted: Iterable[int], weights: Mapping[int, Operand]) -> "Term":
         """The transpose in one linear group, applied to `weights`, the cotangents of the results."""
         base = Term(self.kernel, self.rule, tuple(sorted(wanted)), self.primals, self.residuals)
         match self.rule, group:
@@ -197,5 +230,6 @@ class Term:
                 return replace(base, cotangents=self.cotangents, tangents=weights)
             case Rule.hvp, _:
                 return replace(base, rule=Rule.d2, tangents=self.tangents, tangents2=weights)
-        other = self.tangents2 if group == "tangents" else self.tangents
-        return replace(base, rule=Rule.hvp, cotangents=weights, tangents=other)
+            case _:  # d2, which is symmetric in its two tangents
+                other = self.tangents2 if group == "tangents" else self.tangents
+                return replace(base, rule=Rule.hvp, cotangents=weights, tangents=other)

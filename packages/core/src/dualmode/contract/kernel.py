@@ -1,21 +1,41 @@
-"""A kernel: a pure function of flat arrays, with derivative rules. `kernel.h` is the same contract in C."""
+"""The contract between kernels and frameworks. `kernel.h` is the kernel's side of it in C.
+
+A `Kernel` is a pure function of flat arrays, with derivative rules. A `Frontend` is what a framework supplies
+so that kernels accept its arrays. Calling a kernel hands it to the front end of its arguments.
+"""
 
 import enum
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dualmode import _host
-from dualmode.contract.frontend import frontend_for
+from dualmode.arrays import Namespace, Shape
 
-if TYPE_CHECKING:
-    from dualmode.contract.call import Term
+Operand: TypeAlias = Any
+"""An array of whichever framework is calling, or what that framework has in its place: a number, a type or a
+symbolic zero. The contract only passes it on."""
+
+Result = TypeVar("Result")
 
 DTYPES = tuple(np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())  # noqa: SIM905
 """The dtypes of `kernel.h`, whose codes count from 1."""
+
+
+def dtype_code(dtype: DTypeLike) -> int:
+    """The number that `kernel.h` has for a dtype."""
+    if np.dtype(dtype) not in DTYPES:
+        raise ValueError(f"kernels take no {np.dtype(dtype)} arrays; cast to float32 or float64")
+    return DTYPES.index(np.dtype(dtype)) + 1
+
+
+def is_inexact(dtype: DTypeLike) -> bool:
+    """Whether it is real or complex floating point, as all that has a derivative is."""
+    return np.dtype(dtype).kind in "fc"
 
 
 class Rule(enum.IntEnum):
@@ -41,8 +61,17 @@ class MissingRuleError(RuleError, NotImplementedError):
 class Spec(NamedTuple):
     """The shape and dtype of one point of an array."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: np.dtype
+
+    @classmethod
+    def decode(cls, shape: Sequence[int], code: int) -> "Spec":
+        """From the pair that the native host has for it."""
+        return cls(tuple(shape), DTYPES[code - 1])
+
+    def encode(self) -> tuple[Shape, int]:
+        """The pair that the native host has for it."""
+        return self.shape, dtype_code(self.dtype)
 
 
 class Signature(NamedTuple):
@@ -62,7 +91,21 @@ class Description(NamedTuple):
     n_aux: int
     n_residuals: int
     nondifferentiable: int
+    """Bit i is set if primal i has no derivative, whatever its dtype."""
     options: str = ""
+    """The options' names and kinds, if the kernel declares them."""
+
+    @property
+    def n_values(self) -> int:
+        """The outputs and the aux together, which is what a caller gets."""
+        return self.n_outputs + self.n_aux
+
+
+@functools.cache
+def _describe(name: str) -> Description:
+    fields = _host.describe(name)
+    rules = frozenset(map(Rule, fields.pop("rules")))
+    return Description(rules, **fields)
 
 
 @dataclass(frozen=True)
@@ -77,12 +120,12 @@ class Kernel:
     options: tuple[int, ...] = ()
     core_shapes: tuple[tuple[int | None, ...], ...] | None = None
     """Each primal's shape at one point, with None for any length. Further leading axes are then a batch."""
-    reference: Callable[..., Sequence[Any]] | None = field(default=None, compare=False, repr=False)
+    reference: Callable[..., Sequence[Operand]] | None = field(default=None, compare=False, repr=False)
     """`(options, *primals) -> outputs` in `jax.numpy`, for platforms that have no native code."""
     along: int | None = None
     """If it treats each line along this axis on its own, the other axes may be sharded or symbolic."""
 
-    def __call__(self, *primals: Any) -> list[Any]:
+    def __call__(self, *primals: Operand) -> list[Operand]:
         """The outputs and then the aux, as arrays of whichever framework the primals belong to."""
         return frontend_for(*primals).apply(self, primals)
 
@@ -102,36 +145,29 @@ class Kernel:
 
     @property
     def is_linear(self) -> bool:
-        """Then its jvp and vjp don't depend on the primals, and give derivatives of every order."""
+        """Whether it is a linear map, whose jvp and vjp ignore the primals and give every order."""
         return False
-
-    @property
-    def traced_types(self) -> Sequence[Any] | None:
-        """For a kernel that is a traced JAX program: the types, shardings included, of all that `value`
-        gives. Such a program fits only the types that it was traced with."""
-        return None
 
     @property
     def on_cuda(self) -> "Kernel | None":
         """The same kernel with the rules that it has on a GPU, in a build that has them."""
-        return Kernel(f"cuda:{self.name}", self.options) if _host.has_kernel(f"cuda:{self.name}") else None
+        name = f"cuda:{self.name}"
+        return Kernel(name, self.options) if _host.has_kernel(name) else None
 
     def prepare(self, rule: Rule) -> None:
         """Called before a rule is compiled into a caller, for a kernel that compiles rules on demand."""
 
-    def inverter(self, primals: Sequence[Any]) -> Callable[..., list[Any]] | None:
+    def inverter(self, primals: Sequence[Spec]) -> Callable[..., list[Operand]] | None:
         """If the kernel declares an inverse: a JAX function from its outputs to primals of these shapes."""
         return None
-
-    def trace(self, term: "Term") -> list[Any]:
-        """For a kernel that `calls_jax`: the wanted results at one point, traced into the caller."""
-        raise NotImplementedError
 
     def has(self, rule: Rule) -> bool:
         return rule in self.description.rules
 
-    def is_differentiable(self, primal: int, dtype: Any) -> bool:
-        return np.dtype(dtype).kind in "fc" and not self.description.nondifferentiable >> primal & 1
+    def is_differentiable(self, primal: int, dtype: DTypeLike) -> bool:
+        """Whether the primal at this index has a derivative when it has this dtype."""
+        is_fixed = (self.description.nondifferentiable >> primal) & 1
+        return is_inexact(dtype) and not is_fixed
 
     def signature(self, primals: Sequence[Spec]) -> Signature:
         """Checks the primals' shapes and dtypes, and describes the results."""
@@ -139,13 +175,15 @@ class Kernel:
         if len(primals) != described.n_primals:
             raise TypeError(f"kernel '{self.label}' takes {described.n_primals} arrays, not {len(primals)}")
         try:
-            given = [(spec.shape, dtype_code(spec.dtype)) for spec in primals]
-            found = _host.output_specs(self.name, self.options, given)
+            found = _host.output_specs(self.name, self.options, [spec.encode() for spec in primals])
         except ValueError as error:
             raise ValueError(f"{self.label}: {error}") from None
-        specs = tuple(Spec(tuple(shape), DTYPES[code - 1]) for shape, code in found)
-        n, m = described.n_outputs, described.n_outputs + described.n_aux
-        return Signature(specs[:n], specs[n:m], specs[m:])
+        specs = tuple(Spec.decode(shape, code) for shape, code in found)
+        return Signature(
+            outputs=specs[: described.n_outputs],
+            aux=specs[described.n_outputs : described.n_values],
+            residuals=specs[described.n_values :],
+        )
 
     def batch_ranks(self, ranks: Sequence[int]) -> list[int]:
         """How many leading axes of each primal belong to the batch."""
@@ -154,13 +192,53 @@ class Kernel:
         return [max(0, rank - len(core)) for rank, core in zip(ranks, self.core_shapes, strict=True)]
 
 
-def dtype_code(dtype: Any) -> int:
-    if np.dtype(dtype) not in DTYPES:
-        raise ValueError(f"kernels take no {np.dtype(dtype)} arrays; cast to float32 or float64")
-    return DTYPES.index(np.dtype(dtype)) + 1
+class WithSpecs(Protocol):
+    """Calls `use` on the arrays' `Spec`s. A framework whose arrays may not know their lengths tries some."""
+
+    def __call__(self, use: Callable[[list[Spec]], Result], arrays: Sequence[Operand], /) -> Result: ...
 
 
-@functools.cache
-def _describe(name: str) -> Description:
-    fields = _host.describe(name)
-    return Description(**{**fields, "rules": frozenset(map(Rule, fields["rules"]))})
+@dataclass(frozen=True)
+class Frontend:
+    """What a framework supplies so that kernels, and functions made of kernels, accept its arrays."""
+
+    as_array: Callable[[Operand], Operand]
+    as_float: Callable[[Operand], Operand]
+    """Like `as_array`, with integers cast to the framework's default float."""
+    apply: Callable[[Kernel, Sequence[Operand]], list[Operand]]
+    """From a kernel and its primals to its outputs and aux."""
+    with_specs: WithSpecs
+    is_wide: Callable[[], bool] = lambda: True
+    """Whether it has 64-bit types just now."""
+    xp: Namespace = np
+    """Its NumPy-like module."""
+    settle_weak: Callable[[Sequence[Operand]], list[Operand] | None] = lambda arrays: None
+    """If Python numbers stand beside arrays of less precision: all the operands, in that precision."""
+    ready_to_join: Callable[[Sequence[Operand]], list[Operand]] = list
+    """The arrays, such that they can be joined along their last axes wherever they lie."""
+
+
+_frontends: dict[type, Frontend] = {}
+_load_default: Callable[[], Frontend]
+
+
+def set_default_frontend(load: Callable[[], Frontend]) -> None:
+    """Sets the front end for operands that no other claims.
+
+    It loads on first use, so other frameworks never start JAX.
+    """
+    global _load_default
+    _load_default = functools.cache(load)
+
+
+def register_frontend(array_type: type, frontend: Frontend) -> None:
+    """Claims for a front end every call that has an operand of this type."""
+    _frontends[array_type] = frontend
+
+
+def frontend_for(*operands: object) -> Frontend:
+    """The front end that claims one of the operands, or else the default, which is JAX's."""
+    for array_type, frontend in _frontends.items():
+        if any(isinstance(operand, array_type) for operand in operands):
+            return frontend
+    return _load_default()

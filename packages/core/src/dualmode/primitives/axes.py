@@ -5,29 +5,31 @@ A call can be cut along an axis of its batch, and along any axis that its kernel
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import numpy as np
 from jax.core import ShapedArray
 
-from dualmode.contract import Call, Spec
+from dualmode.arrays import Shape
+from dualmode.contract import Call, Spec, is_inexact
+from dualmode.primitives.jax_kernels import TypedKernel
+from dualmode.primitives.placement import ArrayOrType, type_of, with_mesh
 
-Batch = tuple[int, ...]
-MeshAxes = str | tuple[str, ...] | None
+Batch: TypeAlias = Shape
+MeshAxes: TypeAlias = str | tuple[str, ...] | None
 """One entry of a `PartitionSpec`."""
-
-
-def type_of(x: Any) -> ShapedArray:
-    return x if isinstance(x, ShapedArray) else jax.typeof(x)
+Split: TypeAlias = dict[int, MeshAxes]
+"""For each free axis that is cut, the mesh axes that cut it."""
 
 
 def free_axes(call: Call, batch: Batch, shape: Sequence[int]) -> list[int]:
-    """Of an operand or a result. It lacks those along which the batch shares it."""
-    own = [axis for axis, size in enumerate(batch) if shape[axis] == size]
-    if call.kernel.along is None:
-        return own
-    return own + [axis for axis in range(len(batch), len(shape)) if axis != len(batch) + call.kernel.along]
+    """The free axes of an operand or a result, less those along which the batch shares it."""
+    free = [axis for axis, size in enumerate(batch) if shape[axis] == size]
+    if call.kernel.along is not None:
+        mixed = len(batch) + call.kernel.along
+        free += [axis for axis in range(len(batch), len(shape)) if axis != mixed]
+    return free
 
 
 def require_known_lengths(shape: Sequence[int]) -> None:
@@ -38,27 +40,28 @@ def require_known_lengths(shape: Sequence[int]) -> None:
         )
 
 
-def point_specs(call: Call, operands: Sequence[Any], batch: Batch) -> list[Spec]:
+def point_specs(call: Call, operands: Sequence[ArrayOrType], batch: Batch) -> list[Spec]:
     """The primals' shapes without the batch axes. A free axis of symbolic length counts as 1."""
     specs = []
     for primal in map(type_of, call.bind(operands).primals):
         free = free_axes(call, batch, primal.shape)
-        shape = tuple(
+        lengths = [
             1 if axis in free and jax.export.is_symbolic_dim(size) else size
             for axis, size in enumerate(primal.shape)
-        )[len(batch) :]
-        if call.kernel.traced_types is None:
+        ]
+        shape = tuple(lengths[len(batch) :])
+        if not isinstance(call.kernel, TypedKernel):
             require_known_lengths(shape)
         specs.append(Spec(shape, primal.dtype))
     return specs
 
 
-def common_split(call: Call, batch: Batch, placed: Sequence[tuple[Sequence[int], jax.P]]) -> dict[int, Any]:
+def common_split(call: Call, batch: Batch, placed: Sequence[tuple[Sequence[int], jax.P]]) -> Split:
     """The mesh axes that cut each free axis, from the shapes and partition specs of some of the arrays.
 
     Where they disagree, the first counts.
     """
-    split: dict[int, MeshAxes] = {}
+    split: Split = {}
     taken: set[str] = set()
     for shape, spec in placed:
         for axis in free_axes(call, batch, shape):
@@ -70,73 +73,50 @@ def common_split(call: Call, batch: Batch, placed: Sequence[tuple[Sequence[int],
     return split
 
 
-def partition_spec(call: Call, batch: Batch, shape: Sequence[int], split: dict[int, MeshAxes]) -> jax.P:
+def partition_spec(call: Call, batch: Batch, shape: Sequence[int], split: Split) -> jax.P:
+    """How a split cuts an array of this shape."""
     free = free_axes(call, batch, shape)
     return jax.P(*(split.get(axis) if axis in free else None for axis in range(len(shape))))
 
 
-def explicit_split(call: Call, batch: Batch, operands: Sequence[ShapedArray]) -> dict[int, MeshAxes]:
+def explicit_split(call: Call, batch: Batch, operands: Sequence[ShapedArray]) -> Split:
     """The split that the operands' types state, on a mesh with explicit axes."""
     return common_split(call, batch, [(x.shape, x.sharding.spec) for x in operands])
 
 
-def with_mesh(operands: Sequence[ShapedArray]) -> ShapedArray:
-    """An operand that knows the mesh, if any does."""
-    return next((x for x in operands if not x.sharding.mesh.empty), operands[0])
-
-
 def result_types(*operands: ShapedArray, call: Call, batch: Batch) -> list[ShapedArray]:
     """The primitives' abstract evaluation."""
-    meshed, split = with_mesh(operands), explicit_split(call, batch, operands)
-    primals = call.bind(operands).primals
-    inexact = [x for x in primals if np.dtype(x.dtype).kind in "fc"]
-    all_weak = bool(inexact) and all(x.weak_type for x in inexact)
-    results = []
-    for index, spec in zip(call.wanted, call.result_specs(point_specs(call, operands, batch)), strict=True):
-        shape, like = (*batch, *spec.shape), meshed
-        if call.kernel.along is not None:
+    kernel, primals = call.kernel, call.bind(operands).primals
+    meshed = with_mesh(operands)
+    split = explicit_split(call, batch, operands)
+    inexact = [x for x in primals if is_inexact(x.dtype)]
+    all_weak = all(x.weak_type for x in inexact)
+
+    def result_type(index: int, spec: Spec) -> ShapedArray:
+        shape = (*batch, *spec.shape)
+        if kernel.along is not None:  # the free axes get back the lengths that `point_specs` hid
             free = free_axes(call, batch, primals[0].shape)
             shape = tuple(primals[0].shape[axis] if axis in free else n for axis, n in enumerate(shape))
         partitions = tuple(partition_spec(call, batch, shape, split))
-        if call.kernel.traced_types is not None:
+        like = meshed
+        if isinstance(kernel, TypedKernel):  # a point lies as it did when it was traced
             primal = call.primal_like(index)
-            like = call.kernel.traced_types[index] if primal is None else primals[primal]
-            core = tuple(like.sharding.spec)[like.ndim - len(spec.shape) :]
-            partitions = partitions[: len(batch)] + core
-        results.append(
-            ShapedArray(
-                shape,
-                _available(spec.dtype, call),
-                weak_type=all_weak and any(spec.dtype == x.dtype for x in inexact),
-                sharding=meshed.sharding.update(spec=jax.P(*partitions)),
-                manual_axis_type=like.manual_axis_type,
-            )
+            like = kernel.types[index] if primal is None else primals[primal]
+            of_point = tuple(like.sharding.spec)[like.ndim - len(spec.shape) :]
+            partitions = partitions[: len(batch)] + of_point
+        _require_available(spec.dtype, call)
+        return ShapedArray(
+            shape,
+            spec.dtype,
+            weak_type=all_weak and any(spec.dtype == x.dtype for x in inexact),
+            sharding=meshed.sharding.update(spec=jax.P(*partitions)),
+            manual_axis_type=like.manual_axis_type,
         )
-    return results
+
+    specs = call.result_specs(point_specs(call, operands, batch))
+    return [result_type(index, spec) for index, spec in zip(call.wanted, specs, strict=True)]
 
 
-def _available(dtype: np.dtype, call: Call) -> np.dtype:
+def _require_available(dtype: np.dtype, call: Call) -> None:
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise TypeError(f"kernel '{call.kernel.label}' gives {dtype}, which needs jax_enable_x64 turned on")
-    return dtype
-
-
-def varying_axes(*arrays: Any) -> frozenset[str]:
-    """Under `shard_map`, the mesh axes along which any of them differs from device to device."""
-    return frozenset().union(*(type_of(x).manual_axis_type.varying for x in arrays))
-
-
-def varying(x: Any, axes: frozenset[str]) -> Any:
-    """x, marked as differing along these mesh axes too. Transposing that sums over the devices."""
-    missing = axes - varying_axes(x)
-    return jax.lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
-
-
-def placed_like(x: Any, like: Any) -> Any:
-    """x, with the explicit sharding of an array or type, and varying wherever that does."""
-    sharding = type_of(like).sharding
-    if tuple(type_of(x).sharding.spec) != tuple(sharding.spec):
-        x = jax.sharding.reshard(
-            x, with_mesh([type_of(like), type_of(x)]).sharding.update(spec=sharding.spec)
-        )
-    return varying(x, varying_axes(like))

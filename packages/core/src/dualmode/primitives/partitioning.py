@@ -6,27 +6,32 @@ computes the whole batch.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import jax
 import numpy as np
 from jax.core import ShapedArray
 from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
+from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from dualmode.contract import Call
-from dualmode.primitives.axes import (
-    Batch,
-    common_split,
-    explicit_split,
-    free_axes,
-    partition_spec,
-    placed_like,
-    with_mesh,
-)
+from dualmode.primitives.axes import Batch, MeshAxes, common_split, explicit_split, free_axes, partition_spec
 from dualmode.primitives.binding import PRIMITIVES
+from dualmode.primitives.placement import placed_like, with_mesh
 
-Function = Callable[..., Sequence[jax.Array]]
+Function: TypeAlias = Callable[..., Sequence[jax.Array]]
+Lowered: TypeAlias = Sequence[ir.Value | Sequence[ir.Value]]
+"""What a lowering rule returns: MLIR's values for each result."""
+
+
+class _Partition(NamedTuple):
+    """The answer that `custom_partitioning` expects, once XLA has proposed shardings."""
+
+    mesh: jax.sharding.Mesh
+    on_one_device: Function
+    results: list[jax.NamedSharding]
+    operands: tuple[jax.NamedSharding, ...]
 
 
 def _operand_types(ctx: mlir.LoweringRuleContext) -> Sequence[ShapedArray]:
@@ -45,28 +50,27 @@ def untyped(ctx: mlir.LoweringRuleContext) -> mlir.LoweringRuleContext:
 def batched_alike(operands: Sequence[jax.Array], call: Call, batch: Batch) -> list[jax.Array]:
     """The operands on one mesh, with each batch axis sharded in one way, as `vmap` requires."""
     types = list(map(jax.typeof, operands))
-    split, sharding = explicit_split(call, batch, types), with_mesh(types).sharding
+    split = explicit_split(call, batch, types)
     if not split:
         return list(operands)
-    specs = (
-        jax.P(*partition_spec(call, batch, x.shape, split)[: len(batch)], *x.sharding.spec[len(batch) :])
-        for x in types
-    )
-    return [
-        jax.sharding.reshard(x, sharding.update(spec=spec)) for x, spec in zip(operands, specs, strict=True)
-    ]
+    meshed = with_mesh(types)
+    resharded = []
+    for x, own in zip(operands, types, strict=True):
+        of_batch = partition_spec(call, batch, own.shape, split)[: len(batch)]
+        of_point = own.sharding.spec[len(batch) :]
+        resharded.append(jax.sharding.reshard(x, meshed.sharding.update(spec=jax.P(*of_batch, *of_point))))
+    return resharded
 
 
 def by_explicit_shards(ctx: mlir.LoweringRuleContext, call: Call, batch: Batch) -> Function | None:
     """The call as a `shard_map`, if its operands' types say how they are sharded."""
-    mesh = with_mesh(_operand_types(ctx)).sharding.mesh
-    if not any(names for x in _operand_types(ctx) for names in x.sharding.spec):
+    types = _operand_types(ctx)
+    if not any(names for x in types for names in x.sharding.spec):
         return None
-    split = explicit_split(call, batch, _operand_types(ctx))
-    in_specs, out_specs = (
-        [partition_spec(call, batch, x.shape, split) for x in types]
-        for types in (_operand_types(ctx), ctx.avals_out)
-    )
+    mesh = with_mesh(types).sharding.mesh
+    split = explicit_split(call, batch, types)
+    in_specs = [partition_spec(call, batch, x.shape, split) for x in types]
+    out_specs = [partition_spec(call, batch, x.shape, split) for x in ctx.avals_out]
     mapped = jax.shard_map(
         _local(call, batch),
         mesh=mesh,
@@ -85,7 +89,8 @@ def by_explicit_shards(ctx: mlir.LoweringRuleContext, call: Call, batch: Batch) 
 
 def can_partition(ctx: mlir.LoweringRuleContext, call: Call, batch: Batch) -> bool:
     """Whether XLA will choose the shardings, and this process will be there when it does."""
-    module, mesh = ctx.module_context, with_mesh(_operand_types(ctx)).sharding.mesh
+    module = ctx.module_context
+    mesh = with_mesh(_operand_types(ctx)).sharding.mesh
     return (
         isinstance(module.axis_context, mlir.ShardingContext)
         and module.axis_context.num_devices > 1
@@ -98,27 +103,35 @@ def can_partition(ctx: mlir.LoweringRuleContext, call: Call, batch: Batch) -> bo
 
 
 def lower_partitioned(
-    ctx: mlir.LoweringRuleContext, operands: Sequence[Any], call: Call, batch: Batch
-) -> Any:
+    ctx: mlir.LoweringRuleContext, operands: Sequence[ir.Value], call: Call, batch: Batch
+) -> Lowered:
     """On a mesh with automatic axes: XLA propagates the shardings, and then asks for each device's part."""
-    local, mesh = _local(call, batch), _stand_in_mesh(ctx)
+    local = _local(call, batch)
+    mesh = _stand_in_mesh(ctx)
+
+    # The partitioned program names its callback by address. So that a cache can never take it for another
+    # kernel's, the call's description rides along as a last operand.
+    description = repr((call.kernel.name, call.runnable().plan(len(batch))))
+    identity = np.frombuffer(description.encode(), np.uint8)
 
     def without_identity(*arrays: jax.Array) -> Sequence[jax.Array]:
         return local(*arrays[:-1])
 
-    def partition(_: jax.sharding.Mesh, arrays: Any, results: Any) -> tuple[Any, ...]:
-        placed = [(x.shape, _nearest_spec(x, mesh)) for x in (*results, *arrays[:-1])]
-        split = common_split(call, batch, placed)
+    def partition(
+        _: jax.sharding.Mesh, arrays: Sequence[jax.ShapeDtypeStruct], results: Sequence[jax.ShapeDtypeStruct]
+    ) -> _Partition:
+        *inputs, _identity = arrays
+        proposed = [(x.shape, _nearest_spec(x, mesh)) for x in (*results, *inputs)]
+        split = common_split(call, batch, proposed)
 
         def sharding(x: jax.ShapeDtypeStruct) -> jax.NamedSharding:
             return jax.NamedSharding(mesh, partition_spec(call, batch, x.shape, split))
 
-        inputs = (*map(sharding, arrays[:-1]), jax.NamedSharding(mesh, jax.P()))
-        return mesh, without_identity, list(map(sharding, results)), inputs
+        everywhere = jax.NamedSharding(mesh, jax.P())
+        return _Partition(
+            mesh, without_identity, list(map(sharding, results)), (*map(sharding, inputs), everywhere)
+        )
 
-    # The partitioned program names its callback by address. So that a cache can never take it for another
-    # kernel's, the call's description rides along as a last operand.
-    identity = np.frombuffer(repr((call.kernel.name, call.runnable().plan(len(batch)))).encode(), np.uint8)
     partitioned = custom_partitioning(without_identity)
     partitioned.def_partition(
         partition, decode_shardings=False, sharding_rule=_sharding_rule(ctx, call, batch)
@@ -140,15 +153,21 @@ def _stand_in_mesh(ctx: mlir.LoweringRuleContext) -> jax.sharding.Mesh:
     context, backend = ctx.module_context.axis_context, ctx.module_context.backend
     assert isinstance(context, mlir.ShardingContext)
     assert backend is not None
-    count, given = context.num_devices, with_mesh(_operand_types(ctx)).sharding.mesh
-    primes = []
-    for size in given.axis_sizes if given.size == count else (count,):
-        for factor in range(2, size + 1):
-            while size % factor == 0:
-                primes.append(factor)
-                size //= factor
+    count = context.num_devices
+    given = with_mesh(_operand_types(ctx)).sharding.mesh
+    sizes = given.axis_sizes if given.size == count else (count,)
+    primes = [prime for size in sizes for prime in _prime_factors(size)]
     devices = np.reshape(backend.devices()[:count], primes)
     return jax.sharding.Mesh(devices, [f"part{i}" for i in range(len(primes))])
+
+
+def _prime_factors(number: int) -> list[int]:
+    factors = []
+    for factor in range(2, number + 1):
+        while number % factor == 0:
+            factors.append(factor)
+            number //= factor
+    return factors
 
 
 def _nearest_spec(x: jax.ShapeDtypeStruct, mesh: jax.sharding.Mesh) -> jax.P:
@@ -156,13 +175,14 @@ def _nearest_spec(x: jax.ShapeDtypeStruct, mesh: jax.sharding.Mesh) -> jax.P:
     if x.sharding is None:
         return jax.P()
     slices = x.sharding.devices_indices_map((mesh.size,) * x.ndim)
-    spec = []
+    spec: list[MeshAxes] = []
     for axis, length in enumerate(x.shape):
-        starts = np.reshape(
-            [slices[device][axis].start or 0 for device in mesh.devices.flat], mesh.axis_sizes
-        )
-        strides = {name: np.abs(np.diff(starts, axis=i)).max() for i, name in enumerate(mesh.axis_names)}
-        names = sorted((name for name in strides if strides[name]), key=strides.__getitem__, reverse=True)
+        # A mesh axis cuts this axis if the devices' slices start elsewhere along it. The coarsest is first.
+        starts = [slices[device][axis].start or 0 for device in mesh.devices.flat]
+        grid = np.reshape(starts, mesh.axis_sizes)
+        strides = {name: np.abs(np.diff(grid, axis=i)).max() for i, name in enumerate(mesh.axis_names)}
+        names = [name for name, stride in strides.items() if stride]
+        names.sort(key=strides.__getitem__, reverse=True)
         divides = length % math.prod(mesh.shape[name] for name in names) == 0
         spec.append(tuple(names) if names and divides else None)
     return jax.P(*spec)
@@ -183,11 +203,15 @@ def _sharding_rule(ctx: mlir.LoweringRuleContext, call: Call, batch: Batch) -> S
     whole: list[str] = []
 
     def mapping(x: ShapedArray) -> ArrayMapping:
-        free, names = free_axes(call, batch, x.shape), []
+        free = free_axes(call, batch, x.shape)
+        names = []
         for axis in range(x.ndim):
-            names.append(f"free{axis}" if axis in free else f"whole{len(whole)}")
-            if axis not in free:
-                whole.append(names[-1])
+            if axis in free:
+                names.append(f"free{axis}")
+            else:
+                name = f"whole{len(whole)}"
+                names.append(name)
+                whole.append(name)
         return ArrayMapping(*names)
 
     inputs = (*map(mapping, _operand_types(ctx)), ArrayMapping("identity"))

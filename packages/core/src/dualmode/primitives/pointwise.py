@@ -1,8 +1,9 @@
 """Rules that are computed in JAX, one point at a time: from a reference, or from other rules."""
 
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,9 @@ import jax.numpy as jnp
 from dualmode.contract import Call, Rule, Spec, Term
 from dualmode.primitives.axes import Batch
 from dualmode.primitives.binding import bind
+from dualmode.primitives.partial import ByIndex, pull_back, pushed_forward, replaced
 
-PointRule = Callable[[Term], Sequence[jax.Array]]
+PointRule: TypeAlias = Callable[[Term], Sequence[jax.Array]]
 
 
 def over_batch(rule: PointRule, call: Call, batch: Batch) -> Callable[..., Sequence[jax.Array]]:
@@ -22,7 +24,7 @@ def over_batch(rule: PointRule, call: Call, batch: Batch) -> Callable[..., Seque
             return list(rule(call.bind(operands)))
         axes = [None if x.shape[0] == 1 else 0 for x in operands]
         inner = [x[0] if axis is None else x for x, axis in zip(operands, axes, strict=True)]
-        mapped = jax.vmap(lambda *xs: apply(*xs, depth=depth + 1), tuple(axes), axis_size=batch[depth])
+        mapped = jax.vmap(functools.partial(apply, depth=depth + 1), tuple(axes), axis_size=batch[depth])
         return mapped(*inner)
 
     return apply
@@ -30,40 +32,32 @@ def over_batch(rule: PointRule, call: Call, batch: Batch) -> Callable[..., Seque
 
 def from_reference(term: Term) -> list[jax.Array]:
     """Any rule, by differentiating the kernel's `jax.numpy` reference."""
-    kernel = term.kernel
-    point = {i: x for i, x in enumerate(term.primals) if kernel.is_differentiable(i, x.dtype)}
+    kernel, primals = term.kernel, term.primals
 
-    def value(at: Mapping[int, Any]) -> list[jax.Array]:
+    def value(*at: jax.Array) -> ByIndex:
         assert kernel.reference is not None
-        return list(kernel.reference(kernel.options, *(at.get(i, x) for i, x in enumerate(term.primals))))
+        return dict(enumerate(kernel.reference(kernel.options, *at)))
 
-    def push(f: Callable[[Any], Any], at: Mapping[int, Any], tangents: Mapping[int, Any]) -> Any:
-        return jax.jvp(
-            lambda moving: f({**at, **moving}), ({i: at[i] for i in tangents},), (dict(tangents),)
-        )[1]
+    def pull(*at: jax.Array) -> ByIndex:
+        return pull_back(value, at, term.wanted, term.cotangents)
 
-    def pull(at: Mapping[int, Any]) -> Any:
-        def weighted(moving: Mapping[int, Any]) -> dict[int, jax.Array]:
-            outputs = value({**at, **moving})
-            return {i: outputs[i] for i in term.cotangents}
+    def value_and_grad(*at: jax.Array) -> ByIndex:
+        def output_and_all(moving: ByIndex) -> tuple[jax.Array, ByIndex]:
+            outputs = value(*replaced(at, moving))
+            return outputs[0], outputs
 
-        return jax.vjp(weighted, {i: at[i] for i in term.wanted})[1](dict(term.cotangents))[0]
+        smooth = {i: x for i, x in enumerate(at) if kernel.is_differentiable(i, x.dtype)}
+        gradients, outputs = jax.grad(output_and_all, has_aux=True)(smooth)
+        return {**outputs, **{len(outputs) + i: gradient for i, gradient in gradients.items()}}
 
-    results: Any
-    match term.rule:
-        case Rule.value:
-            results = value(point)
-        case Rule.jvp:
-            results = push(value, point, term.tangents)
-        case Rule.vjp:
-            results = pull(point)
-        case Rule.hvp:
-            results = push(pull, point, term.tangents)
-        case Rule.d2:
-            results = push(lambda at: push(value, at, term.tangents), point, term.tangents2)
-        case _:
-            gradients, outputs = jax.grad(lambda at: ((y := value(at))[0], y), has_aux=True)(point)
-            results = [*outputs, *map(gradients.get, range(len(term.primals)))]
+    rules = {
+        Rule.value: value,
+        Rule.jvp: pushed_forward(value, term.tangents),
+        Rule.vjp: pull,
+        Rule.hvp: pushed_forward(pull, term.tangents),
+        Rule.d2: pushed_forward(pushed_forward(value, term.tangents), term.tangents2),
+    }
+    results = rules.get(term.rule, value_and_grad)(*primals)
     return [results[i] for i in term.wanted]
 
 
@@ -72,11 +66,14 @@ def d2_from_hvp(term: Term) -> list[jax.Array]:
     outputs = term.kernel.signature([Spec(x.shape, x.dtype) for x in term.primals]).outputs
 
     def one_output(index: int) -> jax.Array:
-        shape, dtype = outputs[index].shape, jax.dtypes.canonicalize_dtype(outputs[index].dtype)
+        shape = outputs[index].shape
+        dtype = jax.dtypes.canonicalize_dtype(outputs[index].dtype)
 
         def element(cotangent: jax.Array) -> jax.Array:
-            pulled = bind(term.transposed("tangents2", term.tangents2, {index: cotangent.reshape(shape)}))
-            return jnp.sum(jnp.stack([jnp.sum(pulled[i] * t).real for i, t in term.tangents2.items()]))
+            hvp = term.transposed("tangents2", term.tangents2, {index: cotangent.reshape(shape)})
+            pulled = bind(hvp)
+            parts = [jnp.sum(pulled[i] * tangent).real for i, tangent in term.tangents2.items()]
+            return jnp.sum(jnp.stack(parts))
 
         basis = jnp.eye(math.prod(shape), dtype=dtype)
         result = jax.vmap(element)(basis)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from dualmode.contract import MissingRuleError
-from dualmode.primitives.axes import varying, varying_axes
+from dualmode.primitives.placement import varying, varying_axes
 from dualmode.reversal.traced import Arrays, ByIndex, Passes, Program, as_arrays, hoist, is_smooth, pull_back
 
 

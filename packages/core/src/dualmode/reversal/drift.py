@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dualmode.errors import InputError
-from dualmode.primitives.axes import placed_like, varying_axes
+from dualmode.primitives.placement import placed_like, varying_axes
 from dualmode.reversal.traced import Arrays, ByIndex, is_smooth
 
 OnDrift = Literal["raise", "reject"]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 
-from dualmode.contract import Call, Rule
+from dualmode.contract import Call, Rule, Spec
 from dualmode.primitives import PRIMITIVES
 
 InverseRule = Callable[..., Sequence[Any] | None]
@@ -66,7 +66,7 @@ def _kernel(inputs: Sequence[Any], outputs: Sequence[Any], *, call: Call, batch:
     """For a kernel that declares `inverse`."""
     if call.wanted[: call.kernel.description.n_outputs] != tuple(range(call.kernel.description.n_outputs)):
         return None
-    specs = [jax.ShapeDtypeStruct(jnp.shape(x)[len(batch) :], x.dtype) for x in inputs]
+    specs = [Spec(jnp.shape(x)[len(batch) :], x.dtype) for x in inputs]
     undo = call.kernel.inverter(specs)
     if undo is None:
         return None

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from dualmode.errors import InputError
-from dualmode.primitives.axes import placed_like
+from dualmode.primitives.placement import placed_like
 from dualmode.reversal.drift import Guard, OnDrift, worst_of
 from dualmode.reversal.traced import Arrays, ByIndex, Passes, Program, as_arrays, hoist, is_smooth, pull_back
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.core import ShapedArray
 from jax.extend.core import Jaxpr
 
-from dualmode.contract import Kernel, Rule, Signature, Spec, Term
+from dualmode.contract import Rule, Signature, Spec, Term
 from dualmode.contract.kernel import Description
-from dualmode.primitives.axes import placed_like
+from dualmode.primitives.jax_kernels import TypedKernel
+from dualmode.primitives.placement import placed_like
 
 Arrays = Sequence[jax.Array]
 ByIndex = Mapping[int, jax.Array]
@@ -86,26 +86,17 @@ class Passes:
 
 
 @dataclass(frozen=True)
-class TracedKernel(Kernel):
+class TracedKernel(TypedKernel):
     """It exists in JAX only, so it is never registered with the native host."""
 
     passes: Passes = field(kw_only=True)
     n_primals: int = field(kw_only=True)
     specs: Signature = field(kw_only=True)
-    types: tuple[ShapedArray, ...] = field(kw_only=True)
-
-    @property
-    def traced_types(self) -> tuple[ShapedArray, ...]:
-        return self.types
 
     @property
     def description(self) -> Description:
         rules = frozenset({Rule.value, Rule.jvp, Rule.vjp, Rule.hvp, Rule.d2})
         return Description(rules, self.n_primals, len(self.specs.outputs), 0, len(self.specs.residuals), 0)
-
-    @property
-    def calls_jax(self) -> bool:
-        return True
 
     def signature(self, primals: Sequence[Spec]) -> Signature:
         return self.specs

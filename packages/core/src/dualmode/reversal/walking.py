@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import source_info_util
 
-from dualmode.primitives.axes import placed_like
+from dualmode.primitives.placement import placed_like
 from dualmode.reversal.drift import Guard, OnDrift, worst_of
 from dualmode.reversal.inverses import RULES
 from dualmode.reversal.planning import Graph, Operation, Step, plan
