@@ -24,14 +24,9 @@ FORMAT_VERSION = 1
 
 COLUMNS = (
     *("status", "poi", "poi_fit", "poi_error", "logpdf", "converged", "poi_mean", "poi_sd"),
-    *("credible_limit", "credible_error", "set_by_bound", "cls_observed"),
-    *(
-        "cls_expected_minus2",
-        "cls_expected_minus1",
-        "cls_expected",
-        "cls_expected_plus1",
-        "cls_expected_plus2",
-    ),
+    *("credible_limit", "credible_error", "set_by_bound"),
+    *("cls_observed", "cls_expected_minus2", "cls_expected_minus1", "cls_expected"),
+    *("cls_expected_plus1", "cls_expected_plus2"),
     *("ess_bulk", "r_hat", "divergences", "seed", "warnings", "error"),
 )
 """Those of `limits.csv`, after the patch's name and values."""
