@@ -1,15 +1,16 @@
 """The metric of MGVI and geoVI, without a matrix."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from dualmode.primitives.placement import placed_like
+from dualmode.primitives.pytrees import PyTree
 
 
-def metric(f: Callable[[Any], Any], x: Any, weight: Any = 1.0) -> Callable[[Any], Any]:
+def metric(f: Callable[[PyTree], PyTree], x: PyTree, weight: PyTree = 1.0) -> Callable[[PyTree], PyTree]:
     """`t -> Jᵀ weight(J t)`, with f linearised once at x: applying it never evaluates f again.
 
     `weight` is N⁻¹, as a function or as its diagonal. x and the outputs may be pytrees. For complex
@@ -19,17 +20,21 @@ def metric(f: Callable[[Any], Any], x: Any, weight: Any = 1.0) -> Callable[[Any]
     >>> jax.scipy.sparse.linalg.cg(lambda t: apply(t) + t, jnp.ones(2))[0].round(3).tolist()
     [0.2, 0.2]
     """
-    push = jax.linearize(f, x)[1]
+    _, push = jax.linearize(f, x)
     pull = jax.linear_transpose(push, x)
 
-    def apply(tangent: Any) -> Any:
+    def apply(tangent: PyTree) -> PyTree:
         pushed = push(jax.tree.map(placed_like, tangent, x))
-        if callable(weight):
-            weighted = weight(pushed)
-        else:
-            weighted = jax.tree.map(
-                lambda w, part: jax.tree.map(lambda y: (w * y).astype(y.dtype), part), weight, pushed
-            )
-        return jax.tree.map(jnp.conj, pull(jax.tree.map(jnp.conj, weighted))[0])
+        weighted = weight(pushed) if callable(weight) else jax.tree.map(_scaled, weight, pushed)
+        [pulled] = pull(_conjugated(weighted))  # the adjoint is the transpose between two conjugations
+        return _conjugated(pulled)
 
     return apply
+
+
+def _scaled(factor: ArrayLike, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda y: (factor * y).astype(y.dtype), tree)
+
+
+def _conjugated(tree: PyTree) -> PyTree:
+    return jax.tree.map(jnp.conj, tree)

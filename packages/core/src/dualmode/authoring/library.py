@@ -9,13 +9,14 @@ import struct
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import jax
 
 from dualmode import _host
-from dualmode.contract import Kernel, frontend_for
+from dualmode.contract import Kernel, Operand, frontend_for
 from dualmode.errors import InputError
+from dualmode.primitives.pytrees import PyTree
 
 _libraries: dict[str, ctypes.CDLL] = {}  # by content
 _opened: set[Path] = set()
@@ -28,6 +29,8 @@ def include_dir() -> str:
 
 @dataclass(frozen=True)
 class LibraryKernel(Kernel):
+    """A library's kernel with its options set, as the contract has it."""
+
     op: "LibraryOp" = field(kw_only=True, compare=False, repr=False)  # loads the library when unpickled
 
     @property
@@ -37,11 +40,12 @@ class LibraryKernel(Kernel):
 
 @dataclass(frozen=True)
 class LibraryOp:
-    """Call it with the kernel's primals, in any pytrees, and with its options as keywords."""
+    """A kernel from `load_kernel`. Call it with its primals, in any pytrees, and its options as keywords."""
 
     path: Path
     symbol: str
     digest: str
+    """Of the library's content, so that a rebuilt library's kernel has another name."""
 
     @property
     def name(self) -> str:
@@ -51,32 +55,52 @@ class LibraryOp:
     def has_aux(self) -> bool:
         return Kernel(self.name).description.n_aux > 0
 
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        kernel, primals = LibraryKernel(self.name, self._packed(options), op=self), jax.tree.leaves(args)
+    def __call__(self, *args: PyTree, **options: float) -> PyTree:
+        kernel = LibraryKernel(self.name, self._packed(options), op=self)
         described = kernel.description
+        primals = jax.tree.leaves(args)
         if len(primals) != described.n_primals:
             raise TypeError(f"kernel '{self.symbol}' takes {described.n_primals} arrays, not {len(primals)}")
-        results, n = kernel(*_in_one_precision(kernel, primals)), described.n_outputs
-        value, aux = (part[0] if len(part) == 1 else tuple(part) for part in (results[:n], results[n:]))
-        return (value, aux) if self.has_aux else value
+        results = kernel(*_in_one_precision(kernel, primals))
+        value = _one_or_tuple(results[: described.n_outputs])
+        if self.has_aux:
+            return value, _one_or_tuple(results[described.n_outputs :])
+        return value
 
-    def _packed(self, options: dict[str, Any]) -> tuple[int, ...]:
-        declared = Kernel(self.name).description.options.replace(" ", "")
-        kinds = dict(entry.partition(":")[::2] for entry in declared.split(",") if entry)
+    def _packed(self, options: dict[str, float]) -> tuple[int, ...]:
+        """The keywords as the words of `dm_call.options`, in the order that the kernel declares."""
+        kinds = _declared_options(Kernel(self.name))
         if options.keys() != kinds.keys():
             raise TypeError(f"kernel '{self.symbol}' takes the options {list(kinds)}, not {list(options)}")
-        return tuple(
-            operator.index(options[name])
-            if kind == "integer"
-            else struct.unpack("q", struct.pack("d", options[name]))[0]
-            for name, kind in kinds.items()
-        )
+        return tuple(_as_word(options[name], kind) for name, kind in kinds.items())
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _reload, (self.path, self.symbol, self.digest)
 
 
-def _in_one_precision(kernel: Kernel, primals: list[Any]) -> list[Any]:
+def _declared_options(kernel: Kernel) -> dict[str, str]:
+    """Each option's kind by its name, from a list of `name: kind`."""
+    kinds = {}
+    for entry in kernel.description.options.replace(" ", "").split(","):
+        if entry:
+            name, _, kind = entry.partition(":")
+            kinds[name] = kind
+    return kinds
+
+
+def _as_word(option: float, kind: str) -> int:
+    """An integer as it is, and a real as the bits of a double."""
+    if kind == "integer":
+        return operator.index(cast(int, option))
+    [bits] = struct.unpack("q", struct.pack("d", option))
+    return bits
+
+
+def _one_or_tuple(arrays: list[Operand]) -> PyTree:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def _in_one_precision(kernel: Kernel, primals: list[Operand]) -> list[Operand]:
     """Python numbers take the precision of the arrays beside them, unless the kernel refuses that."""
     frontend = frontend_for(*primals)
     settled = frontend.settle_weak([frontend.as_array(x) for x in primals])
@@ -103,7 +127,7 @@ def load_kernel(library: str | os.PathLike[str], name: str) -> LibraryOp:
         raise InputError(f"can't load {library}: {error.strerror or error}") from None
     op = LibraryOp(path, name, digest)
     try:
-        address = ctypes.addressof(ctypes.c_char.in_dll(_libraries[digest], name))
+        address = _address(op)
     except ValueError:
         raise InputError(
             f"{library} exports no {name!r}; define it as `DM_EXPORT const dm_kernel {name}`"
@@ -113,6 +137,11 @@ def load_kernel(library: str | os.PathLike[str], name: str) -> LibraryOp:
     except ValueError as error:
         raise InputError(f"{library}: {error}") from None
     return op
+
+
+def _address(op: LibraryOp) -> int:
+    """Where its `dm_kernel` is, in a library that is already open."""
+    return ctypes.addressof(ctypes.c_char.in_dll(_libraries[op.digest], op.symbol))
 
 
 def _open(path: Path) -> ctypes.CDLL:
@@ -125,10 +154,10 @@ def _open(path: Path) -> ctypes.CDLL:
 
 
 def _reload(path: Path, symbol: str, digest: str) -> LibraryOp:
+    """Unpickles a `LibraryOp`, with the very code that it had."""
+    op = LibraryOp(path, symbol, digest)
     if digest in _libraries:
-        _host.add_kernel(
-            f"{symbol}-{digest}", ctypes.addressof(ctypes.c_char.in_dll(_libraries[digest], symbol))
-        )
+        _host.add_kernel(op.name, _address(op))
     elif load_kernel(path, symbol).digest != digest:
         raise InputError(f"{path} has changed since the kernel {symbol!r} was pickled; load it again")
-    return LibraryOp(path, symbol, digest)
+    return op

@@ -1,8 +1,7 @@
-"""`cumprod`"""
+"""`cumprod`, on the kernel in `csrc/kernels/products/cumprod.simd.cpp`."""
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dualmode.contract import Kernel, frontend_for
 
-_FLATTENED = -1
+_FLATTENED = -1  # the kernel's option for axis=None
 
 
 def cumprod(x: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> jax.Array:
@@ -27,14 +26,18 @@ def cumprod(x: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = Non
     array = frontend.as_array(x)
     if axis is not None:
         axis = normalize_axis_index(operator.index(axis), max(1, array.ndim))
-    target = array.dtype if dtype is None else dtype
-    if np.dtype(target) not in (np.float32, np.float64) and frontend is frontend_for():
+    is_native = np.dtype(array.dtype if dtype is None else dtype) in (np.float32, np.float64)
+    is_jax = frontend is frontend_for()
+    if is_jax and not is_native:
         return jnp.cumprod(array, axis, dtype)
-    array = frontend.as_float(array if dtype is None else array.astype(np.dtype(dtype).name))
+    if dtype is not None:
+        array = array.astype(np.dtype(dtype).name)
     along = axis if array.ndim else None
     options = (_FLATTENED if along is None else along,)
-    return Kernel("cumprod", options, reference=reference, along=along)(array)[0]
+    [products] = Kernel("cumprod", options, reference=reference, along=along)(frontend.as_float(array))
+    return products
 
 
-def reference(options: Sequence[int], x: Any) -> list[jax.Array]:
-    return [jnp.cumprod(x, None if options[0] == _FLATTENED else options[0])]
+def reference(options: Sequence[int], x: jax.Array) -> list[jax.Array]:
+    [axis] = options
+    return [jnp.cumprod(x, None if axis == _FLATTENED else axis)]

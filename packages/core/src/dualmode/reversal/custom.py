@@ -3,14 +3,17 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from dualmode.contract import MissingRuleError
+from dualmode.primitives.partial import Arrays, ByIndex, pull_back
 from dualmode.primitives.placement import varying, varying_axes
-from dualmode.reversal.traced import Arrays, ByIndex, Passes, Program, as_arrays, hoist, is_smooth, pull_back
+from dualmode.primitives.pytrees import PyTree, TreeDef
+from dualmode.reversal.hoisting import Hoisted, as_arrays, hoist, is_smooth
+from dualmode.reversal.inverses import MaybeKnown, is_unknown
+from dualmode.reversal.passes import Passes
 
 
 class custom_ivjp:
@@ -28,81 +31,96 @@ class custom_ivjp:
     2.0
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., PyTree]) -> None:
         functools.update_wrapper(self, function)
         self.function = function
-        self.ivjp: Callable[..., Any] | None = None
+        self.ivjp: Callable[..., PyTree] | None = None
 
-    def defivjp(self, ivjp: Callable[..., Any]) -> Callable[..., Any]:
+    def defivjp(self, ivjp: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        """Sets the rule. It can be used as a decorator."""
         self.ivjp = ivjp
         return ivjp
 
-    def __call__(self, *args: Any) -> Any:
-        name, ivjp, args = getattr(self.function, "__name__", "function"), self.ivjp, as_arrays(args)
-        if ivjp is None:
+    def __call__(self, *args: PyTree) -> PyTree:
+        name = getattr(self.function, "__name__", "function")
+        if self.ivjp is None:
             raise MissingRuleError(f"{name} has no ivjp rule; give it one with {name}.defivjp")
-        tree: Any
+        args = as_arrays(args)
+        tree: TreeDef
         leaves, tree = jax.tree.flatten(args)
         function, consts, shapes = hoist(self.function, *args)
         # Under `shard_map`, the rule gives one device's share of a shared argument's cotangent.
         anywhere = varying_axes(*consts, *leaves)
         if any(varying_axes(x) != anywhere for x in leaves):
             return self(*tree.unflatten([varying(x, anywhere) for x in leaves]))
-
-        def flat_ivjp(*operands: Any) -> tuple[Arrays, Arrays]:
-            inputs, pulled = (tree.flatten_up_to(tuple(part)) for part in ivjp(*operands))
-            pulled = [
-                jnp.zeros_like(x) if c is None or not is_smooth(x) else c
-                for x, c in zip(leaves, pulled, strict=True)
-            ]
-            if [(jnp.shape(x), jnp.result_type(x)) for x in (*inputs, *pulled)] != [
-                (x.shape, x.dtype) for x in leaves
-            ] * 2:
-                raise TypeError(
-                    f"the ivjp rule of {name} must return inputs and cotangents shaped like its arguments"
-                )
-            return inputs, pulled
-
-        backward, more_consts, _ = hoist(flat_ivjp, args, shapes, shapes)
-        results = Custom(function, backward)(name, *consts, *more_consts, *leaves)
+        ivjp, ivjp_consts, _ = hoist(_flattened(self.ivjp, name, tree, leaves), args, shapes, shapes)
+        results = CustomPasses(function, ivjp).apply(name, *consts, *ivjp_consts, *leaves)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-@dataclass(frozen=True, eq=False)
-class Custom(Passes):
-    """The primals are what the function closes over, what its rule does, and the arguments."""
+def _flattened(
+    ivjp: Callable[..., PyTree], name: str, tree: TreeDef, leaves: Arrays
+) -> Callable[..., tuple[Arrays, Arrays]]:
+    """The user's rule, with one input and one cotangent for each leaf of the arguments."""
 
-    function: Program
-    ivjp: Program
+    def fits(arrays: Arrays) -> bool:
+        return [(jnp.shape(x), jnp.result_type(x)) for x in arrays] == [(x.shape, x.dtype) for x in leaves]
+
+    def flat_ivjp(*operands: PyTree) -> tuple[Arrays, Arrays]:
+        inputs, given = (tree.flatten_up_to(tuple(part)) for part in ivjp(*operands))
+        cotangents = [
+            cotangent if cotangent is not None and is_smooth(x) else jnp.zeros_like(x)
+            for x, cotangent in zip(leaves, given, strict=True)
+        ]
+        if not (fits(inputs) and fits(cotangents)):
+            raise TypeError(
+                f"the ivjp rule of {name} must return inputs and cotangents shaped like its arguments"
+            )
+        return inputs, cotangents
+
+    return flat_ivjp
+
+
+@dataclass(frozen=True, eq=False)
+class CustomPasses(Passes):
+    """The passes of a `custom_ivjp` function, whose only residuals are its outputs.
+
+    The primals are what the function closes over, then what its rule does, then the arguments.
+    """
+
+    function: Hoisted
+    ivjp: Hoisted
 
     @property
-    def first(self) -> int:
+    def first_argument(self) -> int:
+        """Its index among the primals."""
         return self.function.n_consts + self.ivjp.n_consts
 
+    def evaluate(self, *primals: jax.Array) -> Arrays:
+        return self.function(primals[: self.function.n_consts], *primals[self.first_argument :])
+
     def forward(self, *primals: jax.Array) -> tuple[Arrays, Arrays]:
-        outputs = self.function(primals[: self.function.n_consts], *primals[self.first :])
+        outputs = self.evaluate(*primals)
         return outputs, outputs
 
     def backward(
         self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]
     ) -> ByIndex:
-        return self.undo(primals, residuals, cotangents, wanted)[1]
+        _, pulled = self.undo(primals, residuals, cotangents, wanted)
+        return pulled
 
     def undo(
-        self, primals: Sequence[Any], outputs: Arrays, cotangents: ByIndex, wanted: Sequence[int]
+        self, primals: Sequence[MaybeKnown], outputs: Arrays, cotangents: ByIndex, wanted: Sequence[int]
     ) -> tuple[Arrays, ByIndex]:
-        """All primals, and the wanted cotangents. An unknown primal is a `ShapeDtypeStruct`."""
-        known = [not isinstance(x, jax.ShapeDtypeStruct) for x in primals]
-        given = [
-            x if has else jnp.full(x.shape, jnp.nan, x.dtype) for x, has in zip(primals, known, strict=True)
-        ]
+        """All the primals, with the unknown ones rebuilt, and the cotangents of the wanted ones."""
+        first = self.first_argument
+        given = [jnp.full(x.shape, jnp.nan, x.dtype) if is_unknown(x) else x for x in primals]
+        ivjp_consts, arguments = given[self.function.n_consts : first], given[first:]
         weights = [cotangents.get(i, jnp.zeros_like(y)) for i, y in enumerate(outputs)]
-        results = self.ivjp(
-            given[self.function.n_consts : self.first], *given[self.first :], *outputs, *weights
-        )
-        n = len(results) // 2
-        rebuilt = [x if known[i] else results[i - self.first] for i, x in enumerate(given)]
-        closed = pull_back(
-            lambda *xs: self.forward(*xs)[0], rebuilt, [i for i in wanted if i < self.first], cotangents
-        )
-        return rebuilt, closed | {i: results[n + i - self.first] for i in wanted if i >= self.first}
+        results = self.ivjp(ivjp_consts, *arguments, *outputs, *weights)
+        inputs, by_rule = results[: len(arguments)], results[len(arguments) :]
+
+        rebuilt = [inputs[i - first] if is_unknown(x) else x for i, x in enumerate(primals)]
+        of_consts = pull_back(self.evaluate, rebuilt, [i for i in wanted if i < first], cotangents)
+        of_arguments = {i: by_rule[i - first] for i in wanted if i >= first}
+        return rebuilt, of_consts | of_arguments

@@ -1,169 +1,134 @@
 """Decides, for each operation of a function, how the backward pass gets its inputs."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import jax
-from jax.core import ShapedArray
-from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
-from dualmode.reversal.custom import Custom
+from dualmode.reversal.graph import Graph, Operation, Value
+from dualmode.reversal.hoisting import is_smooth
 from dualmode.reversal.inverses import RULES
-from dualmode.reversal.traced import is_smooth
 
 _MOST_RECOMPUTED = 100  # operations, to get one operation's inputs
 
 
-class Operation(NamedTuple):
-    """An equation over numbered values."""
-
-    eqn: JaxprEqn
-    inputs: list[int]
-    outputs: list[int]
-
-    def run(self, *args: Any) -> list[jax.Array]:
-        primitive = self.eqn.primitive
-        results = primitive.bind(*args, **primitive.get_bind_params(self.eqn.params))
-        return list(results) if primitive.multiple_results else [results]
-
-    @property
-    def custom(self) -> Custom | None:
-        passes = getattr(getattr(self.eqn.params.get("call"), "kernel", None), "passes", None)
-        whole = isinstance(passes, Custom) and len(self.outputs) == len(passes.function.jaxpr.outvars)
-        return (
-            passes
-            if whole and self.eqn.primitive.name == "dualmode_value" and not self.eqn.params["batch"]
-            else None
-        )
-
-
-@dataclass
-class Graph:
-    """A jaxpr with its nested `jit`s written out."""
-
-    types: list[jax.ShapeDtypeStruct] = field(default_factory=list)
-    placements: list[ShapedArray] = field(default_factory=list)
-    """Each value's whole type, which on a mesh says where it lies."""
-    constants: dict[int, Any] = field(default_factory=dict)
-    operations: list[Operation] = field(default_factory=list)
-    inputs: list[int] = field(default_factory=list)
-    outputs: list[int] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, jaxpr: Jaxpr) -> "Graph":
-        graph = cls()
-        graph.inputs = [graph._new(var) for var in (*jaxpr.constvars, *jaxpr.invars)]
-        graph.outputs = graph._inline(jaxpr, graph.inputs)
-        return graph
-
-    def _new(self, var: Any, *constant: Any) -> int:
-        self.constants.update((len(self.types), value) for value in constant)
-        self.types.append(jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype))
-        self.placements.append(var.aval)
-        return len(self.types) - 1
-
-    def _inline(self, jaxpr: Jaxpr, inputs: Sequence[int]) -> list[int]:
-        numbers = dict(zip((*jaxpr.constvars, *jaxpr.invars), inputs, strict=True))
-
-        def read(var: Any) -> int:
-            return self._new(var, var.val) if isinstance(var, Literal) else numbers[var]
-
-        for eqn in jaxpr.eqns:
-            operands = list(map(read, eqn.invars))
-            if eqn.primitive.name == "jit":
-                inner = eqn.params["jaxpr"]
-                consts = map(self._new, inner.jaxpr.constvars, inner.consts)
-                results = self._inline(inner.jaxpr, [*consts, *operands])
-            else:
-                results = list(map(self._new, eqn.outvars))
-                self.operations.append(Operation(eqn, operands, results))
-            numbers.update(zip(eqn.outvars, results, strict=True))
-        return list(map(read, jaxpr.outvars))
-
-    def bytes_of(self, values: Sequence[int]) -> int:
-        return sum(math.prod(self.types[v].shape) * self.types[v].dtype.itemsize for v in values)
-
-
 class Step(NamedTuple):
-    """Before an operation is pulled back: rerun some earlier ones, then invert it for what is left."""
+    """How the backward pass gets the inputs of one operation, before it pulls cotangents through it."""
 
     operation: Operation
-    recomputed: list[Operation]
-    inverted: list[int]
-    stored: list[int]
-    verified: list[int]
+    recomputed: Sequence[Operation] = ()
+    """Earlier operations, to run again first."""
+    inverted: Sequence[Value] = ()
+    """Inputs that then come from inverting the operation."""
+    stored: Sequence[Value] = ()
+    """Inputs that the forward pass keeps."""
+    verified: Sequence[Value] = ()
     """Outputs that were rebuilt while the inputs weren't, so that running it again tests them."""
 
 
 def plan(graph: Graph) -> list[Step]:
-    """In the order of the backward pass. Inverting is best, then recomputing, then storing."""
-    producer = {
-        value: index for index, operation in enumerate(graph.operations) for value in operation.outputs
-    }
-    known, rebuilt, steps = {*graph.inputs, *graph.constants, *graph.outputs}, set[int](), []
+    """A step for each operation that the outputs depend on, in the order of the backward pass."""
+    planner = _Planner(graph)
     live = set(graph.outputs)
-
-    def ancestry(values: Sequence[int]) -> list[Operation] | None:
-        """The operations that give these values from known ones; None if there are too many."""
-        found, waiting = set[int](), list(values)
-        while waiting and len(found) <= _MOST_RECOMPUTED:
-            if (value := waiting.pop()) not in known and producer[value] not in found:
-                found.add(producer[value])
-                waiting += graph.operations[producer[value]].inputs
-        return (
-            [graph.operations[index] for index in sorted(found)] if len(found) <= _MOST_RECOMPUTED else None
-        )
-
+    steps = []
     for operation in reversed(graph.operations):
-        if live.isdisjoint(operation.outputs):
-            continue
-        live.update(operation.inputs)
-        missing = [v for v in dict.fromkeys(operation.inputs) if v not in known]
-        options = []
-        if missing and known.issuperset(operation.outputs):
-            candidates = [missing, *([v] for v in missing if len(missing) > 1)]
-            if (
-                operation.custom
-            ):  # its rule can't decline, so it gets whatever is cheap, such as sliced weights
-                hard = [v for v in missing if (past := ancestry([v])) is None or any(o.custom for o in past)]
-                candidates = [hard] if hard else []
-            for unknown in candidates:
-                rerun = ancestry([v for v in missing if v not in unknown])
-                gained = {v for other in rerun or () for v in other.outputs}
-                if (
-                    rerun is not None
-                    and gained.isdisjoint(unknown)
-                    and _can_invert(graph, operation, unknown)
-                ):
-                    options.append(Step(operation, rerun, unknown, [], []))
-        if options:
-            step = min(options, key=lambda option: len(option.recomputed))
-        else:
-            rerun, verified = ancestry(missing), [v for v in operation.outputs if v in rebuilt]
-            step = Step(operation, rerun or [], [], missing if rerun is None else [], verified)
-        known.update(missing, *(other.outputs for other in step.recomputed))
-        rebuilt.update(step.inverted)
-        steps.append(step)
+        if not live.isdisjoint(operation.outputs):
+            live.update(operation.inputs)
+            steps.append(planner.take_step(operation))
     return steps
 
 
-def _can_invert(graph: Graph, operation: Operation, unknown: Sequence[int]) -> bool:
-    if not all(is_smooth(graph.types[v]) and operation.inputs.count(v) == 1 for v in unknown):
+class _Planner:
+    """Follows which values the backward pass will have, as it goes from the last operation to the first."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.producer = {
+            value: i for i, operation in enumerate(graph.operations) for value in operation.outputs
+        }
+        self.known = {*graph.inputs, *graph.constants, *graph.outputs}
+        self.rebuilt: set[Value] = set()  # the known values that came from an inverse, and may have drifted
+
+    def take_step(self, operation: Operation) -> Step:
+        missing = [value for value in dict.fromkeys(operation.inputs) if value not in self.known]
+        step = self._best_step(operation, missing)
+        self.known.update(missing)
+        for earlier in step.recomputed:
+            self.known.update(earlier.outputs)
+        self.rebuilt.update(step.inverted)
+        return step
+
+    def _best_step(self, operation: Operation, missing: list[Value]) -> Step:
+        """Inverting is best, then recomputing, then storing."""
+        if inversions := list(self._inversions(operation, missing)):
+            return min(inversions, key=lambda step: len(step.recomputed))
+        verified = [value for value in operation.outputs if value in self.rebuilt]
+        recomputed = self._ancestry(missing)
+        if recomputed is not None:
+            return Step(operation, recomputed=recomputed, verified=verified)
+        return Step(operation, stored=missing, verified=verified)
+
+    def _inversions(self, operation: Operation, missing: list[Value]) -> Iterator[Step]:
+        """The ways to invert the operation for some missing inputs, after recomputing the others."""
+        if not missing or not self.known.issuperset(operation.outputs):
+            return
+        for unknown in self._candidates(operation, missing):
+            recomputed = self._ancestry([value for value in missing if value not in unknown])
+            if recomputed is None:
+                continue
+            gained = {value for earlier in recomputed for value in earlier.outputs}
+            if gained.isdisjoint(unknown) and _can_invert(self.graph, operation, unknown):
+                yield Step(operation, recomputed=recomputed, inverted=unknown)
+
+    def _candidates(self, operation: Operation, missing: list[Value]) -> list[list[Value]]:
+        """The sets of inputs that it is worth asking an inverse for: all that are missing, or any one."""
+        if operation.custom:
+            # Its rule can't decline, so it is given whatever is cheap, such as sliced weights.
+            dear = [value for value in missing if not self._is_cheap(value)]
+            return [dear] if dear else []
+        if len(missing) == 1:
+            return [missing]
+        return [missing, *([value] for value in missing)]
+
+    def _is_cheap(self, value: Value) -> bool:
+        """Whether it can be recomputed, and with no `custom_ivjp` function."""
+        ancestry = self._ancestry([value])
+        return ancestry is not None and not any(operation.custom for operation in ancestry)
+
+    def _ancestry(self, values: Sequence[Value]) -> list[Operation] | None:
+        """The operations that give these values from known ones, in order; None if there are too many."""
+        found: set[int] = set()
+        waiting = list(values)
+        while waiting:
+            value = waiting.pop()
+            if value in self.known or self.producer[value] in found:
+                continue
+            found.add(self.producer[value])
+            if len(found) > _MOST_RECOMPUTED:
+                return None
+            waiting += self.graph.operations[self.producer[value]].inputs
+        return [self.graph.operations[i] for i in sorted(found)]
+
+
+def _can_invert(graph: Graph, operation: Operation, unknown: Sequence[Value]) -> bool:
+    """Whether the operation's inverse rule gives these inputs, which it finds out by tracing the rule."""
+    if not all(is_smooth(graph.types[value]) and operation.inputs.count(value) == 1 for value in unknown):
         return False
+    positions = [operation.inputs.index(value) for value in unknown]
     if custom := operation.custom:
-        return all(operation.inputs.index(v) >= custom.first for v in unknown)
-    if (rule := RULES.get(operation.eqn.primitive)) is None:
+        return min(positions) >= custom.first_argument
+    rule = RULES.get(operation.eqn.primitive)
+    if rule is None:
         return False
 
-    def attempt(values: dict[int, Any]) -> Any:
+    def attempt(traced: dict[Value, jax.Array]) -> list[jax.Array]:
         inputs = [
-            graph.types[v] if v in unknown else graph.constants.get(v, values[v]) for v in operation.inputs
+            graph.types[value] if value in unknown else graph.constants.get(value, traced[value])
+            for value in operation.inputs
         ]
-        results = rule(inputs, [values[v] for v in operation.outputs], **operation.eqn.params)
-        return results and [results[operation.inputs.index(v)] for v in unknown]
+        rebuilt = rule(inputs, [traced[value] for value in operation.outputs], **operation.eqn.params)
+        return [rebuilt[i] for i in positions] if rebuilt else []
 
-    found = jax.eval_shape(attempt, {v: graph.types[v] for v in (*operation.inputs, *operation.outputs)})
-    wanted = [(graph.types[v].shape, graph.types[v].dtype) for v in unknown]
-    return bool(found) and [(x.shape, x.dtype) for x in found if x is not None] == wanted
+    types = {value: graph.types[value] for value in (*operation.inputs, *operation.outputs)}
+    found = [(x.shape, x.dtype) for x in jax.eval_shape(attempt, types) if x is not None]
+    return found == [(types[value].shape, types[value].dtype) for value in unknown]

@@ -3,17 +3,24 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax.extend import source_info_util
 
+from dualmode.primitives.partial import Arrays, ByIndex, pull_back
 from dualmode.primitives.placement import placed_like
+from dualmode.primitives.pytrees import PyTree, TreeDef
 from dualmode.reversal.drift import Guard, OnDrift, worst_of
+from dualmode.reversal.graph import Graph, Operation, Value
+from dualmode.reversal.hoisting import as_arrays, hoist, is_smooth
 from dualmode.reversal.inverses import RULES
-from dualmode.reversal.planning import Graph, Operation, Step, plan
-from dualmode.reversal.traced import Arrays, ByIndex, Passes, as_arrays, hoist, is_smooth, pull_back
+from dualmode.reversal.passes import Passes
+from dualmode.reversal.planning import Step, plan
+
+Known: TypeAlias = dict[Value, jax.Array]
+"""The arrays that a pass has so far."""
 
 _ADVICE = (
     "An inverse rule is wrong, or an operation lost information, as multiplying by 0 or adding a much "
@@ -27,7 +34,7 @@ class Cost(NamedTuple):
     operation: str
     source: str
     how: str
-    """ "stored" from the forward pass, or "recomputed" in the backward one."""
+    """Either "stored" from the forward pass, or "recomputed" in the backward one."""
     bytes: int
 
 
@@ -43,84 +50,85 @@ class invertible:
     """
 
     def __init__(
-        self, function: Callable[..., Any], *, rtol: float | None = None, on_drift: OnDrift = "raise"
+        self, function: Callable[..., PyTree], *, rtol: float | None = None, on_drift: OnDrift = "raise"
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self.guard = function, Guard(rtol, on_drift, _ADVICE)
+        self.function = function
+        self.guard = Guard(rtol, on_drift, _ADVICE)
 
-    def __call__(self, *args: Any, **static: Any) -> Any:
-        walk, primals, tree = self._trace(args, static)
-        return tree.unflatten(walk("invertible", *primals))
+    def __call__(self, *args: PyTree, **static: object) -> PyTree:
+        passes, primals, tree = self._trace(args, static)
+        return tree.unflatten(passes.apply("invertible", *primals))
 
-    def explain(self, *args: Any, **static: Any) -> list[Cost]:
+    def explain(self, *args: PyTree, **static: object) -> list[Cost]:
         """The operations that cost memory at these arguments, the dearest first."""
-        walk, costs = self._trace(args, static)[0], []
-        for step in walk.steps:
-            values = step.stored or [v for other in step.recomputed for v in other.outputs]
-            if values and not step.inverted:
-                eqn, how = step.operation.eqn, "stored" if step.stored else "recomputed"
-                costs.append(
-                    Cost(
-                        eqn.primitive.name,
-                        source_info_util.summarize(eqn.source_info),
-                        how,
-                        walk.graph.bytes_of(values),
-                    )
-                )
-        return sorted(costs, key=lambda cost: -cost.bytes)
+        passes, _, _ = self._trace(args, static)
+        costly = [step for step in passes.steps if not step.inverted and (step.stored or step.recomputed)]
+        costs = [_cost(passes.graph, step) for step in costly]
+        return sorted(costs, key=lambda cost: cost.bytes, reverse=True)
 
-    def _trace(self, args: Any, static: dict[str, Any]) -> tuple["_Walk", list[Any], Any]:
+    def _trace(self, args: PyTree, static: dict[str, object]) -> tuple["_WalkPasses", Arrays, TreeDef]:
+        """The passes for these arguments, their primals, and the structure of the result."""
         args = as_arrays(args)
-        program, consts, shapes = hoist(functools.partial(self.function, **static), *args)
-        graph = Graph.of(program.jaxpr)
-        return (
-            _Walk(graph, plan(graph), self.guard),
-            [*consts, *jax.tree.leaves(args)],
-            jax.tree.structure(shapes),
-        )
+        hoisted, consts, shapes = hoist(functools.partial(self.function, **static), *args)
+        graph = Graph.of(hoisted.jaxpr)
+        passes = _WalkPasses(graph, plan(graph), self.guard)
+        return passes, [*consts, *jax.tree.leaves(args)], jax.tree.structure(shapes)
 
 
-def _run(operations: Sequence[Operation], values: dict[int, Any]) -> None:
+def _cost(graph: Graph, step: Step) -> Cost:
+    eqn = step.operation.eqn
+    source = source_info_util.summarize(eqn.source_info)
+    if step.stored:
+        return Cost(eqn.primitive.name, source, "stored", graph.bytes_of(step.stored))
+    recomputed = [value for earlier in step.recomputed for value in earlier.outputs]
+    return Cost(eqn.primitive.name, source, "recomputed", graph.bytes_of(recomputed))
+
+
+def _outputs_of(operation: Operation, known: Known) -> Known:
+    results = operation.run(*(known[value] for value in operation.inputs))
+    return dict(zip(operation.outputs, results, strict=True))
+
+
+def _run(operations: Sequence[Operation], known: Known) -> None:
+    """Adds the operations' outputs to `known`. Those that it has already stay as they are."""
     for operation in operations:
-        for value, result in zip(
-            operation.outputs, operation.run(*(values[v] for v in operation.inputs)), strict=True
-        ):
-            values.setdefault(value, result)
+        for value, array in _outputs_of(operation, known).items():
+            known.setdefault(value, array)
 
 
 @dataclass(frozen=True, eq=False)
-class _Walk(Passes):
+class _WalkPasses(Passes):
+    """The passes of an `invertible` function: its graph forwards, and the planned steps backwards."""
+
     graph: Graph
     steps: list[Step]
     guard: Guard
 
     @property
-    def saved(self) -> list[int]:
-        return [*self.graph.outputs, *(v for step in self.steps for v in step.stored)]
+    def saved(self) -> list[Value]:
+        """The residuals: the outputs, and whatever the plan stores."""
+        return [*self.graph.outputs, *(value for step in self.steps for value in step.stored)]
 
     def forward(self, *primals: jax.Array) -> tuple[Arrays, Arrays]:
-        values = self.graph.constants | dict(zip(self.graph.inputs, primals, strict=True))
-        _run(self.graph.operations, values)
-        saved = [jnp.asarray(values[v], self.graph.types[v].dtype) for v in self.saved]
+        known = self.graph.constants | dict(zip(self.graph.inputs, primals, strict=True))
+        _run(self.graph.operations, known)
+        saved = [jnp.asarray(known[value], self.graph.types[value].dtype) for value in self.saved]
         return saved[: len(self.graph.outputs)], saved
 
     def backward(
         self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]
     ) -> ByIndex:
         graph = self.graph
-        values = (
-            dict(zip([*self.saved, *graph.inputs], [*residuals, *primals], strict=True)) | graph.constants
-        )
-        moving = {graph.inputs[i] for i in wanted}
-        for operation in graph.operations:
-            if not moving.isdisjoint(operation.inputs):
-                moving.update(v for v in operation.outputs if is_smooth(graph.types[v]))
-
+        known = dict(zip(self.saved, residuals, strict=True))
+        known.update(zip(graph.inputs, primals, strict=True))
+        known.update(graph.constants)
+        moving = self._moving(wanted)
         largest = worst_of([y for y in residuals if is_smooth(y)])
-        totals: dict[int, jax.Array] = {}
+        totals: dict[Value, jax.Array] = {}
         drifts: list[jax.Array] = []
 
-        def add(value: int, cotangent: jax.Array) -> None:
+        def add(value: Value, cotangent: jax.Array) -> None:
             if value in moving:
                 cotangent = placed_like(cotangent, graph.placements[value])
                 totals[value] = totals[value] + cotangent if value in totals else cotangent
@@ -129,38 +137,56 @@ class _Walk(Passes):
             add(graph.outputs[i], cotangent)
         for step in self.steps:
             operation = step.operation
-            weights = {i: totals.pop(v) for i, v in enumerate(operation.outputs) if v in totals}
-            pulled = [i for i, v in enumerate(operation.inputs) if v in moving and weights]
-            for i, cotangent in self._undo(step, values, weights, pulled).items():
+            weights = {i: totals.pop(value) for i, value in enumerate(operation.outputs) if value in totals}
+            positions = [i for i, value in enumerate(operation.inputs) if value in moving] if weights else []
+            for i, cotangent in self._undo(step, known, weights, positions).items():
                 add(operation.inputs[i], cotangent)
             if step.verified:
-                again = dict(
-                    zip(operation.outputs, operation.run(*(values[v] for v in operation.inputs)), strict=True)
-                )
-                true, rebuilt = [again[v] for v in step.verified], [values[v] for v in step.verified]
-                # Values only: an intermediate's true tangent can be 0, which leaves rounding no scale.
-                compared = jax.lax.stop_gradient((rebuilt, true, [largest] * len(true)))
-                drifts.append(self.guard.measure(*compared))
-        found = {i: totals.get(graph.inputs[i], jnp.zeros_like(primals[i])) for i in wanted}
-        return self.guard.enforce(worst_of(drifts), found) if drifts else found
+                drifts.append(self._drift(step, known, largest))
+        pulled = {i: totals.get(graph.inputs[i], jnp.zeros_like(primals[i])) for i in wanted}
+        return self.guard.enforce(worst_of(drifts), pulled) if drifts else pulled
 
-    def _undo(self, step: Step, values: dict[int, Any], weights: ByIndex, pulled: Sequence[int]) -> ByIndex:
-        """Puts the operation's inputs into `values`, and returns the cotangents of some."""
+    def _moving(self, wanted: Sequence[int]) -> set[Value]:
+        """The values that depend smoothly on the wanted primals. Only these need cotangents."""
+        moving = {self.graph.inputs[i] for i in wanted}
+        for operation in self.graph.operations:
+            if not moving.isdisjoint(operation.inputs):
+                moving.update(value for value in operation.outputs if is_smooth(self.graph.types[value]))
+        return moving
+
+    def _undo(self, step: Step, known: Known, weights: ByIndex, positions: Sequence[int]) -> ByIndex:
+        """Adds the operation's inputs to `known`, and returns the cotangents of those at `positions`."""
         operation = step.operation
-        _run(step.recomputed, values)
+        _run(step.recomputed, known)
         if step.inverted:
-            inputs = [self.graph.types[v] if v in step.inverted else values[v] for v in operation.inputs]
-            outputs, cotangents = [values[v] for v in operation.outputs], None
-            if custom := operation.custom:
-                rebuilt, cotangents = custom.undo(inputs, outputs, weights, pulled)
-            else:
-                rebuilt = RULES[operation.eqn.primitive](inputs, outputs, **operation.eqn.params) or ()
-            for value in step.inverted:
-                values[value] = placed_like(
-                    rebuilt[operation.inputs.index(value)], self.graph.placements[value]
-                )
-            if cotangents is not None:
-                return cotangents
-        return (
-            pull_back(operation.run, [values[v] for v in operation.inputs], pulled, weights) if pulled else {}
-        )
+            inputs = [
+                self.graph.types[value] if value in step.inverted else known[value]
+                for value in operation.inputs
+            ]
+            outputs = [known[value] for value in operation.outputs]
+            if custom := operation.custom:  # its one rule gives the cotangents too
+                rebuilt, pulled = custom.undo(inputs, outputs, weights, positions)
+                known.update(self._inverted(step, rebuilt))
+                return pulled
+            by_rule = RULES[operation.eqn.primitive](inputs, outputs, **operation.eqn.params)
+            assert by_rule is not None, "the rule accepted these inputs when the step was planned"
+            known.update(self._inverted(step, by_rule))
+        if not positions:
+            return {}
+        return pull_back(operation.run, [known[value] for value in operation.inputs], positions, weights)
+
+    def _inverted(self, step: Step, inputs: Arrays) -> Known:
+        """Of the inputs that an inverse gave, the ones that the step asked for."""
+        return {
+            value: placed_like(inputs[step.operation.inputs.index(value)], self.graph.placements[value])
+            for value in step.inverted
+        }
+
+    def _drift(self, step: Step, known: Known, largest: jax.Array) -> jax.Array:
+        """Runs the operation again, and measures how far its rebuilt outputs are from what it gives."""
+        again = _outputs_of(step.operation, known)
+        rebuilt = [known[value] for value in step.verified]
+        true = [again[value] for value in step.verified]
+        # Values only: an intermediate's true tangent can be 0, which leaves rounding no scale.
+        compared = jax.lax.stop_gradient((rebuilt, true, [largest] * len(true)))
+        return self.guard.measure(*compared)
