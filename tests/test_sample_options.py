@@ -307,6 +307,15 @@ def test_pymcs_recorded_step_size_is_the_one_it_used(precondition, monkeypatch):
             "refuses the name 'x_dim_0'",
             marks=pytest.mark.slow,
         ),
+        pytest.param(
+            lambda: (
+                pm.modelcontext(None).add_coord("g", pd.MultiIndex.from_tuples([("a", 1), ("b", 2)])),
+                pm.Normal("x", pm.Poisson("n", 3), dims="g"),
+            ),
+            {},
+            "'g' has tuples for labels",
+            marks=pytest.mark.slow,
+        ),
         (lambda: pm.Normal("x"), {"log_likelihood": True}, "needs an observed variable"),
         (lambda: pm.Normal("x"), {"draws": 10**9, "chains": 10**6}, "of memory"),
     ],

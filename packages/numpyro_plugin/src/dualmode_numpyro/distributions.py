@@ -22,7 +22,7 @@ from dualmode_numpyro.batches import (
 )
 
 Function = Callable[..., Any]
-"""A kernel or a JAX function of one event."""
+"""A kernel or a JAX function of one event. It gives an array, or with `has_aux` a pair."""
 
 
 class KernelDistribution(Batched):
@@ -55,11 +55,12 @@ class KernelDistribution(Batched):
         self.params = tuple(map(_as_array, bind_parameters(names, params, named)))
         self.events = Events.parse(signature, len(self.params))
         event_shape = self.events.event_shape([param.shape for param in self.params])
-        if (missing := len(event_shape) - support.event_dim) < 0:
+        missing_axes = len(event_shape) - support.event_dim
+        if missing_axes < 0:
             raise ValueError(
                 f"the support {support} has more axes than signature={signature!r} gives the value"
             )
-        self._support = constraints.independent(support, missing) if missing else support
+        self._support = constraints.independent(support, missing_axes) if missing_axes else support
         batch_shape = self.current_batch_shape()
         self.params = tuple(
             with_rank(param, len(batch_shape) + len(dims))
@@ -74,7 +75,7 @@ class KernelDistribution(Batched):
         of_params = [leading_shape(param, len(dims)) for param, dims in pairs]
         return of_params + batch_shapes_of_bounds(self._support, len(self.events.value))
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Any:  # a type checker takes every inherited attribute from here
         names = vars(self).get("names") or ()
         if name not in names:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
@@ -118,11 +119,11 @@ class KernelDistribution(Batched):
             if self._icdf is None or self.event_shape:
                 raise NotImplementedError("to draw from this distribution, pass random= to distribution()")
             return self.icdf(jax.random.uniform(key, shape, minval=jnp.finfo(float).tiny))
-        flat = []
+        count, rows = math.prod(shape), []
         for param, dims in zip(self.params, self.events.params, strict=True):
             core = param.shape[param.ndim - len(dims) :]
-            flat.append(jnp.broadcast_to(param, shape + core).reshape(math.prod(shape), *core))
-        draws = jax.vmap(self.random)(jax.random.split(key, math.prod(shape)), *flat)
+            rows.append(jnp.broadcast_to(param, shape + core).reshape(count, *core))
+        draws = jax.vmap(self.random)(jax.random.split(key, count), *rows)
         if draws.shape[1:] != self.event_shape:
             raise ValueError(f"random must give one draw of shape {self.event_shape}, not {draws.shape[1:]}")
         return draws.reshape(shape + self.event_shape)
@@ -134,16 +135,19 @@ class KernelDistribution(Batched):
     def enumerate_support(self, expand: bool = True) -> jax.Array:
         if not self.has_enumerate_support:
             raise NotImplementedError("only a boolean or integer_interval support can be enumerated")
-        lower, upper = map(np.unique, jax.tree.leaves(self.support) or (0, 1))
+        ends = (0, 1) if self.support is constraints.boolean else jax.tree.leaves(self.support)
+        lower, upper = map(np.unique, ends)
         if lower.size > 1 or upper.size > 1:
             raise NotImplementedError("to be enumerated, the support must be the same in the whole batch")
-        values = jnp.arange(int(lower[0]), int(upper[0]) + 1).reshape(-1, *[1] * len(self.batch_shape))
+        batch_of_one = (1,) * len(self.batch_shape)
+        values = jnp.arange(int(lower[0]), int(upper[0]) + 1).reshape(-1, *batch_of_one)
         return jnp.broadcast_to(values, (len(values), *self.batch_shape)) if expand else values
 
     def _as_value(self, value: ArrayLike) -> jax.Array:
+        """Integers become floats, unless the distribution is discrete."""
         array = jnp.asarray(value)
-        is_real = self.support.is_discrete or jnp.issubdtype(array.dtype, jnp.inexact)
-        return array if is_real else array * 1.0
+        keeps_dtype = self.support.is_discrete or jnp.issubdtype(array.dtype, jnp.inexact)
+        return array if keeps_dtype else array * 1.0
 
     def _per_event(self, function: Function, value: jax.Array) -> jax.Array:
         found = jnp.vectorize(_without_aux(function), signature=self.events.of_density)(value, *self.params)
@@ -151,7 +155,11 @@ class KernelDistribution(Batched):
 
 
 def _without_aux(function: Function) -> Callable[..., jax.Array]:
-    return lambda *args: split_aux(function, function(*args))[0]
+    def value_alone(*args: jax.Array) -> jax.Array:
+        value, _ = split_aux(function, function(*args))
+        return value
+
+    return value_alone
 
 
 def _required(function: Function | None, keyword: str) -> Function:
@@ -223,6 +231,7 @@ _RESERVED = {
     *KernelDistribution.pytree_aux_fields,
     *("self", "signature", "domains", "logcdf"),
 }
+"""A parameter is a keyword and an attribute, so it can't have one of these names."""
 
 
 def distribution(

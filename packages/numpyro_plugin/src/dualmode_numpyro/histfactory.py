@@ -31,7 +31,9 @@ _ABSENT: Any = None
 """Stands in for an array that is kept elsewhere. A pytree has no leaf for it."""
 
 
-def priors(model: Model, overrides: Mapping[str, Any] | None = None, *, name: str = "pars") -> jax.Array:
+def priors(
+    model: Model, overrides: Mapping[str, Distribution | ArrayLike] | None = None, *, name: str = "pars"
+) -> jax.Array:
     """Samples the workspace's parameters, and returns all of them as one vector, recorded as `name`.
 
     By default each has its constraint term and is otherwise flat within its bounds. Those share the
@@ -75,17 +77,18 @@ def priors(model: Model, overrides: Mapping[str, Any] | None = None, *, name: st
 
 
 def _override(name: str, given: Distribution | ArrayLike, indices: Indices) -> jax.Array:
-    """With one entry per parameter along the last axis."""
+    """An override's value, sampled if it is a distribution, with an entry per parameter on the last axis."""
+    is_per_bin, fitting_shapes = indices.ndim > 0, ((), (1,), indices.shape)
     if isinstance(given, Distribution):
-        if indices.ndim and not given.event_shape and given.batch_shape[-1:] in ((), (1,), indices.shape):
+        if is_per_bin and not given.event_shape and given.batch_shape[-1:] in fitting_shapes:
             given = given.expand(given.batch_shape[:-1] + indices.shape).to_event(1)
         if given.event_shape != indices.shape:
             raise InputError(f"{name!r} needs a prior of shape {indices.shape}, not {given.shape()}")
         given = numpyro.sample(name, given)
     value = jnp.asarray(given, float)
-    if not indices.ndim:
+    if not is_per_bin:
         return value[..., None]
-    if value.shape[-1:] not in ((), (1,), indices.shape):
+    if value.shape[-1:] not in fitting_shapes:
         raise InputError(f"{name!r} has {indices.size} parameters, and its value has shape {value.shape}")
     return jnp.broadcast_to(value, value.shape[:-1] + indices.shape)
 
@@ -93,7 +96,7 @@ def _override(name: str, given: Distribution | ArrayLike, indices: Indices) -> j
 class DefaultPrior(Batched):
     """`dualmode.histfactory.Prior` as a distribution over vectors."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     pytree_data_fields = ("centre", "count", "constant")  # all that the auxiliary data decide
     pytree_aux_fields = ("_rest",)
 
@@ -114,10 +117,10 @@ class DefaultPrior(Batched):
         return Box(self.prior.bounds)
 
     @validate_sample
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: ArrayLike) -> jax.Array:
         return self.prior.log_density(jnp.asarray(value), jnp)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         def quantile(prior: Prior, levels: np.ndarray) -> np.ndarray:
             precise = jax.tree.map(lambda x: np.asarray(x, float if x.dtype.kind == "f" else int), prior)
             return precise.quantile(np.asarray(levels, float)).astype(levels.dtype)
@@ -135,12 +138,12 @@ class HistFactory(Batched):
     terms are not part of it: `priors` carries them.
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {"pars": constraints.real_vector}
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {"pars": constraints.real_vector}
     support = constraints.independent(constraints.nonnegative, 1)
     pytree_data_fields = ("_model", "pars")
     pytree_aux_fields = ("_table",)
 
-    def __init__(self, model: Model, pars: Any, *, validate_args: bool | None = None) -> None:
+    def __init__(self, model: Model, pars: ArrayLike, *, validate_args: bool | None = None) -> None:
         self._model, self._table, self.pars = model, None, jnp.asarray(pars)
         if self.pars.shape[-1:] != (len(model.par_names),):
             raise ValueError(
@@ -160,14 +163,14 @@ class HistFactory(Batched):
         return self._model if self._table is None else replace(self._model, table=self._table.value)
 
     @validate_sample
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: ArrayLike) -> jax.Array:
         return self.model.main_logpdf(self.pars, value)
 
-    def log_prob_by_bin(self, value: Any) -> jax.Array:
+    def log_prob_by_bin(self, value: ArrayLike) -> jax.Array:
         """The terms that `log_prob` adds up."""
         return log_poisson(jnp.asarray(value, float), self.mean, jnp, jax.lax.lgamma)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         shape = self.shape_of_draws(sample_shape) + self.event_shape
         return draw_counts(key, jnp.broadcast_to(self.mean, shape))
 

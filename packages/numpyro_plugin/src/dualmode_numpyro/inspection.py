@@ -14,8 +14,10 @@ from numpyro.infer.util import ModelInfo, initialize_model
 
 from dualmode.plugin import InputError, Settings, named_leaves
 from dualmode_numpyro.annotations import Site
+from dualmode_numpyro.sites import PyTree
 from dualmode_numpyro.starts import starting_values
 
+_NUMERIC = (jax.Array, np.ndarray, np.generic, int, float, complex)
 _WRAPPERS = (ExpandedDistribution, Independent, MaskedDistribution)
 """They repeat, group or drop a distribution's terms, and change none."""
 
@@ -46,28 +48,25 @@ class Sites:
 
     @functools.cached_property
     def latent(self) -> list[str]:
-        """The continuous ones, which NUTS moves."""
+        """The continuous latent sites, which NUTS moves."""
         return [name for name in self._unobserved if not self.trace[name]["fn"].support.is_discrete]
 
     @property
     def _unobserved(self) -> list[str]:
         return [name for name in self.recorded if self.trace[name]["type"] == "sample"]
 
-    def variables(self, values: Mapping[str, object]) -> dict[str, jax.Array]:
+    def variables(self, values: Mapping[str, PyTree]) -> dict[str, ArrayLike]:
         """The sites' values as named arrays. A dict or a tuple gives one for each entry, as `name_key`."""
         arrays = {}
         for name, site in self.trace.items():
             if name not in values:
                 continue
-            is_tree = site["type"] == "deterministic"
-            for variable, array in (
-                named_leaves(name, values[name]) if is_tree else {name: values[name]}
-            ).items():
+            is_deterministic = site["type"] == "deterministic"
+            leaves = named_leaves(name, values[name]) if is_deterministic else {name: values[name]}
+            for variable, array in leaves.items():
                 if variable in arrays:
                     raise InputError(f"two sites would both be recorded as {variable!r}; rename one of them")
-                if is_tree and not isinstance(
-                    array, jax.Array | np.ndarray | np.generic | int | float | complex
-                ):
+                if is_deterministic and not isinstance(array, _NUMERIC):
                     raise InputError(f"the site {name!r} holds {array!r}; a posterior can keep only numbers")
                 arrays[variable] = array
         return arrays
@@ -112,7 +111,7 @@ class Sites:
         return list(self.observed)
 
     def log_likelihood(self, names: Sequence[str], values: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
-        """At one draw: a term per event, or for a workspace's counts per bin."""
+        """The log-likelihood of one draw: a term per event, or for a workspace's counts per bin."""
         if not names:
             return {}
         latent = {name: values[name] for name in self.latent}
@@ -144,5 +143,5 @@ def _unwrapped(distribution: Distribution | None) -> Distribution | None:
 
 
 def _is_factor(site: Site) -> bool:
-    """NumPyro writes one as an empty observation."""
+    """NumPyro writes a factor as an empty observation."""
     return bool(site.get("is_observed") and not np.size(site["value"]))

@@ -14,6 +14,7 @@ _ENDLESS = 10**9
 
 
 def nuts(settings: Settings, adapt_metric: bool, target_accept: Tensor) -> Algorithm[HMCState]:
+    """NumPyro's kernel. Unless `adapt_metric`, its warm-up adapts the step size alone."""
     scheduled = settings.warmup if adapt_metric else _ENDLESS
 
     def start(
@@ -38,8 +39,8 @@ def nuts(settings: Settings, adapt_metric: bool, target_accept: Tensor) -> Algor
 
     def step(logdensity: LogDensity, state: HMCState) -> tuple[HMCState, Step]:
         if not adapt_metric:
-            size = state.adapt_state.step_size
-            size = jax.numpy.where(state.i < scheduled, size, off_resonance(size))
+            adapted, is_warming_up = state.adapt_state.step_size, state.i < scheduled
+            size = jax.numpy.where(is_warming_up, adapted, off_resonance(adapted))
             state = state._replace(adapt_state=state.adapt_state._replace(step_size=size))
         # NumPyro's sample kernel is set up by a call to its init kernel, whose result is dead code here.
         _, transition = start(logdensity, state.rng_key, state.z)

@@ -91,24 +91,27 @@ def _sample_sites(
     dims: Mapping[str, Sequence[str]],
     coords: Mapping[str, Sequence[Hashable]],
 ) -> Posterior:
+    """A NumPyro model as a `Problem` of one unconstrained vector, with its draws as sites again."""
     run = Run(NUMPYRO, settings)
     naming = Naming.of(sites.shapes, given_labels(sites.shapes, dims, coords, sites.labels))
     scored = sites.scored() if log_likelihood else []
     kept = [shape for name, shape in sites.shapes.items() if name in scored or name not in sites.observed]
     require_room(settings, sum(map(math.prod, kept)))
-    start, potential, postprocess, _ = sites.initialised(settings, init)
-    _, unravel = ravel_pytree(jax.tree.map(lambda x: x[0], start.z))
-    rows = np.asarray(jax.vmap(lambda z: ravel_pytree(z)[0])(start.z), float)
-    problem = Problem(lambda u: -potential(unravel(u)), rows[0])
+    info = sites.initialised(settings, init)
+    by_chain = info.param_info.z
+    _, unravel = ravel_pytree(jax.tree.map(lambda chains: chains[0], by_chain))
+    rows = np.asarray(jax.vmap(_ravel)(by_chain), float)
+    problem = Problem(lambda u: -info.potential_fn(unravel(u)), rows[0])
     starts = Starts.near(problem, rows, are_chosen=bool(init))
     found = run.draw(problem, starts, run.precondition(problem, starts))
 
     def record(u: jax.Array) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
-        values = postprocess(unravel(u))
+        values = info.postprocess_fn(unravel(u))
         return values, sites.log_likelihood(scored, values)
 
-    of_chain = jax.jit(lambda us: jax.lax.map(record, us))
-    values, terms = jax.tree.map(lambda *chains: np.stack(chains), *map(of_chain, found.positions))
+    record_chain = jax.jit(functools.partial(jax.lax.map, record))
+    records = [record_chain(chain) for chain in found.positions]
+    values, terms = jax.tree.map(lambda *chains: np.stack(chains), *records)
     return make_posterior(
         sites.variables({name: values[name] for name in sites.recorded if name in values}),
         found.statistics,
@@ -117,3 +120,8 @@ def _sample_sites(
         observed=sites.observed,
         log_likelihood=terms,
     )
+
+
+def _ravel(values: Mapping[str, jax.Array]) -> jax.Array:
+    vector, _ = ravel_pytree(values)
+    return vector

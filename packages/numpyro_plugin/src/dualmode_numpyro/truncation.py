@@ -5,7 +5,7 @@ NumPyro's own classes take six symmetric families and refuse all others. This on
 
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,7 @@ _HALVINGS = 120  # of a bracket that starts at least 1 wide: all the digits of a
 class Truncated(Batched):
     """A continuous kernel distribution, cut to [low, high]. An end that is None stays the support's own."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     pytree_data_fields = ("base_dist", "low", "high")
     has_rsample = True
 
@@ -66,7 +66,7 @@ class Truncated(Batched):
         return jnp.minimum(jnp.exp(below - self._log_mass()), 1)
 
     def icdf(self, q: ArrayLike) -> jax.Array:
-        """Solves for the log CDF. A quantile function would get 1 for every point in the far upper tail."""
+        """The quantile, by solving the log CDF. Far in an upper tail, the base's `icdf` would get 1."""
         level = jnp.logaddexp(self._log_cdf(self.low, -jnp.inf), jnp.log(q) + self._log_mass())
         frozen, target = jax.lax.stop_gradient((self, level))
         root = _solve(lambda x: frozen._log_cdf(x, -jnp.inf) >= target, *frozen._ends(), target.shape)
@@ -74,15 +74,15 @@ class Truncated(Batched):
         slope = jnp.exp(frozen.base_dist._per_event(frozen.base_dist.op, root) - target)
         excess = self._log_cdf(root, -jnp.inf) - level
         shift = (excess - jax.lax.stop_gradient(excess)) / slope
-        return jnp.where(
-            jnp.isnan(target) | jnp.greater(q, 1), jnp.nan, root - jnp.where(jnp.isfinite(shift), shift, 0)
-        )
+        quantile = root - jnp.where(jnp.isfinite(shift), shift, 0)
+        return jnp.where(jnp.isnan(target) | jnp.greater(q, 1), jnp.nan, quantile)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         shape = self.shape_of_draws(sample_shape)
         return self.icdf(jax.random.uniform(key, shape, minval=jnp.finfo(float).tiny))
 
     def _own_ends(self) -> list[ArrayLike | None]:
+        """Those of the base's support, with None for an open one."""
         return [getattr(self.base_dist.support, name, None) for name in ("lower_bound", "upper_bound")]
 
     def _ends(self) -> tuple[ArrayLike | None, ArrayLike | None]:
@@ -91,17 +91,23 @@ class Truncated(Batched):
         def tighter(
             pick: Callable[..., ArrayLike], cut: ArrayLike | None, own: ArrayLike | None
         ) -> ArrayLike | None:
-            return own if cut is None else cut if own is None else pick(cut, own)
+            if cut is None:
+                return own
+            return cut if own is None else pick(cut, own)
 
         lower, upper = self._own_ends()
         xp = jnp if is_traced((self.low, self.high, lower, upper)) else np
         return tighter(xp.maximum, self.low, lower), tighter(xp.minimum, self.high, upper)
 
     def _log_cdf(self, x: ArrayLike | None, if_open: float) -> jax.Array:
-        """The base's. Its function never sees a point outside the support, where it may have no slope."""
+        """The base's log CDF, or `if_open` at an open end.
+
+        Its function never sees a point outside the support, where it may have no slope.
+        """
         if x is None:
             return jnp.asarray(if_open)
-        x, (lower, upper) = jnp.asarray(x), self._own_ends()
+        x = jnp.asarray(x)
+        lower, upper = self._own_ends()
         before = x <= (-jnp.inf if lower is None else lower)
         after = x >= (jnp.inf if upper is None else upper)
         shape = jnp.broadcast_shapes(x.shape, self.current_batch_shape())
@@ -120,6 +126,13 @@ def _log_difference(larger: jax.Array, smaller: jax.Array) -> jax.Array:
     return jnp.where(is_empty, -jnp.inf, larger + jnp.log(-jnp.expm1(gap)))
 
 
+class _Bracket(NamedTuple):
+    """Two points with the root between them."""
+
+    left: jax.Array
+    right: jax.Array
+
+
 def _solve(
     is_past: Callable[[jax.Array], jax.Array],
     lower: ArrayLike | None,
@@ -131,26 +144,26 @@ def _solve(
     upper = jnp.broadcast_to(jnp.inf if upper is None else upper, shape).astype(float)
     anchor = jnp.where(jnp.isfinite(lower), lower, jnp.where(jnp.isfinite(upper), upper, 0))
 
-    def bracket(reach: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jnp.maximum(lower, anchor - reach), jnp.minimum(upper, anchor + reach)
+    def bracket(reach: jax.Array) -> _Bracket:
+        return _Bracket(jnp.maximum(lower, anchor - reach), jnp.minimum(upper, anchor + reach))
 
     def too_narrow(reach: jax.Array) -> jax.Array:
         left, right = bracket(reach)
         misses = ((left > lower) & is_past(left)) | ((right < upper) & ~is_past(right))
         return misses & jnp.isfinite(4 * reach)
 
-    def halve(_: int, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def halve(_: int, ends: _Bracket) -> _Bracket:
         left, right = ends
         middle = left + (right - left) / 2
         past = is_past(middle)
-        return jnp.where(past, left, middle), jnp.where(past, middle, right)
+        return _Bracket(jnp.where(past, left, middle), jnp.where(past, middle, right))
 
     reach = jax.lax.while_loop(
         lambda reach: too_narrow(reach).any(),
         lambda reach: jnp.where(too_narrow(reach), 2 * reach, reach),
         jnp.ones(shape),
     )
-    return jax.lax.fori_loop(0, _HALVINGS, halve, bracket(reach))[1]
+    return jax.lax.fori_loop(0, _HALVINGS, halve, bracket(reach)).right
 
 
 _NUMPYROS_OWN = (
@@ -160,7 +173,10 @@ _NUMPYROS_OWN = (
 )
 
 
-def _instead_of_numpyros(cls: type, args: tuple[Any, ...], keywords: dict[str, Any]) -> Truncated | None:
+def _instead_of_numpyros(
+    cls: type, args: tuple[object, ...], keywords: dict[str, object]
+) -> Truncated | None:
+    """A `Truncated` where one of NumPyro's classes is given a kernel. None lets NumPyro go on."""
     base = args[0] if args else keywords.get("base_dist")
     if cls not in _NUMPYROS_OWN or not isinstance(base, KernelDistribution):
         return None

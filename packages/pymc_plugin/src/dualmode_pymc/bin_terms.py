@@ -5,12 +5,13 @@ of their own until it is clear which: a sum over them becomes `main_logpdf`, and
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import optdb
-from pytensor.graph import Apply, FunctionGraph
+from pytensor.graph import Apply, FunctionGraph, Variable
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.scalar import Second
@@ -20,7 +21,10 @@ from pytensor.tensor.rewriting.basic import register_canonicalize
 
 from dualmode.plugin import Model, log_poisson
 from dualmode_pymc.broadcasting import batch_shape, check_batch
+from dualmode_pymc.graphs import Storage, SymbolicShape
 from dualmode_pymc.op import VersionedOp
+
+T = TypeVar("T")
 
 
 class BinTerms(VersionedOp):
@@ -41,35 +45,60 @@ class BinTerms(VersionedOp):
         return Apply(self, inputs, [self.apart(*inputs).type()])
 
     def apart(self, pars: TensorVariable, table: TensorVariable, counts: TensorVariable) -> TensorVariable:
-        rates = self.model.yields_kernel(pars, table)[0]
+        """The terms, spelt out from the expected yields."""
+        rates, *_ = self.model.yields_kernel(pars, table)
         return log_poisson(counts, rates, pt, pt.gammaln).astype(pars.dtype)
 
-    def total(self, *inputs: TensorVariable) -> TensorVariable:
-        return self.model.density_kernel(constrained=False)(*inputs)[0]
+    def total(self, pars: TensorVariable, table: TensorVariable, counts: TensorVariable) -> TensorVariable:
+        """Their sum over the bins, from the fused kernel."""
+        total, *_ = self.model.density_kernel(constrained=False)(pars, table, counts)
+        return total
 
-    def perform(self, node: Apply, inputs: Sequence[Any], storage: Any) -> None:
-        rates, counts = self.model.numpy_yields(inputs[0]), inputs[2]
-        check_batch("HistFactory", node.inputs[::2], [rates.shape, counts.shape], counts.ndim - 1)
-        storage[0][0] = log_poisson(counts, rates).astype(node.outputs[0].dtype)
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], storage: Storage) -> None:
+        pars, _, counts = inputs
+        rates = self.model.numpy_yields(pars)
+        check_batch("HistFactory", _batched(node.inputs), [rates.shape, counts.shape], counts.ndim - 1)
+        [cell], [terms] = storage, node.outputs
+        cell[0] = log_poisson(counts, rates).astype(terms.dtype)
 
-    def shapes(self, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:
-        batch = batch_shape(node.inputs[::2], input_shapes[::2], node.outputs[0].ndim - 1)
+    def shapes(self, node: Apply, input_shapes: Sequence[SymbolicShape]) -> list[SymbolicShape]:
+        [terms] = node.outputs
+        batch = batch_shape(_batched(node.inputs), _batched(input_shapes), terms.ndim - 1)
         return [(*batch, pt.constant(self.model.n_bins, dtype="int64"))]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True], [False], [True]]
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        [weights], table = cotangents, inputs[1]
-        pars, counts = inputs[0].copy(), inputs[2].copy()  # apart, even if one is computed from the other
-        filled = weights.owner and isinstance(getattr(weights.owner.op, "scalar_op", None), Second)
-        if filled and weights.owner.inputs[1].type.shape[-1] == 1:  # the pullback of a sum over the bins
+    def pullback(
+        self,
+        inputs: Sequence[TensorVariable],
+        outputs: Sequence[TensorVariable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
+        [weights] = cotangents
+        pars, table, counts = inputs
+        pars, counts = pars.copy(), counts.copy()  # independent, even if one is computed from the other
+        if (shared := _weight_of_all_bins(weights)) is not None:
             total = self.total(pars, table, counts)
-            known = {total: pt.second(total, weights.owner.inputs[1][..., 0])}
+            known = {total: pt.second(total, shared)}
         else:
             known = {self.apart(pars, table, counts): weights}
         by_pars, by_counts = pytensor.grad(None, [pars, counts], known_grads=known)
         return [by_pars, pytensor.gradient.DisconnectedType()(), by_counts]
+
+
+def _batched(per_input: Sequence[T]) -> list[T]:
+    """The entries of the inputs that have batch axes."""
+    pars, _table, counts = per_input
+    return [pars, counts]
+
+
+def _weight_of_all_bins(weights: TensorVariable) -> TensorVariable | None:
+    """The one cotangent that fills all the bins, if `weights` is the pullback of a sum over them."""
+    if not (weights.owner and isinstance(getattr(weights.owner.op, "scalar_op", None), Second)):
+        return None
+    _, filling = weights.owner.inputs
+    return filling[..., 0] if filling.type.shape[-1] == 1 else None
 
 
 @_vectorize_node.register(BinTerms)

@@ -3,22 +3,26 @@
 import sys
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import pymc as pm
 import pytensor
+from jax.typing import ArrayLike
 from pymc.util import get_default_varnames
 
 
 class JaxModel(NamedTuple):
-    """Positions are dicts of unconstrained values, under PyMC's names for them, such as `sigma_log__`."""
+    """A PyMC model as JAX functions of a position, and the position to start at.
 
-    logdensity: Callable[[Mapping[str, Any]], jax.Array]
+    A position is a dict of unconstrained values, under PyMC's names for them, such as `sigma_log__`.
+    """
+
+    logdensity: Callable[[Mapping[str, ArrayLike]], jax.Array]
     """With the Jacobians of the transforms."""
     init: dict[str, np.ndarray]
-    constrain: Callable[[Mapping[str, Any]], dict[str, jax.Array]]
+    constrain: Callable[[Mapping[str, ArrayLike]], dict[str, jax.Array]]
     """The free and deterministic variables at a position."""
 
 
@@ -47,20 +51,26 @@ def to_jax(model: pm.Model | None = None) -> JaxModel:
     expand = get_jaxified_graph(model.value_vars, recorded)
     dtypes = {value.name: value.dtype for value in model.value_vars}
 
-    def values(position: Mapping[str, Any]) -> list[jax.Array]:
+    def values(position: Mapping[str, ArrayLike]) -> list[jax.Array]:
         require_precision(floatx)
         return [
-            jax.numpy.asarray(position[name], jax.dtypes.canonicalize_dtype(t)) for name, t in dtypes.items()
+            jax.numpy.asarray(position[name], jax.dtypes.canonicalize_dtype(dtype))
+            for name, dtype in dtypes.items()
         ]
 
-    return JaxModel(
-        lambda position: logp(*values(position))[0],
-        model.initial_point(),
-        lambda position: {x.name: y for x, y in zip(recorded, expand(*values(position)), strict=True)},
-    )
+    def logdensity(position: Mapping[str, ArrayLike]) -> jax.Array:
+        [total] = logp(*values(position))
+        return total
+
+    def constrain(position: Mapping[str, ArrayLike]) -> dict[str, jax.Array]:
+        arrays = expand(*values(position))
+        return {variable.name: array for variable, array in zip(recorded, arrays, strict=True)}
+
+    return JaxModel(logdensity, model.initial_point(), constrain)
 
 
 def require_precision(dtype: str) -> None:
+    """Raises an error if JAX would round a graph of this dtype to a narrower one."""
     if np.dtype(dtype).kind in "fc" and jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise TypeError(
             f"the PyTensor graph is in {dtype}, but JAX has float64 off and would drop half the digits. Call "

@@ -1,18 +1,18 @@
 """The Hessian of a whole PyMC model."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import ArrayLike
 from pymc.model.transform.conditioning import remove_value_transforms
 
 from dualmode.plugin import labelled_hessian, require_point
 from dualmode_pymc.flat import FlatModel, compile_briefly
 
 
-def hessian(model: pm.Model, point: Mapping[str, Any], *, unconstrained: bool = False) -> xr.DataArray:
+def hessian(model: pm.Model, point: Mapping[str, ArrayLike], *, unconstrained: bool = False) -> xr.DataArray:
     """The Hessian of the model's log density (not negated), with named rows and columns.
 
     By default `point` holds the free variables by name. With `unconstrained`, it holds their transformed
@@ -31,11 +31,15 @@ def hessian(model: pm.Model, point: Mapping[str, Any], *, unconstrained: bool = 
     )
     vector, held = flat.vector(), model.discrete_value_vars
     function = compile_briefly([vector, *held], flat.hessian(vector))
+    matrix = function(flat.ravel(point), *(point[value.name] for value in held))
+    return labelled_hessian(matrix, flat.shapes, _parameter_names(model))
+
+
+def _parameter_names(model: pm.Model) -> dict[str, Sequence[str]]:
+    """The labels of each vector that `priors` made, by the name of its value variable."""
     labels = {}
     for rv in model.free_RVs:
         dims = model.named_vars_to_dims.get(rv.name, ())
         if len(dims) == 1 and str(dims[0]).startswith("free_"):
             labels[model.rvs_to_values[rv].name] = model.coords[dims[0]]
-    return labelled_hessian(
-        function(flat.ravel(point), *(point[value.name] for value in held)), flat.shapes, labels
-    )
+    return labels

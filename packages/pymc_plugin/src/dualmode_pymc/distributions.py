@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pytensor
@@ -14,11 +13,10 @@ from pytensor.tensor.random.basic import UniformRV
 
 from dualmode.plugin import Events, bind_parameters, check_names, frontend_for, split_aux
 from dualmode_pymc.events import over_events
-from dualmode_pymc.family import Family, FamilyDistribution, Graph, is_imputed
+from dualmode_pymc.family import Family, FamilyDistribution, is_imputed
+from dualmode_pymc.graphs import Function, Graph, TensorLike
 from dualmode_pymc.sites import as_op
 from dualmode_pymc.supports import Support, read_support
-
-Function = Callable[..., Any]
 
 _PYMC_KEYWORDS = frozenset(
     {"name", "dims", "shape", "size", "dtype", "observed", "total_size", "initval"}
@@ -28,7 +26,10 @@ _PYMC_KEYWORDS = frozenset(
 
 @dataclass(frozen=True)
 class KernelDistribution:
-    """Used as PyMC's own are: called with a name and the parameters, or through `dist` without a name."""
+    """A family of distributions whose log density is a kernel. `distribution` makes these.
+
+    It is used as PyMC's own are: called with a name and the parameters, or through `dist` without a name.
+    """
 
     op: Function
     support: Support
@@ -39,17 +40,17 @@ class KernelDistribution:
     icdf: Function | None = None
     mean: Function | None = None
 
-    def __call__(self, /, name: str, *args: Any, **keywords: Any) -> TensorVariable:
+    def __call__(self, /, name: str, *args: TensorLike, **keywords: object) -> TensorVariable:
         params, options = self._split(args, keywords)
         return FamilyDistribution(name, self._family(len(params)), *params, **options)
 
-    def dist(self, /, *args: Any, **keywords: Any) -> TensorVariable:
+    def dist(self, /, *args: TensorLike, **keywords: object) -> TensorVariable:
         params, options = self._split(args, keywords)
         return FamilyDistribution.dist(self._family(len(params)), *params, **options)
 
     def _split(
-        self, args: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> tuple[list[TensorVariable], dict[str, Any]]:
+        self, args: Sequence[TensorLike], keywords: Mapping[str, object]
+    ) -> tuple[list[TensorVariable], dict[str, object]]:
         """The parameters in order, and the options that are PyMC's."""
         options = {key: value for key, value in keywords.items() if key in _PYMC_KEYWORDS}
         named = {key: value for key, value in keywords.items() if key not in _PYMC_KEYWORDS}
@@ -117,8 +118,9 @@ def _logp(
 def _logcdf(
     logcdf: Function, events: Events, support: Support, value: TensorVariable, *params: TensorVariable
 ) -> TensorVariable:
-    """`logcdf` sees scalars only within the support, though censoring and truncation ask beyond it."""
-    single, cores = functools.partial(_call_for_rank, "logcdf", logcdf, 0), [events.value, *events.params]
+    """The log CDF of a batch. Censoring asks beyond the support, but `logcdf` sees scalars only within it."""
+    single = functools.partial(_call_for_rank, "logcdf", logcdf, 0)
+    cores = [events.value, *events.params]
     value = frontend_for(value).as_float(value)
     if events.value:
         return over_events(single, [value, *params], cores)
@@ -155,7 +157,7 @@ def _mean(mean: Function, events: Events, _: Support, *params: TensorVariable) -
 def _start(
     mean: Graph | None, support: Support, rv: TensorVariable, *params: TensorVariable
 ) -> TensorVariable:
-    """The mean where there is a finite one."""
+    """Where sampling starts: at the mean if there is a finite one, and else well inside the support."""
     inner = support.inner_point(rv)
     if mean is None:
         return inner

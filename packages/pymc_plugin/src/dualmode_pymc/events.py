@@ -1,16 +1,26 @@
 """A function of one event, applied to a batch of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import pytensor.tensor as pt
 from pytensor.graph import ancestors, vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from dualmode.plugin import Dims
+from dualmode_pymc.graphs import Graph
+
+
+class _EventAxis(NamedTuple):
+    """An axis of one of the arguments, and its name in the signature."""
+
+    position: int
+    axis: int
+    dim: str
 
 
 def over_events(
-    function: Callable[..., TensorVariable], arguments: Sequence[TensorVariable], cores: Sequence[Dims]
+    function: Graph, arguments: Sequence[TensorVariable], cores: Sequence[Dims]
 ) -> TensorVariable:
     """Applies `function` to each event. `cores` names each argument's last axes, which are one event's.
 
@@ -31,8 +41,11 @@ def over_events(
 
 
 def _with_equal_lengths(arguments: Sequence[TensorVariable], cores: Sequence[Dims]) -> list[TensorVariable]:
-    """A kernel could broadcast an event's axis behind PyTensor's back. Only a static length of 1 may be."""
-    axes = []  # (the argument's position, the axis, its name)
+    """The arguments, with assertions that axes of one name have one length, unless that is a static 1.
+
+    Without them, a kernel could broadcast an event's axis behind PyTensor's back.
+    """
+    axes = []
     for position, (argument, dims) in enumerate(zip(arguments, cores, strict=True)):
         if argument.ndim < len(dims):
             raise ValueError(
@@ -40,9 +53,11 @@ def _with_equal_lengths(arguments: Sequence[TensorVariable], cores: Sequence[Dim
             )
         for axis, dim in enumerate(dims, argument.ndim - len(dims)):
             if argument.type.shape[axis] != 1:
-                axes.append((position, axis, dim))
+                axes.append(_EventAxis(position, axis, dim))
 
-    lengths: dict[str, int | TensorVariable] = {dim: int(dim) for _, _, dim in axes if dim.isdigit()}
+    lengths: dict[str, int | TensorVariable] = {
+        each.dim: int(each.dim) for each in axes if each.dim.isdigit()
+    }
     for position, axis, dim in axes:
         static = arguments[position].type.shape[axis]
         if static is not None and lengths.setdefault(dim, static) != static:

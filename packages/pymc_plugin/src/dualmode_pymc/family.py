@@ -22,9 +22,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
 from dualmode.plugin import Events
-
-Graph = Callable[..., TensorVariable]
-Shape = tuple[int, ...]
+from dualmode_pymc.graphs import Function, Graph, Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +57,7 @@ class Family:
     is_built_in: bool = True
     """False if `distribution` made it, which can then be given whatever it lacks."""
 
-    def require(self, function: str) -> Callable[..., Any]:
+    def require(self, function: str) -> Function:
         """One of the optional functions. `NotImplementedError` sends PyMC to any other way that it has."""
         if (found := getattr(self, function)) is not None:
             return found
@@ -75,7 +73,7 @@ class FamilyRV(RandomVariable):
 
     __props__ = (*RandomVariable.__props__, "family")
 
-    def __init__(self, *, family: Family, **options: Any) -> None:
+    def __init__(self, *, family: Family, **options: object) -> None:
         self.family, self._print_name = family, (family.name, rf"\operatorname{{{family.name}}}")
         defaults = {"name": family.name, "signature": family.events.of_draws, "dtype": family.dtype}
         super().__init__(**(defaults | options))
@@ -97,6 +95,7 @@ class FamilyRV(RandomVariable):
         return tuple(map(int, size)), events.event_shape(param_shapes)
 
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> np.ndarray:
+        """Draws in NumPy. PyTensor passes the parameters' values, and then the size or None."""
         *params, size = arguments
         batch, event = self.draw_shapes(size, [np.shape(param) for param in params])
         draws = np.asarray(self.family.require("random")(*params, rng=rng, size=batch))
@@ -187,14 +186,14 @@ def _family_transform(op: FamilyRV, rv: TensorVariable) -> Transform | None:
 def _family_resized(
     op: FamilyRV, rv: TensorVariable, new_size: Sequence[TensorVariable | int], expand: bool
 ) -> TensorVariable:
-    """A resized copy is no model's own variable, and may be on its way into a mixture."""
+    """A resized copy, without `terms`: it is no model's own variable, and may go into a mixture."""
     if op.family.terms is not None:
         op = FamilyRV(family=replace(op.family, terms=None), dtype=op.dtype)
         rv = op.make_node(*rv.owner.inputs).default_output()
     return change_rv_size(op, rv, new_size, expand)
 
 
-def _draw_of(*params: TensorVariable, family: Family, **options: Any) -> TensorVariable:
+def _draw_of(*params: TensorVariable, family: Family, **options: object) -> TensorVariable:
     op = FamilyRV(family=family)
     if not hasattr(pt.random, "shared_rng"):  # PyTensor 2
         return op(*params, **options)
@@ -205,10 +204,10 @@ def _draw_of(*params: TensorVariable, family: Family, **options: Any) -> TensorV
 
 
 class FamilyDistribution(Distribution):
-    """Takes a `Family` and then its parameters, and otherwise all that PyMC's distributions take."""
+    """The PyMC distribution of any `Family`. It takes one, its parameters, and PyMC's usual options."""
 
     @classmethod
-    def dist(cls, family: Family, *params: TensorVariable, **options: Any) -> TensorVariable:
+    def dist(cls, family: Family, *params: TensorVariable, **options: object) -> TensorVariable:
         return super().dist(list(params), family=family, **options)
 
     rv_op = staticmethod(_draw_of)

@@ -1,6 +1,7 @@
 """A workspace in a PyMC model: its parameters' priors, and its counts."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,6 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from numpy.typing import ArrayLike
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.transforms import Transform
@@ -19,6 +19,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from dualmode.plugin import (
     Events,
+    Indices,
     InputError,
     Model,
     Prior,
@@ -29,9 +30,12 @@ from dualmode.plugin import (
 )
 from dualmode_pymc.bin_terms import BinTerms
 from dualmode_pymc.family import Family, FamilyDistribution, is_imputed
+from dualmode_pymc.graphs import Shape, TensorLike
 
 
-def priors(model: Model, overrides: Mapping[str, Any] | None = None, *, name: str = "pars") -> TensorVariable:
+def priors(
+    model: Model, overrides: Mapping[str, TensorLike] | None = None, *, name: str = "pars"
+) -> TensorVariable:
     """Adds the workspace's parameters to the current PyMC model, and returns them as one vector, `name`.
 
     By default each has its constraint term and is otherwise flat within its bounds. Those share the
@@ -49,9 +53,10 @@ def priors(model: Model, overrides: Mapping[str, Any] | None = None, *, name: st
     ['pars_free', 'mu']
     """
     overrides = overrides or {}
-    parts, pieces, names = partition(model, overrides), [], np.array(model.par_names)
+    parts, names = partition(model, overrides), np.array(model.par_names)
     prefix = "" if name == "pars" else f"{name}_"
     dim = f"{prefix}parameter"
+    pieces = []
     if len(parts.default):
         family = _prior_family(default_prior(model, parts.default))
         pieces.append(
@@ -67,23 +72,23 @@ def priors(model: Model, overrides: Mapping[str, Any] | None = None, *, name: st
 
 def _dim(name: str, labels: Sequence[str] | np.ndarray) -> str:
     """A dimension with these labels, numbered if the model has other ones under that name."""
-    model, labels = pm.modelcontext(None), tuple(map(str, labels))
-    candidates = (f"{name}_{number}" if number > 1 else name for number in range(1, len(model.coords) + 2))
-    name = next(dim for dim in candidates if model.coords.get(dim, labels) == labels)
-    if name not in model.coords:
-        model.add_coord(name, labels)
-    return name
+    pymc_model, labels = pm.modelcontext(None), tuple(map(str, labels))
+    candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    dim = next(each for each in candidates if pymc_model.coords.get(each, labels) == labels)
+    if dim not in pymc_model.coords:
+        pymc_model.add_coord(dim, labels)
+    return dim
 
 
-def _override(name: str, given: Any, indices: np.ndarray) -> TensorVariable:
-    """With one entry per parameter."""
-    model, value = pm.modelcontext(None), frontend_for(pt.scalar()).as_float(given)
+def _override(name: str, given: TensorLike, indices: Indices) -> TensorVariable:
+    """An override's value, with an entry per parameter. An unnamed distribution joins the PyMC model."""
+    pymc_model, value = pm.modelcontext(None), frontend_for(pt.scalar()).as_float(given)
     if value.ndim > 1 or value.type.shape[:1] not in ((), (None,), (1,), (indices.size,)):
         raise InputError(f"{name!r} needs a prior of shape {indices.shape}, not {value.type.shape}")
     is_random = value.owner and isinstance(value.owner.op, RandomVariable | SymbolicRandomVariable)
-    if is_random and value not in model.basic_RVs:
+    if is_random and value not in pymc_model.basic_RVs:
         resized = change_dist_size(value, indices.shape) if not value.owner.op.ndim_supp else value
-        value = model.register_rv(resized, name)
+        value = pymc_model.register_rv(resized, name)
     return pt.broadcast_to(value, (indices.size,))
 
 
@@ -96,14 +101,16 @@ class BoxTransform(Transform):
     def __init__(self, bounds: SoftBounds) -> None:
         self.bounds = bounds
 
-    def forward(self, value: TensorVariable, *_: Any) -> TensorVariable:
+    def forward(self, value: TensorVariable, *_: TensorVariable) -> TensorVariable:
         return self.bounds.unconstrain(value, pt).astype(value.dtype)
 
-    def backward(self, value: TensorVariable, *_: Any) -> TensorVariable:
-        return self.bounds.constrain(value, pt)[0].astype(value.dtype)
+    def backward(self, value: TensorVariable, *_: TensorVariable) -> TensorVariable:
+        constrained, _log_slopes = self.bounds.constrain(value, pt)
+        return constrained.astype(value.dtype)
 
-    def log_jac_det(self, value: TensorVariable, *_: Any) -> TensorVariable:
-        return self.bounds.constrain(value, pt)[1].sum(-1)
+    def log_jac_det(self, value: TensorVariable, *_: TensorVariable) -> TensorVariable:
+        _constrained, log_slopes = self.bounds.constrain(value, pt)
+        return log_slopes.sum(-1)
 
 
 def _prior_family(prior: Prior) -> Family:
@@ -117,7 +124,7 @@ def _prior_logp(prior: Prior, value: TensorVariable) -> TensorVariable:
     return pt.switch(inside, prior.log_density(value, pt), -np.inf)
 
 
-def _draw_prior(prior: Prior, *, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+def _draw_prior(prior: Prior, *, rng: np.random.Generator, size: Shape) -> np.ndarray:
     return prior.quantile(rng.random((*size, len(prior.centre))))
 
 
@@ -134,12 +141,12 @@ class HistFactory(FamilyDistribution):
 
     rv_op = staticmethod(FamilyDistribution.rv_op)  # PyMC's metaclass doesn't let it be inherited
 
-    def __new__(cls, name: str, model: Model, pars: Any, **options: Any) -> TensorVariable:
-        observed: Any = options.get("observed")
+    def __new__(cls, name: str, model: Model, pars: TensorLike, **options: Any) -> TensorVariable:
+        observed: TensorLike = options.get("observed")
         shape = observed.type.shape if isinstance(observed, TensorVariable) else np.shape(observed)
         if observed is not None and shape[-1:] not in ((model.n_bins,), (None,)):
             raise InputError(f"observed has shape {shape}; it needs {model.n_bins} bins, as model.counts has")
-        model, pars = model.flattened(frontend_for(pt.scalar()).as_float(pars))
+        model, pars = _flattened(model, pars)
         unshaped = not {"dims", "shape", "size"} & options.keys()
         if unshaped and np.ndim(pars) == 1 and len(shape) <= 1:
             options["dims"] = _dim("bin", model.bin_names)
@@ -149,12 +156,17 @@ class HistFactory(FamilyDistribution):
         return FamilyDistribution(name, family, pars, **options)
 
     @classmethod
-    def dist(cls, model: Model, pars: Any, **options: Any) -> TensorVariable:  # type: ignore[override]
-        model, pars = model.flattened(frontend_for(pt.scalar()).as_float(pars))
+    def dist(cls, model: Model, pars: TensorLike, **options: object) -> TensorVariable:  # type: ignore[override]
+        model, pars = _flattened(model, pars)
         return super().dist(_counts_family(model, pars), pars, **options)
 
 
-def _needs_imputing(model: Model, observed: ArrayLike | TensorVariable) -> bool:
+def _flattened(model: Model, pars: TensorLike) -> tuple[Model, TensorVariable]:
+    """`Model.flattened`, for parameters that may not be a variable yet."""
+    return model.flattened(frontend_for(pt.scalar()).as_float(pars))
+
+
+def _needs_imputing(model: Model, observed: TensorLike) -> bool:
     """Whether some counts are missing. Only integers can be imputed, so the others must then be whole."""
     # As PyMC does it: the first pass makes a list an array, and the second masks that array's NaNs.
     counts = convert_observed_data(convert_observed_data(observed))
@@ -202,8 +214,8 @@ def _bin_terms(model: Model, counts: TensorVariable, pars: TensorVariable) -> Te
     return BinTerms(model)(pars, frontend_for(pars).as_array(model.table), _as_counts(model, counts))
 
 
-def _draw_counts(model: Model, pars: np.ndarray, *, rng: np.random.Generator, size: Any) -> np.ndarray:
-    """A negative rate has no draw, and gives NaN."""
+def _draw_counts(model: Model, pars: np.ndarray, *, rng: np.random.Generator, size: Shape) -> np.ndarray:
+    """Poisson draws of the expected yields. A negative one has no draw, and gives NaN."""
     rates = np.broadcast_to(model.numpy_yields(pars), (*size, model.n_bins))
     return np.where(rates >= 0, rng.poisson(np.where(rates >= 0, rates, 0)), np.nan)
 

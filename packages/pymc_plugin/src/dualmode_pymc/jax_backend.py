@@ -4,11 +4,12 @@ A kernel becomes the core's own primitives, so JAX can transform the converted g
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from pytensor.graph import Apply
 
 from dualmode_pymc.broadcasting import check_batch
@@ -17,15 +18,16 @@ from dualmode_pymc.family import FamilyRV
 from dualmode_pymc.op import KernelOp
 
 
-def register(dispatch: Any) -> None:
+def register(dispatch: ModuleType) -> None:
+    """Called with `pytensor.link.jax.dispatch`, when that is imported."""
     dispatch.jax_funcify.register(KernelOp, _convert)
     dispatch.random.jax_sample_fn.register(FamilyRV, _sampler)
 
 
-def _convert(op: KernelOp, node: Apply, **_: Any) -> Callable[..., Any]:
+def _convert(op: KernelOp, node: Apply, **_: object) -> Callable[..., jax.Array | tuple[jax.Array, ...]]:
     from dualmode.plugin import bind
 
-    def run(*operands: Any) -> Any:
+    def run(*operands: ArrayLike) -> jax.Array | tuple[jax.Array, ...]:
         for variable in node.inputs:
             require_precision(variable.dtype)
         pairs = zip(operands, node.inputs, strict=True)

@@ -2,52 +2,65 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, grad_not_implemented
-from pytensor.graph import Apply, FunctionGraph, Op, vectorize_graph
+from pytensor.graph import Apply, FunctionGraph, Op, Variable, vectorize_graph
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.tensor import TensorVariable
+from pytensor.tensor import TensorType, TensorVariable
 from pytensor.tensor.exceptions import ShapeError
 
 from dualmode.plugin import LINEAR_GROUPS, Call, Rule, Term, evaluate
 from dualmode_pymc.broadcasting import batch_shape, check_batch
+from dualmode_pymc.graphs import Storage, SymbolicShape, TensorLike
 from dualmode_pymc.shapes import result_types
 
 Tensors = Mapping[int, TensorVariable]
+"""Some of a kernel's primals or results, or their derivatives, by index."""
+Variables = Sequence[TensorVariable]
+Derivatives = Sequence[Variable]
+"""Tangents or cotangents. One that is zero has `DisconnectedType`."""
+
+_THIRD_ORDER = "a kernel has rules up to second order, and this is a third derivative"
+_VALUE_RULES = (Rule.value, Rule.value_and_grad)
 
 
 class VersionedOp(Op):
     """Gives an Op with `pullback`, `pushforward` and `shapes` the methods that each PyTensor calls."""
 
-    def shapes(self, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:
+    def shapes(self, node: Apply, input_shapes: Sequence[SymbolicShape]) -> list[SymbolicShape]:
         raise NotImplementedError
 
     if hasattr(Op, "pullback"):
 
-        def infer_shape(self, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:
+        def infer_shape(self, node: Apply, input_shapes: Sequence[SymbolicShape]) -> list[SymbolicShape]:
             return self.shapes(node, input_shapes)
 
     else:  # PyTensor 2
 
-        def infer_shape(self, _: Any, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:  # type: ignore[misc]
+        def infer_shape(  # type: ignore[misc]
+            self, _: FunctionGraph, node: Apply, input_shapes: Sequence[SymbolicShape]
+        ) -> list[SymbolicShape]:
             return self.shapes(node, input_shapes)
 
-        def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> Any:
+        def L_op(self, inputs: Variables, outputs: Variables, output_grads: Derivatives) -> Derivatives:
             return self.pullback(inputs, outputs, output_grads)
 
-        def R_op(self, inputs: Any, eval_points: Any) -> Any:
+        def R_op(self, inputs: Variables, eval_points: Sequence[Variable | None]) -> list[Variable | None]:
             tangents = [DisconnectedType()() if t is None else t for t in eval_points]
             pushed = self.pushforward(inputs, self.make_node(*inputs).outputs, tangents)
             return [None if isinstance(t.type, DisconnectedType) else t for t in pushed]
 
 
 class KernelOp(VersionedOp):
-    """Runs a `Call`. Every operand starts with `batch_rank` axes, which broadcast as `Elemwise`'s do."""
+    """The Op that runs one rule of a kernel, as a `Call` describes it. Its derivatives are such Ops too.
+
+    Every operand starts with `batch_rank` axes, which broadcast as `Elemwise`'s do.
+    """
 
     __props__ = ("call", "batch_rank", "gufunc_signature")
 
@@ -57,16 +70,16 @@ class KernelOp(VersionedOp):
     def __str__(self) -> str:
         return f"Kernel{{{self.call}}}"
 
-    def make_node(self, *operands: Any) -> Apply:
+    def make_node(self, *operands: TensorLike) -> Apply:
         inputs = [pt.as_tensor_variable(x) for x in operands]
         return Apply(self, inputs, [kind() for kind in result_types(self.call, inputs, self.batch_rank)])
 
-    def perform(self, node: Apply, inputs: Sequence[Any], storage: Any) -> None:
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], storage: Storage) -> None:
         check_batch(self.call.kernel.label, node.inputs, [x.shape for x in inputs], self.batch_rank)
         for cell, result in zip(storage, evaluate(self.call.bind(inputs), self.batch_rank), strict=True):
             cell[0] = result
 
-    def shapes(self, node: Apply, input_shapes: Sequence[Any]) -> list[Any]:
+    def shapes(self, node: Apply, input_shapes: Sequence[SymbolicShape]) -> list[SymbolicShape]:
         batch = batch_shape(node.inputs, input_shapes, self.batch_rank)
         cores = []
         for index, output in zip(self.call.wanted, node.outputs, strict=True):
@@ -78,60 +91,68 @@ class KernelOp(VersionedOp):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         call, term = self.call, self.call.bind(node.inputs)
-        smooth = [
-            call.is_smooth(index) and np.dtype(y.dtype).kind in "fc"
-            for index, y in zip(call.wanted, node.outputs, strict=True)
+        smooth_outputs = [
+            call.is_smooth(index) and _is_inexact(output)
+            for index, output in zip(call.wanted, node.outputs, strict=True)
         ]
         reads_primals = call.rule is Rule.value or not call.kernel.is_linear
-        moves = [
-            reads_primals and call.kernel.is_differentiable(i, x.dtype) for i, x in enumerate(term.primals)
-        ]
-        moves += [False] * len(term.residuals)
-        moves += [True] * (len(node.inputs) - len(moves))
-        return [[moving and result for result in smooth] for moving in moves]
+        moving = _differentiable(term) if reads_primals else ()
+        n_linear = len(node.inputs) - len(term.primals) - len(term.residuals)
+        moving_inputs = [index in moving for index in range(len(term.primals))]
+        moving_inputs += [False] * len(term.residuals) + [True] * n_linear
+        return [[moves and smooth for smooth in smooth_outputs] for moves in moving_inputs]
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+    def pullback(self, inputs: Variables, outputs: Variables, cotangents: Derivatives) -> list[Variable]:
         term, rank = self.call.bind(inputs), self.batch_rank
-        pattern = self.connection_pattern(outputs[0].owner)
-        given = zip(term.wanted, cotangents, outputs, zip(*pattern, strict=True), strict=True)
-        weights = {i: c.astype(y.dtype) for i, c, y, linked in given if _is_connected(c) and any(linked)}
-        moving = tuple(i for i, x in enumerate(term.primals) if term.kernel.is_differentiable(i, x.dtype))
+        weights = self._weights(outputs, cotangents)
         pulled = self.call.bind([None] * len(inputs))
         if weights:
-            if term.rule in (Rule.value, Rule.value_and_grad):
-                by_primal = _pull_value(term, outputs, moving, weights, rank)
-            elif term.kernel.is_linear:
-                by_primal = {}
-            elif term.rule in (Rule.jvp, Rule.vjp):
-                raised, group = term.along({})
-                by_primal = bind(raised.transposed(group, moving, weights), rank)
-            else:
-                by_primal = {i: grad_not_implemented(self, i, inputs[i], _THIRD_ORDER) for i in moving}
+            by_primal = self._pull_to_primals(term, outputs, weights)
             pulled = replace(pulled, primals=tuple(by_primal.get(i) for i in range(len(term.primals))))
             for group in LINEAR_GROUPS:
                 if operands := getattr(term, group):
                     pulled = pulled.with_group(group, bind(term.transposed(group, operands, weights), rank))
-        return [_like_input(c, x, rank) for c, x in zip(pulled.operands, inputs, strict=True)]
+        pairs = zip(pulled.operands, inputs, strict=True)
+        return [_like_input(cotangent, operand, rank) for cotangent, operand in pairs]
 
-    def pushforward(self, inputs: Any, outputs: Any, tangents: Any) -> list[Any]:
-        term, rank = self.call.bind(inputs), self.batch_rank
-        pairs = zip(tangents, inputs, strict=True)
-        dots = self.call.bind(t.astype(x.dtype) if _is_connected(t) else None for t, x in pairs)
-        moves = {
-            i: t
-            for i, t in enumerate(dots.primals)
-            if t is not None and term.kernel.is_differentiable(i, t.dtype)
+    def _weights(self, outputs: Variables, cotangents: Derivatives) -> Tensors:
+        """The cotangents that reach any input, by the index of their result."""
+        links_by_output = zip(*self.connection_pattern(outputs[0].owner), strict=True)
+        given = zip(self.call.wanted, cotangents, outputs, links_by_output, strict=True)
+        return {
+            index: cotangent.astype(output.dtype)
+            for index, cotangent, output, links in given
+            if _is_connected(cotangent) and any(links)
         }
-        if term.rule in (Rule.value, Rule.value_and_grad):
+
+    def _pull_to_primals(self, term: Term, outputs: Variables, weights: Tensors) -> Tensors:
+        moving = _differentiable(term)
+        if term.rule in _VALUE_RULES:
+            return _pull_value(term, outputs, moving, weights, self.batch_rank)
+        if term.kernel.is_linear:
+            return {}
+        if term.rule in (Rule.jvp, Rule.vjp):
+            second_order, group = term.along({})
+            return bind(second_order.transposed(group, moving, weights), self.batch_rank)
+        return {i: grad_not_implemented(self, i, term.primals[i], _THIRD_ORDER) for i in moving}
+
+    def pushforward(self, inputs: Variables, outputs: Variables, tangents: Derivatives) -> list[Variable]:
+        term, rank = self.call.bind(inputs), self.batch_rank
+        by_operand = self.call.bind(
+            tangent.astype(operand.dtype) if _is_connected(tangent) else None
+            for tangent, operand in zip(tangents, inputs, strict=True)
+        )
+        moves = {
+            index: tangent
+            for index, tangent in enumerate(by_operand.primals)
+            if tangent is not None and term.kernel.is_differentiable(index, tangent.dtype)
+        }
+        if term.rule in _VALUE_RULES:
             parts = [_push_value(term, outputs, moves, rank)] if moves else []
         else:
-            groups = {g: {i: t for i, t in getattr(dots, g).items() if t is not None} for g in LINEAR_GROUPS}
+            groups = {group: _without_zeros(getattr(by_operand, group)) for group in LINEAR_GROUPS}
             parts = [bind(part, rank) for part in term.product_rule(moves, groups)]
-        sums = [[part[i] for part in parts if i in part] for i in term.wanted]
-        return [sum(terms[1:], terms[0]) if terms else DisconnectedType()() for terms in sums]
-
-
-_THIRD_ORDER = "a kernel has rules up to second order, and this is a third derivative"
+        return [_sum([part[index] for part in parts if index in part]) for index in term.wanted]
 
 
 def bind(term: Term, batch_rank: int) -> dict[int, TensorVariable]:
@@ -140,98 +161,149 @@ def bind(term: Term, batch_rank: int) -> dict[int, TensorVariable]:
         return {}
     if term.rule is Rule.d2 and not term.kernel.has(Rule.d2):
         return {index: _d2_from_hvp(term, index, batch_rank) for index in term.wanted}
-    kinds = result_types(term.call, term.operands, batch_rank)
-
-    def cores(prefix: str, variables: Sequence[Any]) -> str:
-        return ",".join(
-            f"({','.join(f'{prefix}{i}_{n}' for n in range(x.ndim))})" for i, x in enumerate(variables)
-        )
-
-    op = KernelOp(term.call, batch_rank, f"{cores('i', term.operands)}->{cores('o', kinds)}")
-    return dict(zip(term.wanted, op.make_node(*term.operands).outputs, strict=True))
+    output_types = result_types(term.call, term.operands, batch_rank)
+    signature = f"{_cores('i', term.operands)}->{_cores('o', output_types)}"
+    node = KernelOp(term.call, batch_rank, signature).make_node(*term.operands)
+    return dict(zip(term.wanted, node.outputs, strict=True))
 
 
-def _whole(term: Term, outputs: Sequence[TensorVariable], rank: int) -> Tensors:
-    """All results of a value node: its own outputs, unless some were pruned."""
-    complete = term.complete([x.dtype for x in term.primals])
-    return (
-        dict(zip(term.wanted, outputs, strict=True)) if complete.call == term.call else bind(complete, rank)
+def _cores(prefix: str, variables: Sequence[TensorVariable | TensorType]) -> str:
+    """One side of a gufunc signature in which every axis has a name of its own, as `(i0_0,i0_1),(i1_0)`."""
+    cores = []
+    for index, variable in enumerate(variables):
+        dims = ",".join(f"{prefix}{index}_{axis}" for axis in range(variable.ndim))
+        cores.append(f"({dims})")
+    return ",".join(cores)
+
+
+class _Results(NamedTuple):
+    """All the results of a value node."""
+
+    values: Tensors
+    extras: Tensors
+    """The gradients by primal, if the kernel has `value_and_grad`, and else the residuals."""
+
+
+def _all_results(term: Term, outputs: Variables, rank: int) -> _Results:
+    """They are the node's own outputs, unless some were pruned."""
+    complete, n_values = term.complete([x.dtype for x in term.primals]), term.call.n_values
+    is_whole = complete.call == term.call
+    results = dict(zip(term.wanted, outputs, strict=True)) if is_whole else bind(complete, rank)
+    return _Results(
+        values={index: x for index, x in results.items() if index < n_values},
+        extras={index - n_values: x for index, x in results.items() if index >= n_values},
     )
 
 
-def _curvature(term: Term, wanted: Sequence[int], tangents: Tensors, dtype: str, rank: int) -> Tensors:
+def _hvp(term: Term, wanted: Sequence[int], tangents: Tensors, dtype: str, rank: int) -> Tensors:
+    """The Hessian of a scalar kernel times the tangents, for the wanted primals."""
     one = pt.as_tensor_variable(np.ones((1,) * rank, dtype))
     return bind(Term(term.kernel, Rule.hvp, tuple(wanted), term.primals, (), {0: one}, tangents), rank)
 
 
-def _pull_value(term: Term, outputs: Any, moving: tuple[int, ...], weights: Tensors, rank: int) -> Tensors:
-    results, first = _whole(term, outputs, rank), term.call.n_values
+def _pull_value(
+    term: Term, outputs: Variables, moving: tuple[int, ...], weights: Tensors, rank: int
+) -> Tensors:
+    """The cotangents of a value node's primals."""
+    results, n_values = _all_results(term, outputs, rank), term.call.n_values
     if not term.kernel.has(Rule.value_and_grad):
-        saved = tuple(x for i, x in results.items() if i >= first)
-        return bind(Term(term.kernel, Rule.vjp, moving, term.primals, saved, weights), rank)
+        residuals = tuple(results.extras.values())
+        return bind(Term(term.kernel, Rule.vjp, moving, term.primals, residuals, weights), rank)
     # The gradient is an output of the same node, which makes logp and dlogp one native call.
+    value, gradients = results.values[0], results.extras
     pulled = {}
-    if 0 in weights:
-        pulled = {
-            i: pt.shape_padright(weights[0], results[first + i].ndim - rank) * results[first + i]
-            for i in moving
-        }
-    if tangents := {i - first: weight for i, weight in weights.items() if i}:
-        bent = _curvature(term, moving, tangents, results[0].dtype, rank)
-        pulled = {i: pulled[i] + x if pulled else x for i, x in bent.items()}
+    if (of_value := weights.get(0)) is not None:
+        pulled = {i: pt.shape_padright(of_value, gradients[i].ndim - rank) * gradients[i] for i in moving}
+    # The Hessian is symmetric, so the gradients' cotangents pull back as tangents would push forward.
+    if of_gradients := {index - n_values: weight for index, weight in weights.items() if index != 0}:
+        products = _hvp(term, moving, of_gradients, value.dtype, rank)
+        pulled = {i: pulled[i] + product if pulled else product for i, product in products.items()}
     return pulled
 
 
-def _push_value(term: Term, outputs: Any, moves: Tensors, rank: int) -> Tensors:
-    results, first = _whole(term, outputs, rank), term.call.n_values
+def _push_value(term: Term, outputs: Variables, moves: Tensors, rank: int) -> Tensors:
+    """The tangents of a value node's results, as the primals move."""
+    results, n_values = _all_results(term, outputs, rank), term.call.n_values
     if not term.kernel.has(Rule.value_and_grad):
-        smooth = tuple(
-            i for i in term.wanted if term.call.is_smooth(i) and np.dtype(results[i].dtype).kind in "fc"
-        )
-        saved = tuple(x for i, x in results.items() if i >= first)
-        return bind(Term(term.kernel, Rule.jvp, smooth, term.primals, saved, tangents=moves), rank)
-    bent = _curvature(term, [i - first for i in term.wanted if i >= first], moves, results[0].dtype, rank)
-    slope = _contract({i: results[first + i] for i in moves}, moves, rank)
-    return {0: slope.astype(results[0].dtype)} | {first + i: x for i, x in bent.items()}
+        smooth = tuple(i for i in term.wanted if term.call.is_smooth(i) and _is_inexact(results.values[i]))
+        residuals = tuple(results.extras.values())
+        return bind(Term(term.kernel, Rule.jvp, smooth, term.primals, residuals, tangents=moves), rank)
+    value, gradients = results.values[0], results.extras
+    wanted_gradients = [index - n_values for index in term.wanted if index >= n_values]
+    products = _hvp(term, wanted_gradients, moves, value.dtype, rank)
+    slope = _contract(gradients, moves, rank).astype(value.dtype)
+    return {0: slope} | {n_values + i: product for i, product in products.items()}
 
 
 def _contract(left: Tensors, right: Tensors, rank: int) -> TensorVariable:
+    """The inner product over the entries of `right`, for each element of the batch."""
     return pt.add(*((left[i] * x).sum(tuple(range(rank, x.ndim))) for i, x in right.items()))
 
 
 def _d2_from_hvp(term: Term, index: int, rank: int) -> TensorVariable:
     """d2(t, t2)ᵢ = hvp(eᵢ, t) · t2: one batched call over the elements of the output."""
-    like = bind(Term(term.kernel, Rule.value, (index,), term.primals), rank)[index]
-    core = like.type.shape[rank:]
-    shape = [like.shape[rank + axis] if size is None else size for axis, size in enumerate(core)]
-    size, unit = pt.prod(shape, dtype="int64"), pt.tensor(dtype=like.dtype, shape=(1,) * rank + core)
+    output = bind(Term(term.kernel, Rule.value, (index,), term.primals), rank)[index]
+    static, batch_of_one = output.type.shape[rank:], (1,) * rank
+    core = [output.shape[rank + axis] if size is None else size for axis, size in enumerate(static)]
+    size = pt.prod(core, dtype="int64")
+
+    unit = pt.tensor(dtype=output.dtype, shape=batch_of_one + static)
     pulled = bind(term.transposed("tangents2", term.tangents2, {index: unit}), rank)
-    basis = pt.eye(size, dtype=like.dtype).reshape((size, *[1] * rank, *shape))
-    rows = pt.moveaxis(vectorize_graph(_contract(pulled, term.tangents2, rank), {unit: basis}), 0, -1)
-    return rows.reshape((*(rows.shape[axis] for axis in range(rank)), *shape)).astype(like.dtype)
+    element = _contract(pulled, term.tangents2, rank)
+
+    basis = pt.eye(size, dtype=output.dtype).reshape((size, *batch_of_one, *core))
+    elements = pt.moveaxis(vectorize_graph(element, {unit: basis}), 0, -1)
+    batch = [elements.shape[axis] for axis in range(rank)]
+    return elements.reshape((*batch, *core)).astype(output.dtype)
 
 
-def _is_connected(derivative: Any) -> bool:
+def _differentiable(term: Term) -> tuple[int, ...]:
+    """The indices of the primals that have derivatives."""
+    return tuple(i for i, x in enumerate(term.primals) if term.kernel.is_differentiable(i, x.dtype))
+
+
+def _is_inexact(variable: TensorVariable) -> bool:
+    return np.dtype(variable.dtype).kind in "fc"
+
+
+def _is_connected(derivative: Variable) -> bool:
     return not isinstance(derivative.type, DisconnectedType)
 
 
-def _like_input(cotangent: Any, operand: TensorVariable, rank: int) -> Any:
-    """An operand that the batch shares collects from all of it."""
-    if not isinstance(cotangent, TensorVariable):
-        return DisconnectedType()() if cotangent is None else cotangent
-    shared = [axis for axis in range(rank) if operand.type.shape[axis] == 1 != cotangent.type.shape[axis]]
-    return (cotangent.sum(shared, keepdims=True) if shared else cotangent).astype(operand.dtype)
+def _without_zeros(tangents: Mapping[int, TensorVariable | None]) -> Tensors:
+    return {index: tangent for index, tangent in tangents.items() if tangent is not None}
+
+
+def _sum(parts: Variables) -> Variable:
+    if not parts:
+        return DisconnectedType()()
+    first, *rest = parts
+    return sum(rest, first)
+
+
+def _like_input(cotangent: Variable | None, operand: TensorVariable, rank: int) -> Variable:
+    """The cotangent with its operand's type. An operand that the batch shares collects from all of it."""
+    if cotangent is None:
+        return DisconnectedType()()
+    if not isinstance(cotangent, TensorVariable):  # PyTensor's mark of a missing derivative
+        return cotangent
+    shared = [
+        axis for axis in range(rank) if operand.type.shape[axis] == 1 and cotangent.type.shape[axis] != 1
+    ]
+    summed = cotangent.sum(shared, keepdims=True) if shared else cotangent
+    return summed.astype(operand.dtype)
 
 
 @_vectorize_node.register(KernelOp)
 def _vectorize(op: KernelOp, node: Apply, *batched: TensorVariable) -> Apply:
     added = max(new.ndim - old.ndim for new, old in zip(batched, node.inputs, strict=True))
     aligned = [pt.atleast_Nd(new, n=old.ndim + added) for new, old in zip(batched, node.inputs, strict=True)]
-    return next(iter(bind(op.call.bind(aligned), op.batch_rank + added).values())).owner
+    first, *_ = bind(op.call.bind(aligned), op.batch_rank + added).values()
+    return first.owner
 
 
 @node_rewriter([KernelOp])
-def prune_kernel_results(fgraph: FunctionGraph, node: Apply) -> dict[Any, Any] | None:
+def prune_kernel_results(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable] | None:
     """Stops asking for results that nothing reads."""
     used = {i: y for i, y in zip(node.op.call.wanted, node.outputs, strict=True) if fgraph.clients[y]}
     if len(used) == len(node.outputs):

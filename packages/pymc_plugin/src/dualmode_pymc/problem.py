@@ -16,7 +16,10 @@ from dualmode_pymc.flat import FlatModel, compile_briefly
 
 @dataclass(frozen=True, eq=False)
 class GraphFormula:
-    """The model's own graph. From NumPy it runs without JAX, which a forked chain could not use."""
+    """A log density from a PyMC model's own graph.
+
+    From NumPy it runs without JAX, which a forked chain could not use.
+    """
 
     flat: FlatModel
 
@@ -27,7 +30,8 @@ class GraphFormula:
         return logp
 
     def value_and_grad(self, x: Floats, /, *operands: Tensor) -> tuple[Floats, Floats]:
-        values, gradients = zip(*map(self._first_order, x.reshape(-1, x.shape[-1])), strict=True)
+        by_row = [self._first_order(row) for row in x.reshape(-1, x.shape[-1])]
+        values, gradients = zip(*by_row, strict=True)
         return np.array(values, float).reshape(x.shape[:-1]), np.array(gradients, float).reshape(x.shape)
 
     def hessian(self, x: Floats, /, *operands: Tensor) -> Floats:
@@ -36,7 +40,7 @@ class GraphFormula:
     @functools.cached_property
     def _first_order(self) -> Callable[[Floats], list[Floats]]:
         vector = self.flat.vector()
-        return compile_briefly([vector], list(self.flat.gradient(vector)))
+        return compile_briefly([vector], list(self.flat.value_and_grad(vector)))
 
     @functools.cached_property
     def _second_order(self) -> Callable[[Floats], Floats]:
@@ -49,7 +53,7 @@ class GraphFormula:
 
 
 class ModelProblem(Problem):
-    """The model's continuous variables, one after another, starting at a point of unconstrained values."""
+    """The model's free variables, one after another, starting at a point of unconstrained values."""
 
     def __init__(self, model: pm.Model, point: Mapping[str, Floats]) -> None:
         self.flat = FlatModel(model, {value.name: point[value.name].shape for value in model.value_vars})

@@ -34,12 +34,11 @@ from dualmode.plugin import (
     Stage,
     apply_chart,
 )
+from dualmode_pymc.graphs import Graph
 from dualmode_pymc.op import KernelOp
 from dualmode_pymc.problem import GraphFormula
 
 Compiled = TypeVar("Compiled")
-LogDensity = Callable[..., TensorVariable]
-"""Of x, and of any further operands."""
 
 _SAME = {name: name for name in ("diverging", "energy", "n_steps")}
 # PyMC's "step_size" is the last one that its warm-up tried. It then draws with their average.
@@ -57,6 +56,7 @@ class _ChartedModel(NamedTuple, Generic[Compiled]):
 
 
 def pymc_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
+    """Runs each stage with `pm.sample`, on one compiled log density."""
     density = problem.density()
     charted, operands = _prepare(_logp_dlogp, density, chart)
     # A daemon, as a Dask worker is, may have no children. JAX hangs in a forked one, and a spawned one
@@ -90,6 +90,7 @@ def pymc_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
 
 
 def nutpie_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
+    """Runs each stage with `nutpie.sample`, on one compiled model."""
     import nutpie
 
     charted, operands = _prepare(nutpie.compile_pymc_model, problem.density(), chart)
@@ -118,16 +119,16 @@ def nutpie_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
 
 
 def _nutpie_start(stage: Stage, seed: int) -> Floats:
-    """nutpie gives a seed, not the chain's number, so chains draw their starts from the stage's."""
+    """One of the stage's starts, at random, because nutpie gives a seed and not the chain's number."""
     rng = np.random.default_rng(seed)
-    start = rng.choice(stage.starts).copy()
+    start = np.array(rng.choice(stage.starts))
     if stage.adapt_metric:  # nutpie fails where a slope is exactly 0. Whitened starts are scattered already.
         start += 1e-8 * rng.normal(size=start.shape)
     return start
 
 
 def start_method(model: pm.Model) -> str | None:
-    """JAX hangs after a fork, so a model whose kernels call JAX has its chains spawned."""
+    """How to start the chains' processes: by "spawn" if a kernel calls JAX, which hangs after a fork."""
     ops = (x.owner.op for x in ancestors([model.logp(), *model.deterministics]) if x.owner)
     return "spawn" if any(isinstance(op, KernelOp) and op.call.kernel.calls_jax for op in ops) else None
 
@@ -140,7 +141,7 @@ def _prepare(
     compiler: Callable[[pm.Model], Compiled], density: Density, chart: Chart
 ) -> tuple[_ChartedModel[Compiled], list[np.ndarray]]:
     """The compiled model, and the values of the shared variables that follow the chart's."""
-    function: LogDensity
+    function: Graph
     if _is_jax(density):
         plugin.warn_unless_float64("the log density")
         function, operands = _as_kernel(density), []
@@ -154,8 +155,8 @@ def _prepare(
     return _compile(compiler, function, *layout), operands
 
 
-def _as_kernel(density: Density) -> LogDensity:
-    """PyTensor calls any other density through Python."""
+def _as_kernel(density: Density) -> Graph:
+    """A JAX density as a NumPy kernel, which PyTensor calls through Python."""
 
     def log_density(x: Floats) -> tuple[Floats, tuple[Floats]]:
         value, gradient = density.value_and_grad(x)
@@ -166,13 +167,13 @@ def _as_kernel(density: Density) -> LogDensity:
 
 def _compile(
     compiler: Callable[[pm.Model], Compiled],
-    function: LogDensity,
+    function: Graph,
     size: int,
     of_chart: tuple[Spec, ...],
     of_density: tuple[Spec, ...],
     _thread: int,
 ) -> _ChartedModel[Compiled]:
-    """Each thread gets its own, because a run writes to the shared variables."""
+    """The charted model, compiled. `_thread` keys the cache, because a run writes to the shared variables."""
     shared = [
         pytensor.shared(np.zeros(spec.shape, spec.dtype), f"operand_{index}", shape=spec.shape)
         for index, spec in enumerate(of_chart + of_density)
@@ -195,7 +196,7 @@ def _logp_dlogp(model: pm.Model) -> ValueGradFunction:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """PyMC's messages would be about a model that the user never wrote."""
+    """Silences PyMC, whose messages would be about a model that the user never wrote."""
     logger = logging.getLogger("pymc")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -208,7 +209,7 @@ def _quietly() -> Iterator[None]:
 
 
 def _record(result: Posterior, stage: Stage, names: Mapping[str, str]) -> Record:
-    """`names` gives the sampler's own name for each of our statistics."""
+    """A stage's draws and statistics. `names` gives the sampler's own name for each statistic."""
     draws = np.asarray(result["posterior"]["u"])
     if draws.shape[:2] != (len(stage.starts), stage.draws):  # both samplers swallow Ctrl-C
         raise KeyboardInterrupt

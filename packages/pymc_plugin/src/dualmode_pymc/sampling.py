@@ -1,5 +1,6 @@
 """`sample`: PyMC's NUTS or nutpie, on a workspace, a `Problem` or any PyMC model."""
 
+import itertools
 import warnings
 from collections.abc import Mapping
 
@@ -128,12 +129,7 @@ def _sample_model(model: pm.Model, run: Run, init: dict[str, np.ndarray], log_li
     is_discrete = bool(model.discrete_value_vars)
     naming = Naming.of(recorder.shapes, recorder.labels, warn=not is_discrete)
     if is_discrete:
-        if naming.changes:
-            refused, _ = naming.changes[0]
-            raise InputError(
-                f"ArviZ refuses the name {refused!r}, and pm.sample, which samples a model with discrete "
-                "variables, would lose draws to it; rename that variable or dimension"
-            )
+        _check_for_step_methods(model, run.sampler.name, naming)
         if settings.precondition:
             warnings.warn("Not preconditioning: the model has discrete variables.", stacklevel=3)
         return _sample_with_step_methods(model, run, init, log_likelihood)
@@ -162,11 +158,24 @@ def _initial_point(model: pm.Model, init: dict[str, np.ndarray], seed: int) -> d
     return point
 
 
+def _check_for_step_methods(model: pm.Model, sampler: str, naming: Naming) -> None:
+    """`pm.sample` lays out the posterior itself, so what it can't store must be refused before its run."""
+    if sampler != "pymc":
+        raise InputError(f"{sampler} can't sample a model with discrete variables; use nuts_sampler='pymc'")
+    reason = "pm.sample, which samples a model with discrete variables, would lose the draws"
+    if naming.changes:
+        refused, _ = naming.changes[0]
+        raise InputError(f"ArviZ refuses the name {refused!r}, and {reason}; rename that variable or axis")
+    for dim in itertools.chain(*model.named_vars_to_dims.values()):
+        if any(isinstance(label, tuple) for label in model.coords.get(dim) or ()):
+            raise InputError(f"the axis {dim!r} has tuples for labels, and {reason}; label it with text")
+
+
 def _sample_with_step_methods(
     model: pm.Model, run: Run, init: dict[str, np.ndarray], log_likelihood: bool
 ) -> Posterior:
     """`pm.sample` itself, which gives each discrete variable a step method. It then adds no jitter."""
-    settings, sampler = run.settings, run.sampler.name
+    settings = run.settings
     result = pm.sample(
         settings.draws,
         tune=settings.warmup,
@@ -174,27 +183,16 @@ def _sample_with_step_methods(
         cores=settings.cores,
         random_seed=settings.seed,
         progressbar=settings.progress,
-        nuts_sampler=sampler,
+        nuts_sampler="pymc",
         initvals=init or None,
         model=model,
         mp_ctx=start_method(model),
-        **_nuts_options(sampler, settings),
+        nuts={"max_treedepth": settings.max_tree_depth, "target_accept": settings.first_target_accept},
     )
     if log_likelihood:
         pm.compute_log_likelihood(result, model=model, progressbar=False)
     statistics = result["sample_stats"]
-    if sampler == "pymc" and "step_size_bar" in statistics:  # the one that it drew with
+    if "step_size_bar" in statistics:  # the one that it drew with
         statistics["step_size"] = statistics["step_size_bar"]
     result["posterior"].attrs |= run.attributes(preconditioned=False)
     return result
-
-
-def _nuts_options(sampler: str, settings: Settings) -> dict[str, object]:
-    """As this version of `pm.sample` passes them on to the sampler."""
-    own: dict[str, object] = {"maxdepth" if sampler == "nutpie" else "max_treedepth": settings.max_tree_depth}
-    if settings.chain_method == "vectorized":
-        own["chain_method"] = "vectorized"
-    accept = {"target_accept": settings.first_target_accept}
-    if sampler != "pymc" and int(pm.__version__.split(".")[0]) < 6:
-        return {"nuts_sampler_kwargs": own, **accept}
-    return {"nuts": {**own, **accept}}

@@ -15,22 +15,27 @@ T = TypeVar("T")
 
 def result_types(call: Call, operands: Sequence[TensorVariable], batch_rank: int) -> list[TensorType]:
     primals = call.bind(operands).primals
-    batch = []
-    for axis in range(batch_rank):
-        lengths = {x.type.shape[axis] for x in operands} - {1}
-        if len(known := lengths - {None}) > 1:
-            raise ValueError(f"{call.kernel.label}: batch axes of lengths {sorted(known)} don't broadcast")
-        batch.append(known.pop() if known else None if lengths else 1)
-
-    static = not any(None in x.type.shape[batch_rank:] for x in primals)
+    batch = [_static_length(call, operands, axis) for axis in range(batch_rank)]
+    is_static = not any(None in x.type.shape[batch_rank:] for x in primals)
     types = []
     for index, spec in zip(call.wanted, with_specs(call.result_specs, primals, batch_rank), strict=True):
         if (primal := call.primal_like(index)) is not None:
             core = primals[primal].type.shape[batch_rank:]
         else:
-            core = spec.shape if static else (None,) * len(spec.shape)
+            core = spec.shape if is_static else (None,) * len(spec.shape)
         types.append(TensorType(spec.dtype.name, (*batch, *core)))
     return types
+
+
+def _static_length(call: Call, operands: Sequence[TensorVariable], axis: int) -> int | None:
+    """Of a batch axis, once the operands have broadcast. None if no type knows it."""
+    lengths = {x.type.shape[axis] for x in operands} - {1}
+    known = lengths - {None}
+    if len(known) > 1:
+        raise ValueError(f"{call.kernel.label}: batch axes of lengths {sorted(known)} don't broadcast")
+    if known:
+        return known.pop()
+    return None if lengths else 1
 
 
 def with_specs(use: Callable[[list[Spec]], T], primals: Sequence[TensorVariable], batch_rank: int = 0) -> T:
@@ -52,11 +57,13 @@ def with_specs(use: Callable[[list[Spec]], T], primals: Sequence[TensorVariable]
 
 
 def _trial_shapes(primals: Sequence[TensorVariable], batch_rank: int) -> Iterator[list[tuple[int, ...]]]:
+    """Core shapes to try: the open lengths as each length that is known, as small ones, and as the data's."""
     cores = [x.type.shape[batch_rank:] for x in primals]
     if not any(None in core for core in cores):
         yield cores
         return
-    for guess in dict.fromkeys([*(n for core in cores for n in core if n and n > 1), 2, 3, 4]):
+    known = [n for core in cores for n in core if n is not None and n > 1]
+    for guess in dict.fromkeys([*known, 2, 3, 4]):
         yield [tuple(guess if n is None else n for n in core) for core in cores]
     with contextlib.suppress(MissingInputError):  # slower: the lengths that the data have now
         current = pytensor.function([], [x.shape for x in primals], mode="FAST_COMPILE")()

@@ -3,8 +3,8 @@
 import functools
 import hashlib
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -24,14 +24,18 @@ from dualmode.plugin import (
     register_frontend,
     split_aux,
 )
+from dualmode_pymc.graphs import Function, PyTree, TensorLike
 from dualmode_pymc.op import bind
 from dualmode_pymc.shapes import with_specs
+
+AxisNames: TypeAlias = str | Sequence[str | None] | None
+"""PyMC's `dims`."""
 
 _LARGEST_CONSTANT = 500_000  # bytes
 _shared: weakref.WeakValueDictionary[str, TensorVariable] = weakref.WeakValueDictionary()
 
 
-def as_op(op: Callable[..., Any]) -> Callable[..., Any]:
+def as_op(op: Function) -> Function:
     """`op` as a function of PyTensor variables, with derivatives, on every back end.
 
     `op` is a kernel, a method such as `model.logpdf`, or a function that passes its arguments to those.
@@ -44,8 +48,8 @@ def as_op(op: Callable[..., Any]) -> Callable[..., Any]:
     return functools.partial(_call_on_tensors, op)
 
 
-def _call_on_tensors(op: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    def is_array(node: Any) -> bool:
+def _call_on_tensors(op: Function, /, *args: PyTree, **options: object) -> PyTree:
+    def is_array(node: object) -> bool:
         return isinstance(node, list) and all(isinstance(x, int | float) for x in node)
 
     try:
@@ -56,7 +60,7 @@ def _call_on_tensors(op: Callable[..., Any], /, *args: Any, **options: Any) -> A
 
 
 def Potential(
-    name: str, op: Callable[..., Any], /, *args: Any, dims: Any = None, **options: Any
+    name: str, op: Function, /, *args: PyTree, dims: AxisNames = None, **options: object
 ) -> TensorVariable:
     """Adds `op(*args, **options)` to the model's log density, as `pm.Potential` does.
 
@@ -65,7 +69,14 @@ def Potential(
     return pm.Potential(name, _recording_aux(name, op, args, options), dims=dims)
 
 
-def Deterministic(name: str, op: Callable[..., Any], /, *args: Any, dims: Any = None, **options: Any) -> Any:
+def Deterministic(
+    name: str,
+    op: Function,
+    /,
+    *args: PyTree,
+    dims: AxisNames | dict[str, AxisNames] = None,
+    **options: object,
+) -> PyTree:
     """Returns `op(*args, **options)` and records it, as `pm.Deterministic` does.
 
     Several outputs are recorded as `name_0` or `name_key`, and aux outputs as in `Potential`. For those,
@@ -79,14 +90,15 @@ def Deterministic(name: str, op: Callable[..., Any], /, *args: Any, dims: Any = 
     return jax.tree.unflatten(jax.tree.structure(value), leaves)
 
 
-def _recording_aux(name: str, op: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
+def _recording_aux(name: str, op: Function, args: Sequence[PyTree], options: Mapping[str, object]) -> PyTree:
+    """The value of the call, after its aux outputs have become deterministic variables."""
     value, aux = split_aux(op, as_op(op)(*args, **options))
     for site, leaf in named_aux(name, aux).items():
         pm.Deterministic(site, leaf)
     return value
 
 
-def _as_array(x: Any) -> TensorVariable:
+def _as_array(x: TensorLike) -> TensorVariable:
     if isinstance(x, Variable):
         return pt.as_tensor_variable(x)
     # Not as_tensor_variable, which would make 0.5 a float32 and 3 an int8.
@@ -95,9 +107,8 @@ def _as_array(x: Any) -> TensorVariable:
         return pt.as_tensor_variable(array)
     # A constant over 1 MB turns off the graph's Numba cache, and Numba doesn't align a constant's bytes.
     # Equal arrays share one variable, so that their nodes merge.
-    name = (
-        f"table_{hashlib.sha256(f'{array.dtype}{array.shape}'.encode() + array.tobytes()).hexdigest()[:24]}"
-    )
+    digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()
+    name = f"table_{digest[:24]}"
     if (variable := _shared.get(name)) is None:
         variable = _shared[name] = pytensor.shared(
             array, name, borrow=not array.flags.writeable, shape=array.shape
@@ -105,23 +116,32 @@ def _as_array(x: Any) -> TensorVariable:
     return variable
 
 
-def _as_float(x: Any) -> TensorVariable:
+def _as_float(x: TensorLike) -> TensorVariable:
     x = _as_array(x)
     return x if x.type.numpy_dtype.kind in "fc" else x.astype(pytensor.config.floatX)
 
 
-def _apply(kernel: Kernel, operands: Sequence[Any]) -> list[TensorVariable]:
+def _apply(kernel: Kernel, operands: Sequence[TensorLike]) -> list[TensorVariable]:
+    """The kernel's values. The node also has what their first derivatives need, until that is pruned."""
     primals = [_as_array(x) for x in operands]
     ranks = kernel.batch_ranks([x.ndim for x in primals])
-    for i, core in enumerate(kernel.core_shapes or ()):
-        x, own = primals[i], primals[i].type.shape[ranks[i] :]
-        if None in own and len(own) == len(core):
-            x = pt.specify_shape(
-                x, [None] * ranks[i] + [n if m is None else None for n, m in zip(core, own, strict=True)]
-            )
-        primals[i] = pt.shape_padleft(x, max(ranks) - ranks[i]) if ranks[i] < max(ranks) else x
+    batch_rank = max(ranks)
+    for index, core in enumerate(kernel.core_shapes or ()):
+        x = _with_core_shape(primals[index], ranks[index], core)
+        missing_axes = batch_rank - ranks[index]
+        primals[index] = pt.shape_padleft(x, missing_axes) if missing_axes else x
     term = Term(kernel, Rule.value, (), tuple(primals)).complete([x.dtype for x in primals])
-    return list(bind(term, max(ranks)).values())[: term.call.n_values]
+    results = list(bind(term, batch_rank).values())
+    return results[: term.call.n_values]
+
+
+def _with_core_shape(x: TensorVariable, batch_rank: int, core: Sequence[int | None]) -> TensorVariable:
+    """Gives the kernel's lengths to those core axes that the variable's type leaves open."""
+    static = x.type.shape[batch_rank:]
+    if None not in static or len(static) != len(core):
+        return x
+    specified = [length if known is None else None for length, known in zip(core, static, strict=True)]
+    return pt.specify_shape(x, [None] * batch_rank + specified)
 
 
 register_frontend(Variable, Frontend(_as_array, _as_float, _apply, with_specs, xp=pt))
