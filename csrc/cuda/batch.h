@@ -112,7 +112,10 @@ int32_t run_batch(const dm_call *call, size_t bytes, MakeBody make_body) {
   Launch &given = *static_cast<Launch *>(call->host);
   Grid grid(call->end, bytes);
   const size_t needed = grid.is_shared() ? 0 : grid.blocks * bytes;
-  if (given.measuring) return given.workspace_size = needed, DM_OK;
+  if (given.measuring) {
+    given.workspace_size = needed;
+    return DM_OK;
+  }
   if (given.workspace_size < needed) return dm_fail(call, "the call's workspace is too small");
   grid.workspace = given.workspace;
   return launch(call, given.stream, grid.blocks, grid.is_shared() ? bytes : 0, make_body(grid));

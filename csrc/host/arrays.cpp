@@ -14,9 +14,12 @@ int32_t dtype_of(nb::dlpack::dtype type) {
     case Code::Bool: return DM_BOOL;
     case Code::Int: return doublings <= 3 ? DM_INT8 + doublings : 0;
     case Code::UInt: return doublings <= 3 ? DM_UINT8 + doublings : 0;
-    case Code::Float: return type.bits == 32 ? DM_FLOAT32 : type.bits == 64 ? DM_FLOAT64 : 0;
+    case Code::Float:
+      if (type.bits == 32) return DM_FLOAT32;
+      return type.bits == 64 ? DM_FLOAT64 : 0;
     case Code::Complex:
-      return type.bits == 64 ? DM_COMPLEX64 : type.bits == 128 ? DM_COMPLEX128 : 0;
+      if (type.bits == 64) return DM_COMPLEX64;
+      return type.bits == 128 ? DM_COMPLEX128 : 0;
     default: return 0;  // which Frame refuses
   }
 }

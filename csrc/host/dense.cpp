@@ -18,7 +18,10 @@ struct Block {
 
 template <class Use>
 void with_type(int32_t dtype, void *data, Use use) {
-  dtype == DM_FLOAT32 ? use(static_cast<float *>(data)) : use(static_cast<double *>(data));
+  if (dtype == DM_FLOAT32)
+    use(static_cast<float *>(data));
+  else
+    use(static_cast<double *>(data));
 }
 
 void compute_blocks(Registered &entry, Frame &frame, int64_t point, std::vector<Block> &blocks) {
@@ -65,11 +68,13 @@ int64_t points_per_hessian(Frame &frame) {
   const dm_kernel &k = frame.kernel;
   const dm_call &call = frame.call;
   if (frame.rule != Rule::hvp || !k.hessian) return 0;
-  int64_t sharing = 1, moving = 0;
-  for (int64_t axis = call.batch_rank; axis--; sharing *= call.batch_shape[axis])
-    if (std::any_of(call.primals, call.primals + k.n_primals,
-                    [&](const dm_array &x) { return x.batch_strides[axis]; }))
-      break;
+  int64_t sharing = 1;  // consecutive points that have the same primals
+  for (int64_t axis = call.batch_rank - 1; axis >= 0; --axis) {
+    auto varies = [&](const dm_array &x) { return x.batch_strides[axis] != 0; };
+    if (std::any_of(call.primals, call.primals + k.n_primals, varies)) break;
+    sharing *= call.batch_shape[axis];
+  }
+  int64_t moving = 0;  // elements that have a tangent or a wanted result
   for (int i = 0; i < k.n_primals; ++i) {
     if (call.primals[i].dtype >= DM_COMPLEX64 && frame.is_differentiable(i)) {
       if (!k.hvp) throw std::invalid_argument("complex primals need 'hvp', not just 'hessian'");
@@ -78,7 +83,8 @@ int64_t points_per_hessian(Frame &frame) {
     if (frame.is_given(call.tangents[i]) || frame.is_given(call.results[i]))
       moving += call.primals[i].size;
   }
-  return !k.hvp || (sharing >= 4 && 4 * sharing >= moving) ? sharing : 0;
+  const bool beats_hvp = sharing >= 4 && 4 * sharing >= moving;
+  return !k.hvp || beats_hvp ? sharing : 0;
 }
 
 void hvp_from_hessian(Registered &entry, Frame &frame, int64_t begin, int64_t end) {

@@ -23,9 +23,10 @@ class Buffers {
  public:
   Buffers(const int64_t *words, int64_t count) : buffers_(count), count_(count) {
     for (size_t i = 0; i < count_; ++i) {
-      const int64_t address = *words++, dtype = *words++, rank = *words++;
-      buffers_[i] = {reinterpret_cast<void *>(address), words, rank, dtype};
-      words += rank;
+      const int64_t address = words[0], dtype = words[1], rank = words[2];
+      const int64_t *const shape = words + 3;
+      buffers_[i] = {reinterpret_cast<void *>(address), shape, rank, dtype};
+      words = shape + rank;
     }
   }
 

@@ -7,6 +7,8 @@ namespace dualmode {
 namespace {
 
 constexpr int64_t kNoStrides[DM_MAX_RANK] = {};
+constexpr int64_t kTooManyElements = int64_t{1} << 56;
+constexpr size_t kPlanHeader = 3;  // the rule, the batch rank and the number of options
 
 void require(bool condition, const char *otherwise) {
   if (!condition) throw std::invalid_argument(otherwise);
@@ -14,10 +16,11 @@ void require(bool condition, const char *otherwise) {
 
 int64_t count_elements(const int64_t *shape, int64_t rank) {
   int64_t size = 1;
-  for (int64_t i = 0; i < rank; ++i)
-    require(
-        shape[i] >= 0 && !__builtin_mul_overflow(size, shape[i], &size) && size < int64_t{1} << 56,
-        "an array has a negative or impossibly large shape");
+  for (int64_t i = 0; i < rank; ++i) {
+    const bool overflows = __builtin_mul_overflow(size, shape[i], &size);
+    require(shape[i] >= 0 && !overflows && size < kTooManyElements,
+            "an array has a negative or impossibly large shape");
+  }
   return size;
 }
 
@@ -58,28 +61,30 @@ void point_at(dm_call &call, const dm_kernel &kernel, const dm_array *arrays) {
 
 Frame::Frame(const dm_kernel &k, Plan plan, std::span<const Buffer> buffers)
     : kernel(k), buffers_(buffers) {
-  require(plan.size() >= 3 && plan[2] >= 0 && size_t(plan[2]) <= plan.size() - 3,
-          "the call's plan is cut short");
-  require(plan[1] >= 0 && plan[1] <= DM_MAX_RANK, "a batch can have at most 16 axes");
+  require(plan.size() >= kPlanHeader, "the call's plan is cut short");
   rule = Rule(plan[0]);
-  present_ = plan.subspan(3 + plan[2]);
+  const int64_t batch_rank = plan[1], n_options = plan[2];
+  require(n_options >= 0 && size_t(n_options) <= plan.size() - kPlanHeader,
+          "the call's plan is cut short");
+  require(batch_rank >= 0 && batch_rank <= DM_MAX_RANK, "a batch can have at most 16 axes");
+  present_ = plan.subspan(kPlanHeader + n_options);
   first_result = 3 * size_t(k.n_primals) + k.n_residuals + k.n_outputs;
   n_arrays = first_result + count_results(k, rule);
   require(present_.size() == n_arrays, "the call's plan was made for another kernel");
 
   arrays.reserve(n_arrays);
-  strides_.reserve(n_arrays * plan[1]);
+  strides_.reserve(n_arrays * batch_rank);
   outputs_.reserve(k.n_outputs + k.n_aux + k.n_residuals);
-  std::fill_n(batch_shape_, plan[1], 1);
+  std::fill_n(batch_shape_, batch_rank, 1);
   message_[0] = '\0';
   call.struct_size = sizeof call;
   point_at(call, k, arrays.data());
-  call.options = reinterpret_cast<const dm_option *>(plan.data() + 3);
-  call.n_options = plan[2];
+  call.options = reinterpret_cast<const dm_option *>(plan.data() + kPlanHeader);
+  call.n_options = n_options;
   call.context = k.context;
   call.message = message_;
   call.message_size = sizeof message_;
-  call.batch_rank = plan[1];
+  call.batch_rank = batch_rank;
   call.batch_shape = batch_shape_;
 
   size_t slot = 0;
@@ -106,8 +111,8 @@ Frame::Frame(const dm_kernel &k, Plan plan, std::span<const Buffer> buffers)
 }
 
 bool Frame::is_differentiable(size_t primal) {
-  return is_inexact(arrays[primal].dtype) &&
-         !(primal < 64 && kernel.nondifferentiable >> primal & 1);
+  const bool fixed = primal < 64 && ((kernel.nondifferentiable >> primal) & 1);
+  return is_inexact(arrays[primal].dtype) && !fixed;
 }
 
 void Frame::read(size_t slot, const dm_array *expected) {
@@ -144,7 +149,8 @@ void Frame::read(size_t slot, const dm_array *expected) {
 
 void Frame::read_or_supply(size_t slot, const dm_array &expected, bool needed) {
   if (present_[slot]) return read(slot, &expected);
-  dm_array &array = arrays[slot] = expected;
+  dm_array &array = arrays[slot];
+  array = expected;
   array.data = nullptr;
   array.batch_strides = kNoStrides;
   if (!needed || kernel.flags & DM_SPARSE) return;
@@ -182,7 +188,8 @@ void Frame::result_shapes(std::span<int64_t> out) {
     bool needed;
     const dm_array array = result(slot - first_result, needed);
     require(out.size() >= size_t(call.batch_rank + array.rank), "a result changed its rank");
-    std::copy_n(array.shape, array.rank, std::copy_n(batch_shape_, call.batch_rank, out.data()));
+    std::copy_n(batch_shape_, call.batch_rank, out.data());
+    std::copy_n(array.shape, array.rank, out.data() + call.batch_rank);
     out = out.subspan(call.batch_rank + array.rank);
   }
   require(out.empty(), "a result changed its rank");

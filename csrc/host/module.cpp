@@ -21,7 +21,7 @@ using namespace nb::literals;
 namespace dualmode {
 namespace {
 
-using Spec = std::pair<std::vector<int64_t>, int32_t>;  // shape and dtype
+using EncodedSpec = std::pair<std::vector<int64_t>, int32_t>;  // a shape, and a dtype's code
 
 void run_arrays(const std::string &name, const std::vector<int64_t> &plan,
                 const std::vector<Operand> &operands, const std::vector<Result> &results) {
@@ -30,8 +30,8 @@ void run_arrays(const std::string &name, const std::vector<int64_t> &plan,
   run(named(name), plan, buffers, nullptr);
 }
 
-std::vector<Spec> output_specs(const std::string &name, const std::vector<int64_t> &options,
-                               const std::vector<Spec> &primals) {
+std::vector<EncodedSpec> output_specs(const std::string &name, const std::vector<int64_t> &options,
+                                      const std::vector<EncodedSpec> &primals) {
   const dm_kernel &k = named(name).kernel;
   std::vector<int64_t> plan{int64_t(Rule::value), 0, int64_t(options.size())};
   plan.insert(plan.end(), options.begin(), options.end());
@@ -42,7 +42,7 @@ std::vector<Spec> output_specs(const std::string &name, const std::vector<int64_
     buffers.push_back({nullptr, shape.data(), int64_t(shape.size()), dtype});
 
   Frame frame(k, plan, buffers);
-  std::vector<Spec> specs;
+  std::vector<EncodedSpec> specs;
   for (int i = 0; i < k.n_outputs + k.n_aux + k.n_residuals; ++i) {
     const dm_array out = frame.output(i);
     item_size(out.dtype);  // refuses an unknown dtype

@@ -19,11 +19,11 @@ namespace nb = nanobind;
 namespace dualmode {
 namespace {
 
-using Spec = std::pair<std::vector<int64_t>, int32_t>;  // shape and dtype
+using EncodedSpec = std::pair<std::vector<int64_t>, int32_t>;  // a shape, and a dtype's code
 
 // What Python answered for some primal shapes. The list only grows, so it is read without a lock.
 struct KnownShapes {
-  std::vector<Spec> primals, outputs;
+  std::vector<EncodedSpec> primals, outputs;
   KnownShapes *next;
 };
 
@@ -54,7 +54,7 @@ int32_t in_python(const dm_call *call, Action action) {
 }
 
 int32_t shapes(const dm_call *call, dm_shape *out) {
-  auto fits = [](const Spec &spec, const dm_array &array) {
+  auto fits = [](const EncodedSpec &spec, const dm_array &array) {
     return spec.second == array.dtype &&
            std::equal(spec.first.begin(), spec.first.end(), array.shape, array.shape + array.rank);
   };
@@ -62,18 +62,21 @@ int32_t shapes(const dm_call *call, dm_shape *out) {
   while (found && !std::equal(found->primals.begin(), found->primals.end(), call->primals, fits))
     found = found->next;
   auto ask = [&](PythonKernel &self) {
-    std::vector<Spec> primals;
+    std::vector<EncodedSpec> primals;
     for (const dm_array &x : std::span(call->primals, self.kernel.n_primals))
       primals.push_back({{x.shape, x.shape + x.rank}, x.dtype});
-    auto outputs = nb::cast<std::vector<Spec>>(self.bridge.attr("shapes")(primals));
-    found = self.known = new KnownShapes{primals, outputs, self.known};
+    auto outputs = nb::cast<std::vector<EncodedSpec>>(self.bridge.attr("shapes")(primals));
+    auto *const added = new KnownShapes{primals, outputs, self.known};
+    self.known = added;
+    found = added;
   };
   if (!found && in_python(call, ask) != DM_OK) return DM_ERROR;
   for (const auto &[shape, dtype] : found->outputs) {
     if (shape.size() > DM_MAX_RANK) return dm_fail(call, "an output can have at most 16 axes");
     out->dtype = dtype;
     out->rank = shape.size();
-    std::copy(shape.begin(), shape.end(), out++->shape);
+    std::copy(shape.begin(), shape.end(), out->shape);
+    ++out;
   }
   return DM_OK;
 }

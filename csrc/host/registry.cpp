@@ -52,7 +52,9 @@ Registered &add_kernel(std::string_view name, const dm_kernel *kernel, Sharing s
   entry->turn = &turns[std::string(sharing.owner.empty() ? name : sharing.owner)];
   entry->needs_interpreter = sharing.needs_interpreter;
   entry->next = bucket_of(name);
-  return *(bucket_of(name) = entry.release());
+  Registered *const added = entry.release();
+  bucket_of(name) = added;
+  return *added;
 }
 
 Registered *find_kernel(std::string_view name) {

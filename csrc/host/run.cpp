@@ -85,7 +85,9 @@ void run_points(Frame &frame, dm_rule rule, int64_t begin, int64_t end) {
       result.data = spare.emplace_back(result.size * item_size(result.dtype) / 8 + 1).data();
   if (frame.kernel.flags & DM_BATCHED) return invoke(frame, rule, call);
 
-  call.batch_rank = call.begin = 0;
+  // The kernel takes one point at a time, as a call with no batch.
+  call.batch_rank = 0;
+  call.begin = 0;
   call.end = 1;
   for (int64_t point = begin; point < end; ++point) {
     for (size_t i = 0; i < frame.n_arrays; ++i)
@@ -109,7 +111,9 @@ struct SharedBatch {
   std::exception_ptr failure;
 
   void work() {
-    for (int64_t begin; (begin = next.fetch_add(piece)) < end;) {
+    while (true) {
+      const int64_t begin = next.fetch_add(piece);
+      if (begin >= end) return;
       const int64_t stop = std::min(end, begin + piece);
       std::exception_ptr thrown;
       try {
@@ -119,7 +123,8 @@ struct SharedBatch {
       }
       std::lock_guard hold(lock);
       if (!failure) failure = thrown;
-      if (!(unfinished -= stop - begin)) finished.notify_one();
+      unfinished -= stop - begin;
+      if (unfinished == 0) finished.notify_one();
     }
   }
 };
@@ -139,9 +144,8 @@ void run_shared(const Work &run, int64_t count, Workers &workers) {
   for (int64_t i = 1; i < threads; ++i) workers.schedule([batch] { batch->work(); });
   batch->work();
   // The last piece is nearly done, and falling asleep would take longer.
-  for (const auto until = Clock::now() + 2 * kWorthSharing;
-       batch->unfinished && Clock::now() < until;) {
-  }
+  const auto until = Clock::now() + 2 * kWorthSharing;
+  while (batch->unfinished && Clock::now() < until) continue;
   std::unique_lock hold(batch->lock);
   batch->finished.wait(hold, [&] { return !batch->unfinished; });
   if (batch->failure) std::rethrow_exception(batch->failure);
@@ -160,11 +164,16 @@ void run(Registered &entry, Frame &frame, Workers *workers) {
     throw std::invalid_argument("this kernel runs on a GPU only");
   const dm_rule rule = find_rule(entry.kernel, frame.rule);
   if (!frame.points) return;
-  const int64_t dense = points_per_hessian(frame), count = frame.points / (dense ? dense : 1);
-  if (!rule && !dense) throw std::invalid_argument("the kernel lacks the rule that was called");
+  // A unit of work is one point, or all the points that take their hvp from one dense Hessian.
+  const int64_t per_hessian = points_per_hessian(frame);
+  const int64_t count = per_hessian ? frame.points / per_hessian : frame.points;
+  if (!rule && !per_hessian)
+    throw std::invalid_argument("the kernel lacks the rule that was called");
   auto work = [&](int64_t begin, int64_t end) {
-    dense ? hvp_from_hessian(entry, frame, begin * dense, end * dense)
-          : run_points(frame, rule, begin, end);
+    if (per_hessian)
+      hvp_from_hessian(entry, frame, begin * per_hessian, end * per_hessian);
+    else
+      run_points(frame, rule, begin, end);
   };
 
   std::optional<InterpreterUse> use;

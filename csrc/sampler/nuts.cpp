@@ -144,11 +144,13 @@ Statistics Chain::step() {
 
 // With the constants of Hoffman and Gelman's algorithm 6.
 void Chain::update_step_size(double acceptance) {
-  const double t = ++adapted_;
+  ++adapted_;
+  --adapt_left_;
+  const double t = adapted_;
   mean_error_ += (target_ - acceptance - mean_error_) / (t + 10);
   const double log_size = std::clamp(anchor_ - std::sqrt(t) / 0.05 * mean_error_, -100.0, 100.0);
   mean_log_size_ += std::pow(t, -0.75) * (log_size - mean_log_size_);
-  step_size_ = std::exp(--adapt_left_ ? log_size : mean_log_size_);
+  step_size_ = std::exp(adapt_left_ > 0 ? log_size : mean_log_size_);  // it ends on the average
 }
 
 }  // namespace dualmode::sampler

@@ -28,7 +28,8 @@ DM_INLINE D operator+(D a, D b) {
 }
 template <IsDual D>
 DM_INLINE D &operator+=(D &a, D b) {
-  return a = a + b;
+  a = a + b;
+  return a;
 }
 template <IsDual D>
 DM_INLINE D operator*(D a, D b) {

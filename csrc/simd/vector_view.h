@@ -22,7 +22,8 @@ class VectorView {
 
   // A symbolic zero reads as zeros.
   double operator[](size_t i) const {
-    return !data_ ? 0 : single_ ? static_cast<float *>(data_)[i] : static_cast<double *>(data_)[i];
+    if (!data_) return 0;
+    return single_ ? static_cast<float *>(data_)[i] : static_cast<double *>(data_)[i];
   }
 
   // Calls take(i, element) for every element.

@@ -125,9 +125,14 @@ struct Block {
     const char *opened = nullptr;
     bool sound = false;
     for (int64_t point = block; point < grid.points; point += grid.blocks) {
-      if (const char *bytes = o.table.at(point).data; bytes != opened)
-        sound = open(team, opened = bytes, *table);
-      sound ? compute(team, point, *table, header, sums) : refuse(team, point);
+      if (const char *bytes = o.table.at(point).data; bytes != opened) {
+        opened = bytes;
+        sound = open(team, bytes, *table);
+      }
+      if (sound)
+        compute(team, point, *table, header, sums);
+      else
+        refuse(team, point);
       sync(team);
     }
   }
@@ -170,8 +175,10 @@ int32_t run(const dm_call *call, Results results) {
     o.moves = {call, call->tangents[kPars]};
     o.moves2 = {call, call->tangents2[kPars]};
     o.cotangent = {call, call->cotangents[0]};
-    if (Rule::kDensity)
-      o.data = {call, call->primals[kData]}, o.data_moves = {call, call->tangents[kData]};
+    if (Rule::kDensity) {
+      o.data = {call, call->primals[kData]};
+      o.data_moves = {call, call->tangents[kData]};
+    }
     results(o, [&](int i) { return Array(call, call->results[i]); });
     return Block<Rule, T>{o, grid};
   });
@@ -192,7 +199,9 @@ int32_t pull(const dm_call *call) {
 
 int32_t value_and_grad(const dm_call *call) {
   return run<Logpdf, double>(call, [](Operands &o, auto result) {
-    o.out = result(0), o.by_pars = result(1 + kPars), o.by_data = result(1 + kData);
+    o.out = result(0);
+    o.by_pars = result(1 + kPars);
+    o.by_data = result(1 + kData);
   });
 }
 

@@ -54,7 +54,9 @@ struct DeviceLikelihood {
       sweep.term[i] = i < poissons ? slope * scale : slope;
     });
     const double value = total(team, sum, room) + (differs ? 0 : t.constant[constrained]);
-    return value == value ? value : team.any(has_nan) ? NAN : -INFINITY;
+    const bool is_number = value == value;
+    if (is_number) return value;
+    return team.any(has_nan) ? NAN : -INFINITY;
   }
 
   // Leaves the gradient in sweep.adjoint.

@@ -32,8 +32,9 @@ void add_kernels() {
   add_kernel("histfactory.yields", &yields);
   add_kernel("histfactory.logpdf", &likelihood);
 #ifdef DUALMODE_CUDA
-  add_kernel("cuda:histfactory.yields", &(yields = cuda_yields()));
-  add_kernel("cuda:histfactory.logpdf", &(likelihood = cuda_logpdf()));
+  const dm_kernel yields_on_gpu = cuda_yields(), likelihood_on_gpu = cuda_logpdf();
+  add_kernel("cuda:histfactory.yields", &yields_on_gpu);
+  add_kernel("cuda:histfactory.logpdf", &likelihood_on_gpu);
 #endif
 }
 

@@ -99,7 +99,9 @@ int32_t hessian(const dm_call *call) {
     const VectorView right = block(kPars, kData), below = block(kData, kPars),
                      corner = block(kData, kData);
     if (!right && !below && !corner) return true;
-    right.fill(0), below.fill(0), corner.fill(0);
+    right.fill(0);
+    below.fill(0);
+    corner.fill(0);
     const size_t n_data = h.likelihood.data.length();
     h.likelihood.for_each_datum([&](size_t term, size_t datum) {
       const auto d = h.likelihood.by_datum(term);

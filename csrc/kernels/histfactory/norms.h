@@ -49,7 +49,9 @@ struct Norms {
       front += inside;
       back -= !inside;
     }
-    n_polynomial = front, first_exponential = back, n_delicate = apart;
+    n_polynomial = front;
+    first_exponential = back;
+    n_delicate = apart;
   }
 
   // Fills in the blocks among the sources.
@@ -58,7 +60,10 @@ struct Norms {
     const Table t = table;
     sort(t, source);
     const Norms n = *this;
-    for (int64_t b = 0; b < t.blocks; ++b) set(n.delicate[b], n.ordinary[b] = splat(1.0));
+    for (int64_t b = 0; b < t.blocks; ++b) {
+      n.ordinary[b] = splat(1.0);
+      set(n.delicate[b], splat(1.0));
+    }
     clear(n.exponent, t.blocks);
 
     for (size_t i = 0; i < n.n_polynomial; ++i) {
@@ -91,7 +96,9 @@ struct Norms {
         const auto f = sextic(t.polynomial + 6 * kLanes * e, plain(a));
         W &running = n.delicate[t.norm_block[e]];
         n.slope[e] = running * chain(a, f.slope, f.curvature, Lanes{});
-        running = running * (n.factor[e] = chain(a, f.value, f.slope, f.curvature));
+        const W factor = chain(a, f.value, f.slope, f.curvature);
+        n.factor[e] = factor;
+        running = running * factor;
       }
     }
 

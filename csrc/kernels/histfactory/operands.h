@@ -36,7 +36,8 @@ DM_INLINE int32_t for_each_point(const dm_call *call, Make make, AtPoint at_poin
   const void *opened = nullptr;
   for (int64_t point = call->begin; point < call->end; ++point) {
     if (const void *bytes = dm_at(call, &call->primals[kTable], point); bytes != opened) {
-      if (!open_table(call, opened = bytes, table))
+      opened = bytes;
+      if (!open_table(call, bytes, table))
         return dm_fail(call, "the model's table is damaged or misaligned; load the model again");
       Arena::provide([&](Arena &arena) { work.lay_out(arena); });
     }

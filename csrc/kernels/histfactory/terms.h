@@ -73,13 +73,17 @@ DM_INLINE V normal_peak(V precision) {
 DM_INLINE double small_peak(double n) {
   if (!(n > 0)) return n;  // 0 or NaN
   double m = n, rising = 1;
-  while (m < kStirlingFrom) rising *= ++m;
+  while (m < kStirlingFrom) {
+    m += 1;
+    rising *= m;
+  }
   return n * ::log(n) + (m - n) - (m + 0.5) * ::log(m) + ::log(rising) - kHalfLogTwoPi -
          stirling_remainder(m);
 }
 
 DM_INLINE double peak(double n) {
-  return n < 0 || n == INFINITY ? -INFINITY : n >= kStirlingFrom ? large_peak(n) : small_peak(n);
+  if (n < 0 || n == INFINITY) return -INFINITY;
+  return n >= kStirlingFrom ? large_peak(n) : small_peak(n);
 }
 
 struct Polygamma {

@@ -39,8 +39,10 @@ int32_t push(const dm_call *call) {
       T running[lines.kRoom];
       for (int64_t j = 0; j < lines.count(); ++j) set(running[j], 1.0);
       for (int64_t i = 0; i < lines.length; ++i)
-        for (int64_t j = 0; j < lines.count(); ++j)
-          y[lines.at(i, j)] = highest(running[j] = running[j] * x[lines.at(i, j)]);
+        for (int64_t j = 0; j < lines.count(); ++j) {
+          running[j] = running[j] * x[lines.at(i, j)];
+          y[lines.at(i, j)] = highest(running[j]);
+        }
     });
   });
 }
@@ -51,7 +53,10 @@ template <class T, class X, class Real, class Left>
 DM_INLINE void pull_lines(auto lines, X x, const Real *__restrict c, Real *g, Left *left,
                           auto slot) {
   T prefix[lines.kRoom], suffix[lines.kRoom];  // y[i - 1], and x[k + 1] s[k + 1]
-  for (int64_t j = 0; j < lines.count(); ++j) set(prefix[j], 1.0), set(suffix[j], 0.0);
+  for (int64_t j = 0; j < lines.count(); ++j) {
+    set(prefix[j], 1.0);
+    set(suffix[j], 0.0);
+  }
   auto advance = [&](int64_t i, auto use) __attribute__((always_inline)) {
     const int64_t k = lines.length - 1 - i;
     const int64_t count = lines.count();
@@ -67,9 +72,14 @@ DM_INLINE void pull_lines(auto lines, X x, const Real *__restrict c, Real *g, Le
   };
   int64_t i = 0;
   for (; i < lines.length / 2; ++i)
-    advance(i, [&](int64_t k, int64_t j, T y, T s) { left[slot(i, j)] = y, left[slot(k, j)] = s; });
-  if (lines.length % 2)
-    advance(i++, [&](int64_t k, int64_t j, T y, T s) { g[lines.at(k, j)] = highest(y * s); });
+    advance(i, [&](int64_t k, int64_t j, T y, T s) {
+      left[slot(i, j)] = y;
+      left[slot(k, j)] = s;
+    });
+  if (lines.length % 2) {  // they meet at the middle element
+    advance(i, [&](int64_t k, int64_t j, T y, T s) { g[lines.at(k, j)] = highest(y * s); });
+    ++i;
+  }
   for (; i < lines.length; ++i)
     advance(i, [&](int64_t k, int64_t j, T y, T s) {
       g[lines.at(i, j)] = highest(y * T(left[slot(i, j)]));

@@ -23,7 +23,10 @@ int32_t like_input(const dm_call *call, dm_shape *out, size_t n_options, int64_t
 
 int32_t cumprod_shapes(const dm_call *call, dm_shape *out) {
   if (const int32_t status = like_input(call, out, 1, -1)) return status;
-  if (call->options[0].integer < 0) out->rank = 1, out->shape[0] = call->primals[0].size;
+  if (call->options[0].integer < 0) {  // along the flattened array
+    out->rank = 1;
+    out->shape[0] = call->primals[0].size;
+  }
   return DM_OK;
 }
 

@@ -19,8 +19,14 @@ struct Axis {
 static inline Axis split(const dm_array &x, int64_t axis) {
   if (axis < 0) return {1, x.size, 1};
   Axis parts;
-  for (int i = 0; i < x.rank; ++i)
-    (i < axis ? parts.outer : i == axis ? parts.length : parts.inner) *= x.shape[i];
+  for (int i = 0; i < x.rank; ++i) {
+    if (i < axis)
+      parts.outer *= x.shape[i];
+    else if (i == axis)
+      parts.length = x.shape[i];
+    else
+      parts.inner *= x.shape[i];
+  }
   return parts;
 }
 

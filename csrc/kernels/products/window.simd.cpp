@@ -63,7 +63,11 @@ struct Line {
     });
     for (int64_t i = 0, residue = 0, k = 0; i < placed.padded; ++i) {
       position[i] = k;
-      if (++residue == w.dilation) residue = 0, k = k + 1 == w.width ? 0 : k + 1;
+      ++residue;
+      if (residue == w.dilation) {  // every residue class has had its k-th element
+        residue = 0;
+        k = k + 1 == w.width ? 0 : k + 1;
+      }
     }
   }
 
