@@ -274,6 +274,22 @@ def test_without_preconditioning_a_pymc_model_starts_at_init_and_keeps_its_names
 
 
 @pytest.mark.slow
+def test_the_terms_of_a_pymc_model_are_those_that_pymc_computes():
+    with pm.Model(coords={"row": ["a", "b"], "part": [1, 2, 3]}) as model:
+        pars = dp.priors(small_model(), {"mu": pm.HalfNormal.dist(2.0)})
+        dp.HistFactory("counts", small_model(), pars, observed=small_model().counts)
+        pm.Dirichlet("shares", pars[4:], observed=[[0.2, 0.3, 0.5], [0.1, 0.1, 0.8]], dims=("row", "part"))
+        with pytest.warns(UserWarning, match="missing values"):
+            pm.Normal("gappy", pars[0], observed=np.array([0.3, np.nan, 1.0]))
+    result = dp.sample(model, log_likelihood=True, nuts_sampler="numpyro", **SHORT | {"draws": 10})
+    expected = pm.compute_log_likelihood(result, model=model, extend_inferencedata=False, progressbar=False)
+    assert set(result["log_likelihood"].data_vars) == set(expected.data_vars)
+    for name, terms in expected.data_vars.items():
+        assert result["log_likelihood"][name].dims == terms.dims
+        assert_agree(result["log_likelihood"][name].values, terms.values)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("precondition", [True, False])
 def test_pymcs_recorded_step_size_is_the_one_it_used(precondition, monkeypatch):
     used, step = [], pm.NUTS._hamiltonian_step
