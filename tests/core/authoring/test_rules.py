@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
+import numba
 import numpy as np
 import numpyro
 import pytest
@@ -240,7 +241,15 @@ def test_a_numba_rule_that_writes_to_its_argument_leaves_the_callers_array_alone
         y[0] = 7.0
         return y
 
-    for rule, expected in ((in_place, [1.5, 1.5]), (by_element, [7.0, 1.0])):
+    @numba.njit
+    def spoil(y):
+        y.flat[1] = 3.0
+
+    def by_iterator(y):
+        spoil(y)
+        return y
+
+    for rule, expected in ((in_place, [1.5, 1.5]), (by_element, [7.0, 1.0]), (by_iterator, [1.0, 3.0])):
         ones = jnp.ones(2)
         assert dm.kernel(rule, out=lambda x: x, backend="numba")(ones).tolist() == expected
         assert ones.tolist() == [1, 1]

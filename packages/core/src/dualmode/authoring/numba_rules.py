@@ -16,6 +16,7 @@ For `value(x, scale)` with a vector and a scalar, they are:
 """
 
 import functools
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 
 import numba
@@ -25,18 +26,21 @@ from numba.core.ccallback import CFunc
 from numba.core.dispatcher import Dispatcher
 from numba.core.errors import NumbaError
 
+from dualmode.arrays import PyTree
 from dualmode.authoring import numba_memory as memory
 from dualmode.authoring.definition import Definition, Function
 from dualmode.authoring.flattening import arranger, flattener
 from dualmode.authoring.layout import Layout, Leaf, differentiable
 from dualmode.contract import Rule, is_inexact
-from dualmode.primitives.pytrees import PyTree
 
 _OK, _ERROR = 0, 2  # as in kernel.h
 _GLOBALS = {"numba": numba, "np": np, "word": memory.word, "pointer": memory.pointer, "store": memory.store}
 
 _REFUSALS = NumbaError, AttributeError
 """How Numba refuses a write to a read-only array. The second is what it raises for one such as `x *= 2`."""
+
+_UNGUARDED = {"flat", "nditer"}
+"""Through these, Numba writes even to a read-only array."""
 
 
 @functools.cache
@@ -135,10 +139,24 @@ def _compile_compute(
     def compile_with(protect: Function) -> Dispatcher:
         return numba.njit([(types.int64,)])(_define("compute", source, {**names, "protect": protect}))
 
+    if _UNGUARDED & _names_used(function, set()):
+        return compile_with(memory.copy)
     try:
         return compile_with(memory.read_only)
     except _REFUSALS:  # the rule may write to an argument; if the fault is another, it comes up again
         return compile_with(memory.copy)
+
+
+def _names_used(function: Function, seen: set[Function]) -> set[str]:
+    """The globals and attributes in the code of a jitted function, and of the jitted ones that it calls."""
+    if not isinstance(function, Dispatcher) or function in seen:
+        return set()
+    seen.add(function)
+    code, closure = function.py_func.__code__, function.py_func.__closure__ or ()
+    inner = [constant for constant in code.co_consts if inspect.iscode(constant)]
+    names = {name for each in (code, *inner) for name in each.co_names}
+    reachable = [*map(function.py_func.__globals__.get, names), *(cell.cell_contents for cell in closure)]
+    return names.union(*(_names_used(each, seen) for each in reachable))
 
 
 def _define(name: str, source: str, names: Mapping[str, object]) -> Function:
