@@ -11,6 +11,12 @@ Indices: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Shape: TypeAlias = tuple[int, ...]
 
+PyTree: TypeAlias = Any
+"""An array, or tuples, dicts and other containers of arrays. Only the user knows which."""
+
+TreeDef: TypeAlias = Any
+"""A `jax.tree_util.PyTreeDef`, which JAX doesn't export as a type that can be checked."""
+
 Namespace: TypeAlias = ModuleType
 """`numpy`, `jax.numpy` or `pytensor.tensor`. A formula that takes one as `xp` serves all three."""
 

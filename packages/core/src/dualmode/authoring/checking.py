@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from dualmode.arrays import PyTree
 from dualmode.authoring.checker import Checker
 from dualmode.contract import Kernel, register_frontend
 from dualmode.primitives import FRONTEND
-from dualmode.primitives.pytrees import PyTree
 
 
 def check(

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from dualmode.arrays import PyTree
 from dualmode.contract import Rule
-from dualmode.primitives.pytrees import PyTree
 
 Backend: TypeAlias = Literal["jax", "numpy", "numba"]
 Function: TypeAlias = Callable[..., PyTree]

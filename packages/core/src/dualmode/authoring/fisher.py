@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from dualmode.arrays import PyTree
 from dualmode.primitives.placement import placed_like
-from dualmode.primitives.pytrees import PyTree
 
 
 def metric(f: Callable[[PyTree], PyTree], x: PyTree, weight: PyTree = 1.0) -> Callable[[PyTree], PyTree]:

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from jax.typing import ArrayLike
 
+from dualmode.arrays import PyTree, TreeDef
 from dualmode.authoring.definition import Definition, Function
 from dualmode.authoring.layout import Layout, split_value
 from dualmode.contract import Operand, Rule, RuleError, Spec
-from dualmode.primitives.pytrees import PyTree, TreeDef
 
 FlatRule: TypeAlias = Callable[[Sequence[Operand]], list[Operand]]
 """From all of a `dm_call`'s operands to all of its results, with None for each that is absent."""

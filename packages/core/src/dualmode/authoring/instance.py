@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from dualmode.arrays import PyTree
 from dualmode.authoring.bridge import Bridge
 from dualmode.authoring.definition import Definition
 from dualmode.authoring.flattening import flat_rule, mismatch
@@ -17,7 +18,6 @@ from dualmode.authoring.naming import claim_name
 from dualmode.contract import Call, Kernel, Rule, Spec, Term, frontend_for, is_inexact
 from dualmode.primitives.jax_kernels import JaxKernel
 from dualmode.primitives.partial import ByIndex
-from dualmode.primitives.pytrees import PyTree
 
 _instances: dict[tuple[str, Layout, tuple[type, ...]], "Instance"] = {}
 _lock = threading.RLock()

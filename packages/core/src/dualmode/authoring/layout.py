@@ -8,9 +8,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from dualmode.arrays import PyTree, TreeDef
 from dualmode.authoring.definition import Definition
 from dualmode.contract import Rule, RuleError, Spec, is_inexact
-from dualmode.primitives.pytrees import PyTree, TreeDef
 
 
 class Invocation(NamedTuple):

@@ -14,9 +14,9 @@ from typing import cast
 import jax
 
 from dualmode import _host
+from dualmode.arrays import PyTree
 from dualmode.contract import Kernel, Operand, frontend_for
 from dualmode.errors import InputError
-from dualmode.primitives.pytrees import PyTree
 
 _libraries: dict[str, ctypes.CDLL] = {}  # by content
 _opened: set[Path] = set()

@@ -6,11 +6,11 @@ from typing import SupportsIndex, get_args
 
 import cloudpickle
 
+from dualmode.arrays import PyTree
 from dualmode.authoring.definition import Backend, Definition, Function
 from dualmode.authoring.instance import apply
 from dualmode.contract import Rule
 from dualmode.errors import unknown_name
-from dualmode.primitives.pytrees import PyTree
 
 _pickling = threading.local()
 

@@ -2,10 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
 
-PyTree: TypeAlias = Any
-"""An array of any framework, or dicts and tuples of them, nested to any depth."""
+from dualmode.arrays import PyTree
 
 
 def is_kernel(op: Callable[..., object]) -> bool:

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dualmode.arrays import PyTree, TreeDef
 from dualmode.contract import Kernel, frontend_for
 from dualmode.primitives.partial import Arrays
-from dualmode.primitives.pytrees import PyTree, TreeDef
 from dualmode.products.sliding import Padding, Window, pad, parse_windows, slide
 
 Computation: TypeAlias = Callable[[PyTree, PyTree], PyTree]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
+from dualmode.arrays import PyTree, TreeDef
 from dualmode.contract import MissingRuleError
 from dualmode.primitives.partial import Arrays, ByIndex, pull_back
 from dualmode.primitives.placement import varying, varying_axes
-from dualmode.primitives.pytrees import PyTree, TreeDef
 from dualmode.reversal.hoisting import Hoisted, as_arrays, hoist, is_smooth
 from dualmode.reversal.inverses import MaybeKnown, is_unknown
 from dualmode.reversal.passes import Passes

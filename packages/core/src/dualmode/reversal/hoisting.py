@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr
 
+from dualmode.arrays import PyTree
 from dualmode.primitives.partial import Arrays
-from dualmode.primitives.pytrees import PyTree
 
 
 class Hoisted(NamedTuple):

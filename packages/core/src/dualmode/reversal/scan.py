@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
+from dualmode.arrays import PyTree, TreeDef
 from dualmode.errors import InputError
 from dualmode.primitives.partial import Arrays, ByIndex, pull_back
 from dualmode.primitives.placement import placed_like
-from dualmode.primitives.pytrees import PyTree, TreeDef
 from dualmode.reversal.drift import Guard, OnDrift, worst_of
 from dualmode.reversal.hoisting import Hoisted, as_arrays, hoist, is_smooth
 from dualmode.reversal.passes import Passes

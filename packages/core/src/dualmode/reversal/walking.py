@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax.extend import source_info_util
 
+from dualmode.arrays import PyTree, TreeDef
 from dualmode.primitives.partial import Arrays, ByIndex, pull_back
 from dualmode.primitives.placement import placed_like
-from dualmode.primitives.pytrees import PyTree, TreeDef
 from dualmode.reversal.drift import Guard, OnDrift, worst_of
 from dualmode.reversal.graph import Graph, Operation, Value
 from dualmode.reversal.hoisting import as_arrays, hoist, is_smooth

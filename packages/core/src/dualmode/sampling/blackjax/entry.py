@@ -1,12 +1,12 @@
 """`dualmode.blackjax.sample`"""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from dualmode.arrays import PyTree
 from dualmode.density.problem import MakesProblem, Problem
 from dualmode.density.sites import named_leaves
 from dualmode.errors import InputError
@@ -19,7 +19,6 @@ from dualmode.sampling.running import Run, Sampler, sample_problem
 from dualmode.sampling.settings import Settings
 from dualmode.sampling.starts import Starts
 
-PyTree = Any
 Leaves = dict[str, jax.Array]
 
 BLACKJAX = Sampler("blackjax", ("jax", "blackjax"), runner)
