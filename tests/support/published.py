@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dualmode import histfactory
-from support.agreement import assert_agree, hvp
+from support.agreement import assert_agree, assert_each_agrees, hvp
 
 FOLDER = Path(__file__).resolve().parents[3] / "shared" / "workspaces"
 
@@ -47,9 +47,11 @@ def answers(name):
     return json.loads(path(f"reference/{name}").read_text())
 
 
-def check_points(logpdf, yields, name, gradient_tolerance=1e-9):
+def check_points(logpdf, yields, name, gradient_tolerance=None):
     everything = jax.jit(lambda x, t: (logpdf(x), yields(x), jax.grad(logpdf)(x), hvp(logpdf, x, t)))
     for point in answers(name)["points"]:
-        found = everything(np.array(point["pars"]), np.array(point["direction"]))
-        for value, key in zip(found, ("logpdf", "yields", "grad", "hvp"), strict=True):
-            assert_agree(value, point[key], gradient_tolerance if key == "grad" else 1e-9)
+        value, rates, gradient, product = everything(np.array(point["pars"]), np.array(point["direction"]))
+        assert_agree(value, point["logpdf"])
+        assert_each_agrees(rates, point["yields"])
+        assert_agree(gradient, point["grad"], gradient_tolerance)
+        assert_agree(product, point["hvp"])

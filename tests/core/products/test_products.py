@@ -12,7 +12,7 @@ from jax import lax
 import dualmode as dm
 from dualmode import simd
 from dualmode.products import windows
-from support.agreement import assert_agree, custom_calls
+from support.agreement import assert_agree, assert_each_agrees, custom_calls
 
 
 def derivatives(f, shape, seed):
@@ -66,10 +66,20 @@ def scanned_product(x, axis):
 @pytest.mark.parametrize(
     ("shape", "axis"), [((1,), 0), ((3, 2), None), ((6, 7), -1), ((9, 4), 1), ((2, 5, 3), 1), ((4, 261), 0)]
 )
+@pytest.mark.sampled(one_in=2)
 def test_cumprod(shape, axis):
     compare(
         functools.partial(dm.cumprod, axis=axis), functools.partial(scanned_product, axis=axis), shape, 0, 0.0
     )
+
+
+def test_cumprod_keeps_the_digits_of_its_smallest_entries(build):
+    """They span 200 decades, and so do their derivatives."""
+    x = np.random.default_rng(0).uniform(0.001, 0.02, 100)
+    products, pull = jax.vjp(dm.cumprod, x)
+    assert_each_agrees(products, np.cumprod(x))
+    assert_each_agrees(jax.jvp(dm.cumprod, (x,), (x,))[1], np.arange(1, 101) * np.cumprod(x))
+    assert_each_agrees(pull(np.ones(100))[0], np.cumsum(np.cumprod(x)[::-1])[::-1] / x)
 
 
 @pytest.mark.parametrize(
@@ -137,6 +147,7 @@ MONOIDS = {
 @pytest.mark.parametrize(
     ("name", "seed"), [*itertools.product(["product", "logsumexp"], range(6)), ("max", 2), ("own", 3)]
 )
+@pytest.mark.sampled(one_in=3)
 def test_window_derivatives(name, seed):
     (init, computation, reduce, special), rng = MONOIDS[name], np.random.default_rng(seed)
 

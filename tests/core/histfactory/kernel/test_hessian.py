@@ -8,7 +8,7 @@ import pytest
 from dualmode import histfactory
 from dualmode.contract import Rule, Term, evaluate
 from support import published, workspaces
-from support.agreement import assert_agree
+from support.agreement import assert_agree, assert_hessians_agree
 from support.kernels import SMALL_POINT, small_logpdf, small_model, small_yields
 
 
@@ -43,6 +43,13 @@ def test_random_workspaces_with_zero_factors(seed, build):
     point[(model.bounds[:, 0] == 0) & (rng.random(len(point)) < 0.4)] = 0
     assert np.isfinite(model.numpy_yields(point)).all()
     assert_agree(dense(model, point)[0], by_products(model, point), 1e-12)
+
+
+@pytest.mark.parametrize("name", published.NAMES)
+def test_every_entry_on_its_own_scale(name):
+    """3L_RJR's diagonal spans eleven decades."""
+    point = np.array(published.answers(name)["points"][-1]["pars"])
+    assert_hessians_agree(dense(published.model(name), point)[0], by_products(published.model(name), point))
 
 
 def test_blocks_with_the_data():

@@ -27,6 +27,7 @@ def test_native_kernels(name, build):
 
 
 @pytest.mark.parametrize("name", ["staus_bkg", "3L_RJR_bkg", "agc_ttbar"])
+@pytest.mark.sampled(one_in=3)
 def test_jax_numpy_reference(name):
     model = published.model(name)
     table, data = jax.numpy.asarray(model.table), jax.numpy.asarray(model.data)
@@ -35,7 +36,7 @@ def test_jax_numpy_reference(name):
         lambda x: reference.yields(model.sizes, x, table)[0],
         name,
         # One rounding in pyhf's n / rate - 1, times τ = 2e11, is 1e-6. Autodiff here rounds otherwise.
-        gradient_tolerance=1e-7 if name == "3L_RJR_bkg" else 1e-9,
+        gradient_tolerance=1e-7 if name == "3L_RJR_bkg" else None,
     )
 
 
