@@ -9,8 +9,6 @@ import functools
 import os
 import subprocess
 import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +19,7 @@ from dualmode.density.chart import KERNEL as CHART
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.likelihood import Likelihood
 from fuzz import driver
+from support import builds
 from support.kernels import plain_chart
 from support.workspaces import MU, modifier, random_point, random_workspace, sample, workspace
 
@@ -37,7 +36,7 @@ class Buffer(ctypes.Structure):
     )
 
 
-def build(folder, sanitizer):
+def build(sanitizer):
     """One instruction set stands for all: they share their source."""
     csrc, own = ROOT / "csrc", ROOT / "tests/native"
     sources = [
@@ -47,10 +46,11 @@ def build(folder, sanitizer):
         csrc / "sampler/nuts.cpp",
     ]
     sources += [csrc / f"host/{name}.cpp" for name in ("frame", "run", "dense", "registry", "shutdown")]
-    flags = ["g++", "-std=c++20", "-O0", "-g1", "-w", "-fPIC", "-pthread", "-fvisibility=hidden"]
+    flags = ["g++", "-std=c++20", "-O0", "-g1", "-w", "-pthread", "-fvisibility=hidden"]
     flags += [
         f"-fsanitize={SANITIZERS[sanitizer][0]}",
         "-fno-sanitize-recover=all",
+        "-DDM_BUILD=baseline",
         "-Davx2=baseline",
         "-Davx512=baseline",
     ]
@@ -60,19 +60,7 @@ def build(folder, sanitizer):
         f"-I{csrc}/include",
         *["-mavx2"] * ("avx2" in simd.available()),
     ]
-
-    def compiled(source):
-        name = "device" if source == sources[0] else "baseline"
-        subprocess.run(
-            [*flags, f"-DDM_BUILD={name}", "-c", source, "-o", out := folder / f"{source.name}.o"], check=True
-        )
-        return out
-
-    with ThreadPoolExecutor(2) as pool:
-        subprocess.run(
-            [*flags, "-shared", *pool.map(compiled, sources), "-o", folder / "sanitized.so"], check=True
-        )
-    return folder / "sanitized.so"
+    return builds.shared_library(f"{sanitizer}_sanitizer", flags, sources)
 
 
 @functools.cache
@@ -243,16 +231,8 @@ def main():
         "ASAN_OPTIONS": "detect_leaks=0:hard_rss_limit_mb=6000",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    with tempfile.TemporaryDirectory() as folder:
-        again = [
-            sys.executable,
-            "-m",
-            "fuzz.kernels",
-            *sys.argv[1:],
-            "--library",
-            build(Path(folder), arguments.sanitizer),
-        ]
-        sys.exit(subprocess.run(again, env=os.environ | settings).returncode)
+    again = [sys.executable, "-m", "fuzz.kernels", *sys.argv[1:], "--library", build(arguments.sanitizer)]
+    sys.exit(subprocess.run(again, env=os.environ | settings).returncode)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 import ctypes
 import dataclasses
-import subprocess
 from pathlib import Path
 
 import jax
@@ -8,33 +7,19 @@ import pytest
 
 from dualmode import _host
 from dualmode.contract import Kernel
+from support import builds
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
 @pytest.fixture(scope="session")
-def emulator(tmp_path_factory):
+def emulator():
     """The device code, compiled for the host, where a few threads play each block."""
-    library, csrc, own = (
-        tmp_path_factory.mktemp("gpu") / "emulated.so",
-        ROOT / "csrc",
-        ROOT / "tests/native/emulated",
-    )
-    sources = own / "kernels.cpp", csrc / "kernels/histfactory/signature.cpp"
-    flags = (
-        "-std=c++20",
-        "-O0",
-        "-w",
-        "-shared",
-        "-fPIC",
-        "-pthread",
-        "-fvisibility=hidden",
-        "-DDM_BUILD=device",
-    )
-    subprocess.run(
-        ["c++", *flags, f"-I{own}", f"-I{csrc}", f"-I{csrc}/include", *sources, "-o", library], check=True
-    )
-    loaded = ctypes.CDLL(str(library))
+    csrc, own = ROOT / "csrc", ROOT / "tests/native/emulated"
+    sources = [own / "kernels.cpp", csrc / "kernels/histfactory/signature.cpp"]
+    command = ["c++", "-std=c++20", "-O0", "-w", "-pthread", "-fvisibility=hidden", "-DDM_BUILD=device"]
+    command += [f"-I{own}", f"-I{csrc}", f"-I{csrc}/include"]
+    loaded = ctypes.CDLL(str(builds.shared_library("emulated", command, sources)))
     for name in ("yields", "logpdf"):
         address = ctypes.addressof(ctypes.c_char.in_dll(loaded, f"emulated_{name}"))
         _host.add_kernel(f"emulated:histfactory.{name}", address)

@@ -2,6 +2,11 @@
 // sanitizer.
 #include <thread>
 
+// This file holds the emulated device code. The others, with the same flags, are the baseline
+// build.
+#undef DM_BUILD
+#define DM_BUILD device
+
 #include "emulated/kernels.cpp"
 #include "host/run.h"
 #include "kernels/builtin.h"

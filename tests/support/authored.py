@@ -1,8 +1,6 @@
 """The same three kernels, written each of the four ways."""
 
 import functools
-import subprocess
-import tempfile
 from pathlib import Path
 
 import jax
@@ -10,18 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 import dualmode as dm
+from support import builds
 
 WAYS = ["jax", "numpy", "numba", "c"]
-_folder = tempfile.TemporaryDirectory()
 
 
 @functools.cache
 def library():
-    source, built = Path(__file__).with_suffix(".c"), Path(_folder.name, "libauthored.so")
-    subprocess.run(
-        ["cc", "-O1", "-shared", "-fPIC", f"-I{dm.include_dir()}", source, "-o", built, "-lm"], check=True
-    )
-    return built
+    command, source = ["cc", "-O1", f"-I{dm.include_dir()}"], Path(__file__).with_suffix(".c")
+    return builds.shared_library("authored", command, [source], ["-lm"])
 
 
 def wave_rules(xp):
