@@ -1,3 +1,4 @@
+import collections
 import functools
 import gc
 import json
@@ -22,6 +23,16 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's c
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_default_device", "cpu")  # tests/gpu asks for its device
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m chooses a tier
+def pytest_collection_modifyitems(items):
+    seen = collections.Counter()
+    for item in items:
+        if marker := item.get_closest_marker("sampled"):
+            if seen[item.function] % marker.kwargs["one_in"]:
+                item.add_marker(pytest.mark.slow)
+            seen[item.function] += 1
 
 
 @pytest.fixture(autouse=True, scope="session")

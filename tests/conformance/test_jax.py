@@ -189,6 +189,7 @@ ANY_LENGTH = ["reversible_scan", "invertible", "custom_ivjp", "metric", "linear"
 
 @every([*ANY_LENGTH, "cumprod", "window", "any window", "swirl-numpy", "with_yields"])
 @pytest.mark.parametrize("kind", [AUTO, EXPLICIT], ids=str)
+@pytest.mark.sampled(one_in=2)
 def test_the_operand_of_one_point_may_be_sharded(name, kind):
     op, plain, args = SMOOTH[name]()
     first, *shared = (x[:2] if name in ANY_LENGTH and x.ndim else x for x in args)

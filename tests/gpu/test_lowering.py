@@ -19,6 +19,7 @@ def lowered(f, platform, *args):
 @pytest.mark.quick
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("name", ["logpdf", "yields", "cumprod", "window", "chart"])
+@pytest.mark.sampled(one_in=2)
 def test_every_built_in_kernel_lowers(name, platform):
     if name == "chart":
         operands = plain_chart(3).whitened(np.zeros(3), np.eye(3)).operands

@@ -82,6 +82,7 @@ def test_plates_and_pytrees():
 @pytest.mark.parametrize(
     ("kernel", "method"), [(NUTS, "parallel"), (NUTS, "vectorized"), (HMC, "sequential")], ids=str
 )
+@pytest.mark.sampled(one_in=3)
 def test_numpyros_own_mcmc(kernel, method):
     options = {"trajectory_length": 2.0} if kernel is HMC else {}
     chains = 1 if method == "sequential" else 2
@@ -98,6 +99,7 @@ def test_numpyros_own_mcmc(kernel, method):
     assert np.abs((mcmc.get_samples()["pars"].mean(0) - mean) / sd).max() < 0.2
 
 
+@pytest.mark.slow
 def test_svi():
     guide = autoguide.AutoMultivariateNormal(posterior)
     svi = SVI(posterior, guide, numpyro.optim.Adam(0.02), Trace_ELBO(8))

@@ -13,6 +13,7 @@ from support.kernels import CASES, SMALL_POINT, small_logpdf, small_model
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(one_in=3)
 def test_any_kernel_as_deterministic_and_factor(name):
     op, plain, args = CASES[name]()
 

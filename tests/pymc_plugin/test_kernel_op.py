@@ -26,6 +26,7 @@ IN_NUMBA = ["logpdf", "wave-numba", "normal-jax"]
         if b != "numba" or n in IN_NUMBA
     ],
 )
+@pytest.mark.sampled(one_in=4)
 def test_both_modes_to_second_order(name, back_end):
     mode = BACK_ENDS[back_end]
     op, plain, args = REAL_CASES[name]()

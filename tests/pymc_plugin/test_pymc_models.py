@@ -70,6 +70,7 @@ def test_overrides():
 
 
 @pytest.mark.quick
+@pytest.mark.slow
 def test_predictive_draws_and_log_likelihood_per_bin():
     workspace, model = small_model(), posterior()
     prior = pm.sample_prior_predictive(2000, model=model, random_seed=0, compile_kwargs=dict(QUICK))
@@ -102,6 +103,7 @@ def test_predictive_draws_and_log_likelihood_per_bin():
     ],
     ids=lambda options: "-".join(options.values()),
 )
+@pytest.mark.slow
 def test_plain_pm_sample(options):
     result = pm.sample(
         500, tune=300, chains=2, cores=2, model=posterior(), random_seed=0, progressbar=False, **options
@@ -110,6 +112,7 @@ def test_plain_pm_sample(options):
     assert np.abs((result["posterior"]["pars"].mean(("chain", "draw")).values - mean) / sd).max() < 0.25
 
 
+@pytest.mark.slow
 def test_a_pickled_model_in_a_second_process_with_a_warm_cache(tmp_path):
     model = posterior()
     expected = model.compile_dlogp(mode="NUMBA")(model.initial_point())

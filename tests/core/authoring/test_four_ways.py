@@ -27,6 +27,7 @@ native_ways = pytest.mark.parametrize("way", authored.WAYS[1:])
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(one_in=3)
 def test_check_accepts_right_rules(name):
     op, _, args = CASES[name]()
     assert dm.check(op, *args) is None
@@ -58,6 +59,7 @@ def test_as_a_numpyro_distribution(way):
 
 
 @all_ways
+@pytest.mark.sampled(one_in=3)
 def test_as_a_pymc_distribution_on_each_back_end_and_in_jax(way):
     with pm.Model() as model:
         a, b = pm.Exponential("a", 1), pm.InverseGamma("b", 0.5, 0.5)
@@ -98,6 +100,7 @@ def test_errors_keep_their_message_and_rejections_stay_in_their_row(way):
     assert (values[1], slopes.tolist()) == (-np.inf, [-0.25, 0])
 
 
+@pytest.mark.slow
 def test_pickles_and_cached_programs_in_new_processes(tmp_path):
     def scaled(factor):  # different kernels with one name and one source
         return dm.kernel(
@@ -128,6 +131,7 @@ def test_pickles_and_cached_programs_in_new_processes(tmp_path):
         assert hits >= least_hits
 
 
+@pytest.mark.slow
 def test_a_jax_kernel_in_spawned_pymc_chains():
     with pm.Model() as model:
         dp.Potential("term", authored.kernel("normal", "jax"), pm.Flat("x"), 3.0, 2.0)

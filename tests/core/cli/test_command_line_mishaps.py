@@ -21,6 +21,7 @@ from support.workspaces import MU, modifier, sample, saved, workspace
 SHORT = "--sampler", "native", "--draws", 300, "--warmup", 200, "--chains", 2
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_summary_and_the_earlier_file(small_file, tmp_path):
     (tmp_path / "p.nc").write_text("earlier")
     options = "--out", "p.nc", "--plots", "plots"
@@ -47,6 +48,7 @@ def pipe_without_reader():
     ("redirection", "expected", "plots"),
     [("", 141, True), (">&-", 141, False), ("2>&1", 141, False), (">/dev/full", 1, False)],
 )
+@pytest.mark.sampled(one_in=4)
 def test_files_are_written_whatever_becomes_of_the_output(
     small_file, tmp_path, pipe_without_reader, redirection, expected, plots
 ):

@@ -138,6 +138,11 @@ TRANSFORMATIONS = [
     grad_of_checkpoint,
     grad_of_shard_map,
 ]
+FIRST_ORDER = {transform.__name__: transform for transform in TRANSFORMATIONS}
+SECOND_ORDER = {
+    f"{outer.__name__}-{inner.__name__}": (outer, inner)
+    for outer, inner in itertools.product([jax.jacfwd, jax.jacrev], repeat=2)
+}
 
 
 _expected = {}
@@ -156,23 +161,46 @@ def agree(case, name, transform):
     assert_agree(transform(case.op), _expected[key])
 
 
-@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.quick] * (name == "logpdf")) for name in CASES])
+IN_FULL = ("logpdf", "wave-c")
+"""These meet every transformation in the default tier. The others meet a few each, and the rest are slow."""
+
+
+def matrix(transforms, stride):
+    """Each kernel's sample starts at another place, so that together they leave no transformation out."""
+    for row, name in enumerate(CASES):
+        for column, (label, transform) in enumerate(transforms.items()):
+            is_sampled = name in IN_FULL or (row + column) % stride == 0
+            marks = [pytest.mark.quick] * (name == "logpdf") + [pytest.mark.slow] * (not is_sampled)
+            yield pytest.param(name, transform, id=f"{name}-{label}", marks=marks)
+
+
+every_case = pytest.mark.parametrize(
+    "case",
+    [pytest.param(name, marks=[pytest.mark.quick] * (name == "logpdf")) for name in CASES],
+    indirect=True,
+)
+
+
+@pytest.fixture
 def case(request):
     return CASES[request.param]()
 
 
-@pytest.mark.parametrize("transform", TRANSFORMATIONS, ids=lambda transform: transform.__name__)
+@pytest.mark.parametrize(("case", "transform"), list(matrix(FIRST_ORDER, 5)), indirect=["case"])
 def test_first_order(case, transform):
     agree(case, transform, lambda f: transform(f, case.args))
 
 
+@every_case
 def test_grad_of_vmap_over_explicit_shards(case):
     expected = jax.jit(jax.grad(scalar(jax.vmap(case.plain))))(*nearby(case.args, 4))
     assert_agree(grad_of_vmap_over_explicit_shards(case.op, case.args), expected)
 
 
-@pytest.mark.parametrize(("outer", "inner"), list(itertools.product([jax.jacfwd, jax.jacrev], repeat=2)))
-def test_second_order(case, outer, inner):
+@pytest.mark.parametrize(("case", "modes"), list(matrix(SECOND_ORDER, 4)), indirect=["case"])
+def test_second_order(case, modes):
+    outer, inner = modes
+
     def second(f):
         directions = like(nearby(case.args, 3), 6)
 
@@ -186,6 +214,7 @@ def test_second_order(case, outer, inner):
     agree(case, (outer, inner), second)
 
 
+@every_case
 def test_transpose_of_second_order_products(case):
     """hvp transposes to d2 in its cotangent, and d2 to hvp."""
 

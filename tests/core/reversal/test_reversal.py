@@ -56,6 +56,7 @@ def pendulum(scan, theta, steps=30, damping=1.0, driven=True):
 
 
 @pytest.mark.parametrize("every", [pytest.param(None, marks=pytest.mark.quick), 7])
+@pytest.mark.sampled(one_in=2)
 def test_scan(every):
     scan = functools.partial(dm.reversible_scan, checkpoint_every=every)
     assert_same_derivatives(functools.partial(pendulum, scan), functools.partial(pendulum, plain_scan), X)
@@ -70,6 +71,7 @@ def temporary_bytes(f, x):
     [jax.grad, jax.hessian, lambda f: jax.grad(lambda x: jax.vmap(f)(x * np.ones((3, 1))).sum())],
     ids=["grad", "hessian", "grad-of-vmap"],
 )
+@pytest.mark.sampled(one_in=3)
 def test_memory_does_not_grow_with_the_steps(transform):
     short, long = (
         functools.partial(pendulum, dm.reversible_scan, steps=n, driven=False) for n in (100, 100_000)

@@ -69,6 +69,7 @@ def test_cls_against_pyhf(counts):
         np.testing.assert_allclose(hypotest(workspace, workspace.model(), mu), expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_cls_against_pyhf_on_a_published_workspace():
     workspace = pyhf.Workspace(json.loads(published.path("sbottom_C_signal").read_text()), validate=False)
     peer = workspace.model(validate=False)

@@ -17,6 +17,7 @@ from support.agreement import assert_agree
 from support.workspaces import LUMI, counting, random_point, saved, signal_grid, small
 
 
+@pytest.mark.slow
 def test_all_64_published_points_against_pyhfs_own_patching():
     """Slopes are fourth-order differences of pyhf's rates: compiling its gradient 64 times takes minutes."""
     pyhf.set_backend("numpy")
@@ -159,6 +160,7 @@ def test_refusals(change, message):
 
 
 @pytest.mark.parametrize("normsys", ["code4", "code1"])
+@pytest.mark.sampled(one_in=2)
 def test_padded_models_have_one_shape_and_their_own_density(normsys):
     background, patchset = signal_grid("abcd")
     models = [histfactory.load(background, patchset=patchset, patch=name, normsys=normsys) for name in "abcd"]

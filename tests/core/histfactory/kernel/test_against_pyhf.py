@@ -23,6 +23,7 @@ def compiled(logpdf, yields):
 
 
 @pytest.mark.parametrize("seed", [0, 2, 3, 7])
+@pytest.mark.sampled(one_in=4)
 def test_random_workspace(seed):
     normsys, histosys = ("code4", "code4p") if seed < 6 else ("code1", "code0")
     workspace = pyhf.Workspace(workspaces.random_workspace(seed))
@@ -53,6 +54,7 @@ def test_random_workspace(seed):
 
 
 @pytest.mark.parametrize("seed", range(10, 40))
+@pytest.mark.sampled(one_in=6)
 def test_more_random_workspaces_by_value(seed, build):
     pyhf.set_backend("numpy")
     workspace = pyhf.Workspace(workspaces.random_workspace(seed), validate=False)

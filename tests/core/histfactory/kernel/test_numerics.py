@@ -39,6 +39,7 @@ def test_exponentials_over_their_whole_range(build):
     )
 
 
+@pytest.mark.sampled(one_in=2)
 def test_zero_count_at_zero_rate(build):
     model = histfactory.load(counting(0, 3.0, 0.0))
     for logpdf in (model.logpdf, plain(model)):
@@ -73,6 +74,7 @@ def test_negative_nominal_yield_in_one_sample():
     assert_agree(histfactory.load(counting(4, -2.0, 9.0)).logpdf([1.5]), stats.poisson.logpmf(4, 6))
 
 
+@pytest.mark.sampled(one_in=2)
 def test_factors_that_are_exactly_zero(build):
     model, point = small_model(), SMALL_POINT * [1, 0, 0, 1, 1, 1, 1]
     assert_agree(jax.grad(model.logpdf)(point), jax.grad(small_logpdf)(point, model.data))
@@ -95,6 +97,7 @@ def test_normsys_of_zero_is_the_limit(code, alpha):
 
 
 @pytest.mark.parametrize(("normsys", "histosys"), [("code1", "code0"), ("code4", "code2")])
+@pytest.mark.sampled(one_in=2)
 def test_the_reference_has_the_other_codes(normsys, histosys):
     model = histfactory.load(small(), normsys=normsys, histosys=histosys)
     points = SMALL_POINT * np.array([[a, 1, 1, a, 1, 1, 1] for a in (-4, -0.5, 0, 0.5, 4)])

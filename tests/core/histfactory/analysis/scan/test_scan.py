@@ -36,6 +36,7 @@ def wait_for_points(folder, count):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_a_disturbed_scan_gives_the_results_of_an_undisturbed_one(tmp_path, dualmode):
     background, patchset = signal_grid(NAMES)
     patchset["patches"][-1]["patch"][0]["value"]["data"].pop()
