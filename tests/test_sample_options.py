@@ -297,6 +297,7 @@ def test_pymcs_recorded_step_size_is_the_one_it_used(precondition, monkeypatch):
     with pm.Model() as model:
         pm.Normal("x")
     result = dp.sample(model, precondition=precondition, **SHORT | {"chains": 1})
+    assert {"tree_depth", "max_energy_error"} < set(result["sample_stats"].data_vars)  # PyMC's own
     assert_agree(result["sample_stats"]["step_size"].values[0], used[-200:][0] * np.ones(200))
 
 

@@ -127,7 +127,7 @@ def case(seed):
         try:
             model = Likelihood.of(read_model(write(Path(folder, "workspace.json"), document, rng), **options))
             assert model.binned.digest
-            model.check_bounds()
+            model.as_problem().check_bounds(model.init, model.bounds, model.fixed)
             model.check_rates()
         except InputError:
             return "refused"

@@ -209,9 +209,10 @@ def _quietly() -> Iterator[None]:
 
 
 def _record(result: Posterior, stage: Stage, names: Mapping[str, str]) -> Record:
-    """A stage's draws and statistics. `names` gives the sampler's own name for each statistic."""
+    """A stage's draws, and all the sampler's statistics. `names` gives its own name for each of ours."""
     draws = np.asarray(result["posterior"]["u"])
     if draws.shape[:2] != (len(stage.starts), stage.draws):  # both samplers swallow Ctrl-C
         raise KeyboardInterrupt
-    statistics = {ours: np.asarray(result["sample_stats"][theirs]) for ours, theirs in names.items()}
-    return {"position": draws, **statistics}
+    given = {str(name): np.asarray(values) for name, values in result["sample_stats"].data_vars.items()}
+    own = {name: values for name, values in given.items() if values.ndim == 2 and values.dtype.kind in "biuf"}
+    return {**own, **{ours: given[theirs] for ours, theirs in names.items()}, "position": draws}

@@ -47,3 +47,13 @@ def test_a_mixture_of_interpolations_that_the_kernel_lacks_is_refused():
     ]
     with pytest.raises(dm.InputError, match="interpolates by code0 and code4p"):
         histfactory.Model.of(replace(binned, channels=[first._replace(samples=samples), *others]))
+
+
+def test_members_of_a_released_model_still_work():
+    model = small_model().with_priors({"mu": "HalfNormal(2)"})
+    value, gradient = model.density.value_and_grad(model.numpy_inputs(model.init), *model.numpy_operands())
+    assert_agree((value, gradient), jax.value_and_grad(model.logpdf)(model.init))
+    assert histfactory.Model.from_spec(model.spec).binned == model.binned
+    assert not model.kinked.any()
+    with pytest.raises(dm.InputError, match="'jes' starts at 100"):
+        model.check_bounds(model.init + 100, model.bounds, model.fixed)

@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 from dualmode.contract import frontend_for
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.kernel.kernels import yields_kernel
-from dualmode.histfactory.likelihood import Likelihood, packed_by_sample
+from dualmode.histfactory.likelihood import packed_by_sample
+from dualmode.histfactory.released import ReleasedMembers
 from dualmode.histfactory.replacement import joined
 from dualmode.histfactory.toys import draw_counts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model(Likelihood):
+class Model(ReleasedMembers):
     """A HistFactory likelihood, with pyhf's parameter names and order. `load` makes one.
 
     It is a pytree, so it can be an argument of a jitted function. In every method, leading axes of

@@ -184,11 +184,6 @@ class Likelihood:
             raise InputError("a pyhf.Model has no observations; pass the data, or use model.with_data(data)")
         return self.data
 
-    @property
-    def spec(self) -> BinnedModel:
-        """Another name for `binned`, which programs may use to reach its `digest`."""
-        return self.binned
-
     # Kernels
 
     @property

@@ -1,0 +1,47 @@
+"""Members that a released `Model` has, and that dualmode itself reaches in other ways."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dualmode.arrays import Floats, Mask, Tensor
+from dualmode.density.kernels import KernelFormula
+from dualmode.histfactory.likelihood import Likelihood
+from dualmode.histfactory.model.binned import BinnedModel
+
+
+class ReleasedMembers(Likelihood):
+    """They keep programs working. New code uses `as_problem` and `binned`."""
+
+    @classmethod
+    def from_spec(cls, spec: BinnedModel) -> Self:
+        return cls.of(spec)
+
+    @property
+    def spec(self) -> BinnedModel:
+        return self.binned
+
+    @property
+    def kinked(self) -> Mask:
+        return self.binned.kinked.copy()
+
+    @property
+    def density(self) -> KernelFormula:
+        """`logpdf`, as a function of `inputs(pars)` and `operands(data)`."""
+        return self.formula
+
+    def operands(self, data: Tensor | None = None) -> tuple[Tensor, ...]:
+        return self.table, self.observed() if data is None else data, *self.prior_indices
+
+    def numpy_operands(self, data: Tensor | None = None) -> tuple[Tensor, ...]:
+        table, observed, *indices = self.operands(data)
+        return np.asarray(table), np.asarray(observed, float), *indices
+
+    def numpy_inputs(self, pars: ArrayLike) -> Floats:
+        return np.asarray(self._joined([np.asarray(part, float) for part in (pars, *self.yields)], np))
+
+    def check_bounds(self, *start_bounds_fixed: np.ndarray) -> None:
+        """Raises an error that names the parameter if a free one starts outside its bounds."""
+        problem = self.as_problem(np.zeros(self.sizes.data))
+        problem.check_bounds(*start_bounds_fixed or (self.init, self.bounds, self.fixed))
