@@ -41,6 +41,7 @@ def test_the_c_kernel(capfd):
     assert "gradient of the banana = [-1." in capfd.readouterr().out
 
 
+@pytest.mark.slow
 def test_imaging_matches_plain_jax(tmp_path):
     example = runpy.run_path(str(EXAMPLES / "imaging.py"))
     side, (truth, data) = example["SIDE"], example["simulate"]()

@@ -34,6 +34,7 @@ def in_pymc(workspace, overrides=None):
 
 
 @pytest.mark.parametrize(("name", "back_ends"), [("agc_ttbar", BACK_ENDS), ("3L_RJR_bkg", ["perform"])])
+@pytest.mark.sampled(one_in=2)
 def test_density_gradient_and_hessian(name, back_ends):
     workspace = published.model(name)
     density, pymc = dualmode.blackjax.unconstrained(workspace), in_pymc(workspace)

@@ -74,6 +74,7 @@ def test_rejected_steps_fixed_parameters_and_seeds(sampler):
     ],
 )
 @every_sampler
+@pytest.mark.slow
 def test_published_posteriors_from_the_command_line(sampler, name, poi, mean, sd, rounding, dualmode):
     report = dualmode(
         "sample",
@@ -118,6 +119,7 @@ def test_a_users_own_narrow_ridge_is_preconditioned(sampler):
 
 
 @every_sampler
+@pytest.mark.sampled(one_in=3)
 def test_a_prior_from_the_command_line(sampler, dualmode, tmp_path):
     """Gamma(2, 1) and 5 counts at the rate 2 mu k, with k fixed at 1.5, give Gamma(7, 4)."""
     signal = sample("s", [2.0], MU, modifier("normfactor", "k"))
@@ -130,6 +132,7 @@ def test_a_prior_from_the_command_line(sampler, dualmode, tmp_path):
 
 
 @every_sampler
+@pytest.mark.sampled(one_in=2)
 def test_vectorised_chains(sampler, dualmode, small_file, tmp_path):
     options = "--chains", 32, "--draws", 100, "--warmup", 200, "--out", tmp_path / "out.nc"
     status, _, err = dualmode(
