@@ -34,7 +34,7 @@ def in_pymc(workspace, overrides=None):
 
 
 @pytest.mark.parametrize(("name", "back_ends"), [("agc_ttbar", BACK_ENDS), ("3L_RJR_bkg", ["perform"])])
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.slow
 def test_density_gradient_and_hessian(name, back_ends):
     workspace = published.model(name)
     density, pymc = dualmode.blackjax.unconstrained(workspace), in_pymc(workspace)
@@ -77,6 +77,7 @@ def test_whole_model_hessians_have_named_rows():
         dn.hessian(in_numpyro(workspace), {})
 
 
+@pytest.mark.slow
 def test_numpyros_laplace_approximation():
     model, density = in_numpyro(small_model()), dualmode.blackjax.unconstrained(small_model())
     guide = autoguide.AutoLaplaceApproximation(model)

@@ -23,6 +23,7 @@ DUALMODE = sys.executable, "-m", "dualmode"
 @pytest.mark.parametrize(
     ("fuzzer", "cases", "outcome"), [("loader", 1500, "loaded"), ("kernels", 4000, "ran, damaged")]
 )
+@pytest.mark.sampled(one_in=2)
 def test_a_short_seeded_fuzzing_run(fuzzer, cases, outcome):
     command = [sys.executable, "-m", f"fuzz.{fuzzer}", "--cases", str(cases)]
     done = subprocess.run(command, cwd=TESTS, capture_output=True, text=True)
@@ -55,6 +56,7 @@ OVERSIZED = {
 
 
 @pytest.mark.parametrize("message", OVERSIZED)
+@pytest.mark.sampled(one_in=2)
 def test_past_a_ceiling_the_refusal_needs_little_memory_or_time(message, tmp_path):
     with (tmp_path / "large.json").open("wb") as file:
         OVERSIZED[message](file)

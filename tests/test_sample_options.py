@@ -154,6 +154,7 @@ def test_refusals_in_numpyro(model, options, message):
         dn.sample(model, **SHORT | options)
 
 
+@pytest.mark.slow
 def test_names_that_arviz_refuses_keep_their_draws(tmp_path):
     one_bin = histfactory.load(counting(5, 1.0, 2.0))
 

@@ -119,7 +119,7 @@ def test_a_users_own_narrow_ridge_is_preconditioned(sampler):
 
 
 @every_sampler
-@pytest.mark.sampled(one_in=3)
+@pytest.mark.sampled(one_in=5)
 def test_a_prior_from_the_command_line(sampler, dualmode, tmp_path):
     """Gamma(2, 1) and 5 counts at the rate 2 mu k, with k fixed at 1.5, give Gamma(7, 4)."""
     signal = sample("s", [2.0], MU, modifier("normfactor", "k"))

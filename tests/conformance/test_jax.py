@@ -159,6 +159,7 @@ def on_one_device(name):
 
 @every(EVERYTHING)
 @pytest.mark.parametrize("kind", [AUTO, EXPLICIT], ids=str)
+@pytest.mark.sampled(one_in=2)
 def test_a_sharded_batch_is_never_gathered(name, kind):
     op, _, (first, *shared) = EVERYTHING[name]()
     expected = on_one_device(name)

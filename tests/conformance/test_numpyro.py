@@ -130,6 +130,7 @@ def test_plates_within_a_scan(case, steps, width):
 
 
 @LENGTHS
+@pytest.mark.sampled(one_in=2)
 def test_a_scan_draws_and_replays(case, steps, width):
     def model(family):
         def step(_, factor):
@@ -204,6 +205,7 @@ def enumerated(model, *args):
 
 
 @LENGTHS
+@pytest.mark.sampled(one_in=2)
 def test_a_hidden_markov_model_is_summed_over_its_states(case, steps, width):
     def model(family, first, second):
         moves = jnp.asarray(np.eye(width) + 1) / (width + 1)

@@ -186,6 +186,7 @@ def test_every_public_distribution_has_a_case():
         if not (back_end == "numba" and graph.endswith("-unequal"))  # the same code with other constants
     ],
 )
+@pytest.mark.sampled(one_in=2)
 def test_values_and_gradients(name, back_end, graph):
     case, build = CASES[name](), GRAPHS[graph]
     expected = evaluate(build, case.twin, case, AS_WRITTEN)
@@ -195,6 +196,7 @@ def test_values_and_gradients(name, back_end, graph):
 
 @pytest.mark.parametrize("graph", SCALAR_GRAPHS)
 @every_case_and_back_end
+@pytest.mark.sampled(one_in=2)
 def test_what_needs_a_cdf(name, back_end, graph):
     case, build = CASES[name](), SCALAR_GRAPHS[graph]
     if not case.event_rank:

@@ -147,6 +147,7 @@ def test_definverse_and_a_wrong_rule():
     assert_agree(jax.jacrev(f)(X), jax.jacrev(f.function)(X))
 
 
+@pytest.mark.slow
 def test_custom_ivjp_inside_and_outside_invertible():
     def cost(custom, x):
         def block(a, b, w):

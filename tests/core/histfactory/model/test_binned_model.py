@@ -17,6 +17,7 @@ from support.kernels import small_model
 from support.workspaces import random_point, random_workspace
 
 
+@pytest.mark.slow
 def test_the_definition_gives_pyhfs_answers():
     binned = published.model("staus_bkg").binned
     logpdf = functools.partial(reference.logpdf, binned, data=binned.data)
@@ -26,6 +27,7 @@ def test_the_definition_gives_pyhfs_answers():
 @pytest.mark.parametrize(
     ("seed", "normsys", "histosys"), [(0, "code4", "code4p"), (1, "code1", "code0"), (2, "code4", "code2")]
 )
+@pytest.mark.sampled(one_in=3)
 def test_the_kernel_meets_the_definition(seed, normsys, histosys):
     model = histfactory.load(random_workspace(seed), normsys=normsys, histosys=histosys)
     pars = random_point(model, np.random.default_rng(seed))

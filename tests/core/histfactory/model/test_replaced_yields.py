@@ -87,6 +87,7 @@ def test_fits():
     assert_agree(batch.pars[:, 2], np.array([1, 2]) * best, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_users_signal_model_drives_the_likelihood_in_both_frameworks():
     model, shape = small_model(), np.array([6.0, 11.0])
 

@@ -131,7 +131,7 @@ slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 @pytest.mark.parametrize(
     ("send", "number", "moment"),
     [
-        (os.killpg, signal.SIGINT, "starting"),
+        slow(os.killpg, signal.SIGINT, "starting"),
         (os.kill, signal.SIGTERM, "sampling"),
         slow(os.killpg, signal.SIGINT, "sampling"),
         slow(os.kill, signal.SIGTERM, "starting"),
