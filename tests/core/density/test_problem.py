@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import dualmode as dm
 from dualmode import native
@@ -190,6 +190,8 @@ def test_a_problem_pickles_after_use():
         ({"bounds": {"slwo": (0, 3)}}, "slow"),
         ({"names": ["a", "b", "a"]}, "names has 'a' 2 times"),
         ({"names": "abc"}, "a list of 3 strings"),
+        ({"op": lambda x, *_: -(x[3] ** 2)}, r"op reads x\[3\], and init has 3 entries"),
+        ({"op": lambda x, *_: stats.norm.logpdf(x).sum()}, "write it with jax.numpy, or make it a"),
         ({"op": lambda x, *_: x}, r"one real number, and this op gives float64\[3\]"),
         ({"op": lambda x, *_: jnp.log(-x).sum()}, "the log density is nan at init"),
     ],
@@ -199,3 +201,61 @@ def test_bad_input_is_named(changes, message, use):
     given = {"op": gammas, "init": [1, 1, 2.5], "args": (SHAPES, RATES), "bounds": BOUNDS, "names": NAMES}
     with pytest.raises(dm.InputError, match=message):
         use(dm.Problem(**given | changes))
+
+
+def test_a_problem_keeps_the_data_that_it_was_made_with():
+    data = np.array([1.0, 2.0, 3.0])
+    problem = dm.Problem(lambda x, y: -((y - x[0]) ** 2).sum() / 2 / y.var(), [0.0], args=(data,))
+    for _ in range(2):
+        data *= 10
+        fit = dm.fit(problem)
+        assert_agree((fit.pars[0], fit.errors[0]), (2, (2 / 9) ** 0.5), 1e-6)
+    with pytest.raises(AttributeError):
+        problem.args = (data,)
+
+
+def test_a_kernel_with_float64_data_while_jax_is_in_float32():
+    with jax.enable_x64(False), pytest.warns(UserWarning, match="float32"):
+        fit = dm.fit(dm.Problem(gamma_kernel("numpy"), np.ones(3), args=(SHAPES, RATES), bounds=(0, None)))
+    np.testing.assert_allclose(fit.pars, (SHAPES - 1) / RATES, rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        [(None, 1), None],
+        np.array([(None, 1), (None, None)]),
+        {"x[0]": (None, 1), "x[1]": None},
+        optimize.Bounds(-np.inf, [1, np.inf]),
+    ],
+)
+def test_ways_to_write_bounds(bounds):
+    assert dm.Problem(jnp.sum, [0, 0], bounds=bounds).bounds.tolist() == [[-np.inf, 1], [-np.inf, np.inf]]
+
+
+def test_traced_bounds_may_be_open_and_fail_if_reversed():
+    problem = dm.Problem(lambda x: -((x[0] - 1) ** 2), [-2.0], names=["a"])
+    uppers = np.array([-15.0, 0.0, 1.5])
+    assert_agree(
+        jax.vmap(lambda end: dm.fit(problem, bounds={"a": (None, end)}).pars[0])(uppers), [-15, 0, 1], 1e-5
+    )
+    converged = jax.vmap(lambda end: dm.fit(problem, bounds={"a": (-9, end)}).converged)(uppers)
+    assert converged.tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("options", [{"fixed": {"a": 0}}, {"bounds": {"a": (0, 0)}}])
+def test_a_held_parameter_may_have_an_infinite_slope(options):
+    fit = dm.fit(
+        dm.Problem(lambda x: jnp.sqrt(x[0]) - x[1] ** 2 / 2, [0.0, 1.0], names=["a", "b"]), **options
+    )
+    assert fit.converged
+    assert_agree((fit.pars, fit.errors), (np.zeros(2), np.array([0, 1])), 1e-5)
+
+
+def test_mistaken_options_are_refused():
+    for fixed in (["slow"], {"slow": True}):
+        with pytest.raises(dm.InputError, match="fixed must be a dict from names to the values"):
+            dm.fit(gamma_problem("function"), fixed=fixed)
+    for terms in (jnp.sum, lambda x: {"y": x}):
+        with pytest.raises(dm.InputError, match="one array, with a term for each observation"):
+            native.sample(gamma_problem("function"), log_likelihood=terms)

@@ -142,7 +142,8 @@ def mismatch(
     if value is not None:
         dtype = np.result_type(getattr(value, "dtype", type(value)))
         found = f"{dtype}{list(np.shape(value))}"
+    hint = "; if it is for an argument with no derivative, list that in nondiff" if value is None else ""
     return RuleError(
         f"the {rule.name} rule of '{definition.__name__}' gave {found} as result {index}, "
-        f"where {spec.dtype}{list(spec.shape)} is needed"
+        f"where {spec.dtype}{list(spec.shape)} is needed{hint}"
     )

@@ -59,7 +59,7 @@ class Problem:
             raise TypeError(f"op must be a kernel or a function of (x, *args), not {type(op).__name__}")
         if not isinstance(args, tuple | list):
             raise TypeError("args must be a tuple of op's further arguments; for one, write args=(data,)")
-        self.op, self.args = op, tuple(args)
+        self._op, self._args = op, _snapshot(tuple(args))
         self.init: Floats = _as_floats(init, "init")
         if self.init.ndim != 1 or not self.init.size:
             raise InputError(
@@ -69,6 +69,15 @@ class Problem:
         self.bounds: Floats = np.tile([-np.inf, np.inf], (self.size, 1))
         self.bounds = self.with_bounds(bounds)
         self._densities: dict[bool, Density] = {}
+
+    @property
+    def op(self) -> Callable[..., Any]:
+        return self._op
+
+    @property
+    def args(self) -> tuple[object, ...]:
+        """Copies, which can't be changed. Other data make another problem."""
+        return self._args
 
     @property
     def size(self) -> int:
@@ -112,9 +121,9 @@ class Problem:
 
         wide = frontend_for().is_wide() or (is_kernel(self.op) and not in_jax)
         if wide not in self._densities:
-            self._densities[wide] = trace(
-                functools.partial(_log_density, self.op, self.args), self.size, wide
-            )
+            # Fresh arrays, since JAX remembers in which precision it first saw each.
+            function = functools.partial(_log_density, self.op, _snapshot(self.args))
+            self._densities[wide] = trace(function, self.size, wide)
         return self._densities[wide]
 
     def find(self, name: str) -> list[int]:
@@ -138,12 +147,12 @@ class Problem:
         """The way out of an error about this starting point."""
         return "change init or bounds"
 
-    def check_point(self, x: Floats) -> None:
+    def check_point(self, x: Floats, held: Mask) -> None:
         """Raises an error that says what is wrong if no search can start here."""
         value, gradient = self.density().value_and_grad(x)
         if not np.isfinite(value):
             raise InputError(f"the log density is {value} at init; start where it is finite")
-        if (steep := ~np.isfinite(gradient) & ~self.held).any():
+        if (steep := ~np.isfinite(gradient) & ~held).any():
             index = int(steep.argmax())
             raise InputError(
                 f"the log density's slope by {self.names[index]!r} is {gradient[index]} at init; start where "
@@ -225,6 +234,21 @@ def as_problem(model: Problem | MakesProblem, data: ArrayLike | None = None) -> 
     return model
 
 
+def _snapshot(args: tuple[object, ...]) -> tuple[object, ...]:
+    """With a read-only copy of each NumPy array. A trace reads some at once and some at every call."""
+    if not args:
+        return args
+    import jax
+
+    def frozen(leaf: object) -> object:
+        if isinstance(leaf, np.ndarray):
+            leaf = leaf.copy()
+            leaf.flags.writeable = False
+        return leaf
+
+    return jax.tree.map(frozen, args)
+
+
 def _log_density(op: Callable[..., Any], args: tuple[object, ...], x: SameTensor) -> SameTensor:
     value, _ = split_aux(op, op(x, *args))
     return value
@@ -244,17 +268,27 @@ def _as_floats(given: ArrayLike, what: str) -> Floats:
         raise InputError(f"{what} must be an array of numbers: {error}") from None
 
 
-def _as_pairs(given: ArrayLike) -> Floats:
-    """With None as an open end."""
-    if is_traced(given):
-        return _as_floats(given, "bounds")
-    ends = given if isinstance(given, np.ndarray) else np.array(given, object)
-    if ends.shape[-1:] != (2,):
-        raise InputError(f"bounds has shape {ends.shape}; give pairs (lower, upper)")
-    if ends.dtype != object:
-        return _as_floats(ends, "bounds")
-    is_open = np.frompyfunc(lambda end: end is None, 1, 1)(ends).astype(bool)
-    return _as_floats(np.where(is_open, [-np.inf, np.inf], ends), "bounds")
+def _as_pairs(given: Any) -> Floats:
+    """From pairs, in which None is an open end, or from a `scipy.optimize.Bounds`."""
+    if hasattr(given, "lb") and hasattr(given, "ub"):
+        given = np.stack(np.broadcast_arrays(given.lb, given.ub), axis=-1).squeeze()
+    pairs = _as_floats(_without_none(given), "bounds")
+    if pairs.shape[-1:] != (2,):
+        raise InputError(f"bounds has shape {pairs.shape}; give pairs (lower, upper)")
+    return pairs
+
+
+def _without_none(given: Any) -> Any:
+    if given is None:
+        return -np.inf, np.inf
+    if isinstance(given, np.ndarray) and given.dtype == object:
+        given = given.tolist()
+    if not isinstance(given, list | tuple):
+        return given
+    if len(given) != 2 or any(isinstance(end, list | tuple) or np.ndim(end) for end in given):
+        return [_without_none(pair) for pair in given]
+    lower, upper = given
+    return -np.inf if lower is None else lower, np.inf if upper is None else upper
 
 
 def _checked_names(names: Sequence[str] | None, size: int) -> list[str]:

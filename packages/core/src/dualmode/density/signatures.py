@@ -27,7 +27,7 @@ def check_names(names: Sequence[str] | None, reserved: Collection[str]) -> tuple
     checked = tuple(names)
     for name in checked:
         if not name.isidentifier() or keyword.iskeyword(name):
-            raise ValueError(f"params: {name!r} can't be a keyword; use letters, digits and undersoperands")
+            raise ValueError(f"params: {name!r} can't be a keyword; use letters, digits and underscores")
         if name in reserved:
             raise ValueError(f"params: the framework's distributions use {name!r} themselves; rename it")
         if checked.count(name) > 1:

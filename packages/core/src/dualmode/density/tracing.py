@@ -23,7 +23,14 @@ def trace(function: Callable[[jax.Array], jax.Array], size: int, wide: bool) -> 
     """The arrays that `function` closes over become the operands. `wide` chooses float64."""
     with jax.enable_x64(wide):
         point = jax.ShapeDtypeStruct((size,), jax.dtypes.canonicalize_dtype(float))
-        closed, result = jax.make_jaxpr(function, return_shape=True)(point)
+        try:
+            closed, result = jax.make_jaxpr(function, return_shape=True)(point)
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise InputError(
+                "JAX can't trace this op, which needs the numbers in x, as NumPy, SciPy and `if` do; write "
+                "it with jax.numpy, or make it a dualmode.kernel with backend='numpy' or 'numba'"
+            ) from error
+        _check_indices(closed.jaxpr, size)
         if getattr(result, "shape", None) != () or not jnp.issubdtype(result.dtype, jnp.floating):
             found = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", result)
             raise InputError(
@@ -34,7 +41,7 @@ def trace(function: Callable[[jax.Array], jax.Array], size: int, wide: bool) -> 
         with jax.ensure_compile_time_eval():
             if result.dtype == np.float64 and (direct := _as_one_kernel(closed.jaxpr, closed.consts)):
                 return direct
-            return Density(JaxFormula(closed.jaxpr, wide), tuple(map(jax.device_put, closed.consts)))
+            return Density(JaxFormula(closed.jaxpr, wide), tuple(map(jnp.array, closed.consts)))  # copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +82,19 @@ class JaxFormula:
         return jax.jit(jax.hessian(self))
 
 
+def _check_indices(jaxpr: Jaxpr, size: int) -> None:
+    """JAX answers x[i] past the end with the last entry, so too short an `init` would fit another model."""
+    [x] = jaxpr.invars
+    # JAX counts a negative index from the end by selecting between it and its sum with the length.
+    as_written = {eqn.outvars[0]: eqn.invars[1] for eqn in jaxpr.eqns if eqn.primitive is jax.lax.select_n_p}
+    for eqn in jaxpr.eqns:
+        if eqn.primitive is jax.lax.dynamic_slice_p and eqn.invars[0] is x:
+            start = eqn.invars[1]
+            index = start if isinstance(start, Literal) else as_written.get(start)
+            if isinstance(index, Literal) and not -size <= index.val < size:
+                raise InputError(f"op reads x[{int(index.val)}], and init has {size} entries; add the rest")
+
+
 def _as_one_kernel(jaxpr: Jaxpr, consts: Sequence[Tensor]) -> Density | None:
     """If x goes straight into a native kernel and nowhere else, and the result is that kernel's."""
     [x], [result] = jaxpr.invars, jaxpr.outvars
@@ -90,7 +110,7 @@ def _as_one_kernel(jaxpr: Jaxpr, consts: Sequence[Tensor]) -> Density | None:
     if kernel.calls_jax or not has_gradient or not kernel.is_differentiable(position, np.float64):
         return None
     read = _evaluate(jaxpr.eqns[: jaxpr.eqns.index(eqn)], dict(zip(jaxpr.constvars, consts, strict=True)))
-    others = (np.asarray(read(var), cast(ShapedArray, var.aval).dtype) for var in eqn.invars if var is not x)
+    others = (np.array(read(var), cast(ShapedArray, var.aval).dtype) for var in eqn.invars if var is not x)
     return Density(KernelFormula(kernel, position), tuple(others))
 
 

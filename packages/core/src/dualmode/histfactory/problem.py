@@ -73,5 +73,5 @@ class WorkspaceProblem(Problem):
         is_own = np.array_equal(start, self.init)
         return "change its 'inits' or 'bounds' in the measurement" if is_own else super().how_to_move(start)
 
-    def check_point(self, x: Floats) -> None:
+    def check_point(self, x: Floats, held: Mask) -> None:
         self.model.check_rates(x)

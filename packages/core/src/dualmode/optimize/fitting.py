@@ -39,9 +39,14 @@ class Search(NamedTuple):
         start, limits, held = problem.with_init(init), problem.with_bounds(bounds), problem.fixed
         if init is None and bounds is not None and not is_traced((start, limits)):
             start = np.where(held, start, np.clip(start, *limits.T))
-        for name, value in (fixed or {}).items():
+        fixed = {} if fixed is None else fixed
+        if not isinstance(fixed, Mapping) or any(isinstance(value, bool) for value in fixed.values()):
+            raise InputError(
+                "fixed must be a dict from names to the values to hold them at, as in {'mu': 0.0}"
+            )
+        for name, value in fixed.items():
             held[problem.find(name)] = value is not None
-        values = {name: value for name, value in (fixed or {}).items() if value is not None}
+        values = {name: value for name, value in fixed.items() if value is not None}
         return cls(problem.with_init(values, "fixed", start), limits, held)
 
 
@@ -113,4 +118,4 @@ def _require_fittable(problem: Problem) -> None:
 
 def _check_start(problem: Problem, search: Search) -> None:
     problem.check_bounds(*search)
-    problem.check_point(search.start)
+    problem.check_point(search.start, search.held | (search.bounds[:, 0] == search.bounds[:, 1]))

@@ -48,7 +48,7 @@ def climb(
     def first_order(x: bytes) -> tuple[Floats, Floats]:
         value, gradient = density.value_and_grad(np.frombuffer(x))
         is_usable = np.isfinite(gradient[lower < upper]).all() and value < np.inf
-        return -value if is_usable else np.array(np.inf), -np.where(lower < upper, gradient, 0)
+        return -value if is_usable else np.array(np.inf), -gradient
 
     @functools.lru_cache(1)
     def second_order(x: bytes) -> Point:

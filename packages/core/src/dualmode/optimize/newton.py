@@ -103,7 +103,7 @@ class Newton:
     def minimise(self, start: Floats) -> Minimum:
         xp = self.arithmetic.xp
         first = _State(
-            point=self.evaluate(xp.clip(start, self.lower, self.upper)),
+            point=self._at(xp.clip(start, self.lower, self.upper)),
             damping=xp.asarray(1e-2, start.dtype),
             indefinite=xp.array(False),
             steps=xp.array(0),
@@ -112,7 +112,14 @@ class Newton:
         last = self.arithmetic.while_loop(self._goes_on, self._advance, first)
         root, unit = self._factor(last.point, self._held(last.point), 0.0)
         covariance = unit[:, None] * self.arithmetic.cho_solve(root, xp.diag(unit))
-        return Minimum(last.point, covariance, self._flat(last.point), last.converged)
+        converged = last.converged & (self.lower <= self.upper).all()  # traced bounds can't be refused
+        return Minimum(last.point, covariance, self._flat(last.point), converged)
+
+    def _at(self, x: Floats) -> Point:
+        """Without the derivatives by held parameters, which needn't be finite."""
+        xp, point, moves = self.arithmetic.xp, self.evaluate(x), self.lower < self.upper
+        hessian = xp.where(moves[:, None] & moves, point.hessian, 0)
+        return point._replace(gradient=xp.where(moves, point.gradient, 0), hessian=hessian)
 
     def _goes_on(self, state: _State) -> Mask:
         has_hope = (state.steps < _MOST_STEPS) & (state.damping <= _MOST_DAMPING)
@@ -132,7 +139,7 @@ class Newton:
         eased = xp.where(within_noise | (eased < 1e-7), 0, eased)
         x = xp.where(accept, proposal.target, point.x)
         return _State(
-            point=self.evaluate(x),  # even if it is the same, since under vmap a `cond` would copy the model
+            point=self._at(x),  # even if it is the same, since under vmap a `cond` would copy the model
             damping=xp.where(accept, eased, xp.maximum(6 * state.damping, 1e-4)),
             indefinite=~accept & (state.indefinite | ~factored),
             steps=state.steps + 1,

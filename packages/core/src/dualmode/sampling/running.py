@@ -114,6 +114,8 @@ def _terms(problem: Problem, log_likelihood: LogLikelihood) -> dict[str, Callabl
         import jax
 
         mapped = jax.jit(jax.vmap(log_likelihood))
+        if getattr(mapped.eval_shape(problem.init[None]), "ndim", 0) < 2:
+            raise InputError("log_likelihood must give one array, with a term for each observation")
         return {"y": lambda rows: np.asarray(mapped(rows))}
     if not log_likelihood:
         return {}

@@ -49,7 +49,7 @@ class Starts(NamedTuple):
             problem.check_bounds(row, problem.bounds, problem.fixed)
         rows = _off_the_bounds(rows, chart)
         for row in rows:
-            problem.check_point(row)
+            problem.check_point(row, problem.held)
         points = np.broadcast_to(chart.unconstrain(rows), (settings.chains, chart.size))
         return cls(chart.centred(points[0]), points - points[0], True)
 
@@ -66,7 +66,7 @@ def checked_chart(problem: Problem) -> Chart:
     """The problem's own. Raises an error that names the place if its starting point is impossible."""
     problem.check_bounds(problem.init, problem.bounds, problem.fixed)
     chart = Chart.of(problem)
-    problem.check_point(chart.constrain(np.zeros(chart.size)))
+    problem.check_point(chart.constrain(np.zeros(chart.size)), problem.held)
     return chart
 
 
