@@ -43,7 +43,7 @@ def test_all_64_published_points_against_pyhfs_own_patching():
             weight * batched.expected_actualdata(pars + 1e-3 * step * np.eye(len(pars)))
             for step, weight in zip((-2, -1, 1, 2), (1, -8, 8, -1), strict=True)
         )
-        assert_agree(gradient, slopes / 12e-3 @ (model.counts / rates - 1))
+        assert_agree(gradient, slopes / 12e-3 @ (model.counts / rates - 1), 1e-9)  # finite differences
 
 
 def test_every_way_of_naming_a_patch(tmp_path):
