@@ -103,10 +103,11 @@ def bounded():
 
 
 def truncated():
+    """The twin's cut has the batch's shape, or else NumPyro can't mask its own class in a scan."""
     ours = normal().ours
     return Case(
         lambda loc, low: dist.TruncatedDistribution(ours(loc, 1.3), low=low - 3),
-        lambda loc, low: dist.TruncatedNormal(loc, 1.3, low=low - 3),
+        lambda loc, low: dist.TruncatedNormal(loc, 1.3, low=low - 3 + jnp.zeros_like(loc)),
         np.array(0.7),
         np.array(0.5),
     )
