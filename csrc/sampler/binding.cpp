@@ -25,6 +25,7 @@ namespace {
 using NativeCall =
     std::tuple<std::string, std::vector<int64_t>, std::vector<Operand>, std::vector<Result>>;
 using Link = std::variant<NativeCall, nb::callable>;
+using GivenMap = std::tuple<Vector, Vector, Vector, double>;  // the fields of an AffineMap
 using Doubles = nb::ndarray<double, nb::c_contig, nb::device::cpu>;
 
 // Checked once, and run at every step. It keeps its arrays alive.
@@ -84,8 +85,15 @@ class WiredChain {
   }
 
   void adapt(int64_t steps, double target_accept, Vector scale) {
+    nb::gil_scoped_release unlocked;
     std::lock_guard hold(turn_);
     chain_->adapt(steps, target_accept, std::move(scale));
+  }
+
+  void add_jump(const GivenMap &there, const GivenMap &back) {
+    std::lock_guard hold(turn_);
+    chain_->add_jump(
+        {std::make_from_tuple<AffineMap>(there), std::make_from_tuple<AffineMap>(back)});
   }
 
   // Each row takes a position and then its Statistics.
@@ -124,6 +132,7 @@ void bind_chain(nb::module_ &module) {
            "links"_a.noconvert(), "position"_a.noconvert(), "terms"_a.noconvert(),
            "gradient"_a.noconvert(), "seed"_a, "max_depth"_a, "step_size"_a)
       .def("adapt", &WiredChain::adapt)
+      .def("add_jump", &WiredChain::add_jump)
       .def("advance", &WiredChain::advance, "rows"_a.noconvert());
 }
 

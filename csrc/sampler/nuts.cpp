@@ -7,7 +7,14 @@
 namespace dualmode::sampler {
 namespace {
 
-constexpr double kDivergence = 1000;  // of the energy
+constexpr double kDivergence = 1000;  // of the energy, over the whole orbit
+constexpr double kTolerance = 2;      // of the energy, over one step
+constexpr int kMostHalvings = 10;
+constexpr int kMostSearchSteps = 60;
+
+bool is_finite(const Vector &x) {
+  return std::all_of(x.begin(), x.end(), [](double each) { return std::isfinite(each); });
+}
 
 // The compiler may not reorder a sum, so these are vectorised by hand.
 typedef double Pair __attribute__((vector_size(16)));
@@ -48,11 +55,23 @@ Chain::Chain(Density density, Vector start, uint64_t seed, int max_depth, double
       step_size_(step_size),
       spares_(std::clamp(max_depth, 1, 30)) {
   current_.lp = density_(current_.position, current_.gradient);
+  if (!std::isfinite(current_.lp) || !is_finite(current_.position) || !is_finite(current_.gradient))
+    throw std::invalid_argument(
+        "the log density or its gradient is not finite where a chain starts; give another init");
+}
+
+void Chain::add_jump(Jump jump) {
+  const size_t n = scale_.size();
+  for (const AffineMap *map : {&jump.there, &jump.back})
+    if (map->from.size() != n || map->to.size() != n || map->matrix.size() != n * n)
+      throw std::invalid_argument("the jump has the wrong shape");
+  jumps_.push_back(std::move(jump));
 }
 
 void Chain::adapt(int64_t steps, double target_accept, Vector scale) {
   if (scale.size() != scale_.size()) throw std::invalid_argument("the scale has the wrong length");
   scale_ = std::move(scale);
+  search_step_size();
   adapt_left_ = steps;
   adapted_ = 0;
   target_ = target_accept;
@@ -60,20 +79,62 @@ void Chain::adapt(int64_t steps, double target_accept, Vector scale) {
   mean_error_ = mean_log_size_ = 0;
 }
 
-Outcome Chain::leap(Edge &edge, double size, Tree &leaf) {
-  const size_t n = scale_.size();
-  for (size_t i = 0; i < n; ++i) {
-    edge.momentum[i] += size / 2 * scale_[i] * edge.gradient[i];
-    edge.position[i] += size * scale_[i] * edge.momentum[i];
-  }
-  edge.lp = density_(edge.position, edge.gradient);
-  for (size_t i = 0; i < n; ++i) edge.momentum[i] += size / 2 * scale_[i] * edge.gradient[i];
+// Puts `edge` at the current point, with a fresh momentum.
+void Chain::launch(Edge &edge) {
+  static_cast<Point &>(edge) = current_;
+  edge.momentum.resize(scale_.size());
+  for (double &p : edge.momentum) p = normal_(random_);
+  edge.energy = kinetic_energy(edge.momentum) - edge.lp;
+}
 
-  leaf.energy = kinetic_energy(edge.momentum) - edge.lp;
-  leaf.log_weight = std::isfinite(leaf.energy) ? start_energy_ - leaf.energy : -INFINITY;
-  statistics_.n_steps += 1;
-  statistics_.acceptance_rate += std::exp(std::min(0.0, leaf.log_weight));
-  if (leaf.log_weight < -kDivergence) return Outcome::diverged;
+// Covers the time `size` in 2^halvings leapfrog steps. It gives up where the density is 0.
+void Chain::integrate(const Edge &from, double size, int halvings, Edge &to) {
+  const size_t n = scale_.size();
+  const double part = std::ldexp(size, -halvings);
+  to.position.resize(n);
+  to.gradient.resize(n);
+  to.momentum.resize(n);
+  const Edge *last = &from;
+  for (int left = 1 << halvings; left && (last == &from || std::isfinite(to.lp)); --left) {
+    for (size_t i = 0; i < n; ++i) {
+      to.momentum[i] = last->momentum[i] + part / 2 * scale_[i] * last->gradient[i];
+      to.position[i] = last->position[i] + part * scale_[i] * to.momentum[i];
+    }
+    to.lp = density_(to.position, to.gradient);
+    for (size_t i = 0; i < n; ++i) to.momentum[i] += part / 2 * scale_[i] * to.gradient[i];
+    statistics_.n_steps += 1;
+    last = &to;
+  }
+  to.energy = kinetic_energy(to.momentum) - to.lp;
+  if (!std::isfinite(to.energy)) to.energy = INFINITY;
+}
+
+// Whether the step back from `end` would be halved as often, so that it is the same orbit from
+// either side.
+bool Chain::would_retrace(const Edge &end, double size, int halvings) {
+  for (int fewer = halvings - 1; fewer >= 0; --fewer) {
+    integrate(end, -size, fewer, trial_);
+    if (std::abs(trial_.energy - end.energy) < kTolerance) return false;
+  }
+  return true;
+}
+
+// One step of the orbit, halved until it keeps the energy.
+Outcome Chain::leap(Edge &edge, double size, Tree &leaf) {
+  integrate(edge, size, 0, trial_);
+  // The step size adapts to whole steps, since halved ones would pass at any size.
+  statistics_.acceptance_rate += std::exp(std::min(0.0, start_energy_ - trial_.energy));
+  ++leaves_;
+
+  int halvings = 0;
+  while (std::abs(trial_.energy - edge.energy) >= kTolerance && halvings < kMostHalvings)
+    integrate(edge, size, ++halvings, trial_);
+  std::swap(edge, trial_);
+  if (edge.energy - start_energy_ > kDivergence) return Outcome::diverged;
+  if (!would_retrace(edge, size, halvings)) return Outcome::irreversible;
+
+  leaf.energy = edge.energy;
+  leaf.log_weight = start_energy_ - edge.energy;
   leaf.first = leaf.last = leaf.total = edge.momentum;
   leaf.chosen = edge;
   return Outcome::open;
@@ -109,17 +170,32 @@ Outcome Chain::join(Tree &tree, Tree &later, bool favour_later) {
   return open ? Outcome::open : Outcome::turned;
 }
 
+void Chain::try_jump(const AffineMap &map) {
+  const size_t n = scale_.size();
+  trial_.position = map.to;
+  trial_.gradient.resize(n);
+  for (size_t i = 0; i < n; ++i)
+    for (size_t j = 0; j < n; ++j)
+      trial_.position[i] += map.matrix[i * n + j] * (current_.position[j] - map.from[j]);
+  trial_.lp = density_(trial_.position, trial_.gradient);
+  statistics_.n_steps += 1;
+  const double odds = std::exp(trial_.lp - current_.lp + map.log_determinant);
+  if (uniform_(random_) < odds && std::isfinite(trial_.lp) && is_finite(trial_.gradient))
+    current_ = trial_;
+}
+
 Statistics Chain::step() {
+  statistics_ = {.step_size = step_size_};
+  leaves_ = 0;
+  for (const Jump &jump : jumps_) try_jump(random_() & 1 ? jump.there : jump.back);
+
   Edge &start = edges_[0];
-  static_cast<Point &>(start) = current_;
-  start.momentum.resize(scale_.size());
-  for (double &p : start.momentum) p = normal_(random_);
+  launch(start);
   edges_[1] = start;
   whole_.first = whole_.last = whole_.total = start.momentum;
   whole_.chosen = current_;
-  whole_.energy = start_energy_ = kinetic_energy(start.momentum) - current_.lp;
+  whole_.energy = start_energy_ = start.energy;
   whole_.log_weight = 0;
-  statistics_ = {.step_size = step_size_};
 
   bool forward = true;  // which edge whole_.last is at
   Outcome outcome = Outcome::open;
@@ -133,13 +209,28 @@ Statistics Chain::step() {
     if (outcome == Outcome::open) outcome = join(whole_, later, true);
   }
 
+  statistics_.outcome = int(outcome == Outcome::open ? Outcome::depth_reached : outcome);
   statistics_.diverging = outcome == Outcome::diverged;
   std::swap(current_, whole_.chosen);
   statistics_.energy = whole_.energy;
   statistics_.lp = current_.lp;
-  statistics_.acceptance_rate /= statistics_.n_steps;
+  statistics_.acceptance_rate /= leaves_;
   if (adapt_left_ > 0) update_step_size(statistics_.acceptance_rate);
   return statistics_;
+}
+
+// Doubles or halves the step size until it is the longest at which one step is accepted as often
+// as not, as in Hoffman and Gelman's algorithm 4.
+void Chain::search_step_size() {
+  Edge &start = edges_[0];
+  launch(start);
+  const auto passes = [&](double size) {
+    integrate(start, size, 0, trial_);
+    return std::abs(trial_.energy - start.energy) < std::log(2.0);
+  };
+  int left = kMostSearchSteps;
+  while (left-- > 0 && passes(2 * step_size_)) step_size_ *= 2;
+  while (left-- > 0 && !passes(step_size_)) step_size_ /= 2;
 }
 
 // With the constants of Hoffman and Gelman's algorithm 6.

@@ -1,5 +1,7 @@
 // One chain of multinomial NUTS (Hoffman and Gelman 2014; Betancourt 2017), with dual averaging.
 //
+// A step that is too long for its part of the density is halved within the orbit, as in WALNUTS
+// (Bou-Rabee, Carpenter, Kleppe and Liu 2025). Between orbits, the chain may jump to another mode.
 // Beside a gradient of a few microseconds, a framework's own NUTS is most of the cost.
 #pragma once
 
@@ -14,20 +16,42 @@ using Vector = std::vector<double>;
 // Fills in the gradient at a position, and returns the log density.
 using Density = std::function<double(const Vector &position, Vector &gradient)>;
 
-// In the order of dualmode.sampling.posterior.STATISTICS.
-struct Statistics {
-  double diverging, energy, lp, n_steps, acceptance_rate, step_size;
+// What has become of a stretch of the orbit. In the order of dualmode.sampling.posterior.OUTCOMES.
+enum class Outcome {
+  turned,
+  irreversible,  // from its far end, a step would have been halved less often
+  depth_reached,
+  diverged,
+  open,
 };
 
-// What has become of a stretch of the orbit.
-enum class Outcome { open, turned, diverged };
+// In the order of dualmode.sampling.posterior.STATISTICS, and then the Outcome.
+struct Statistics {
+  double diverging, energy, lp, n_steps, acceptance_rate, step_size, outcome;
+};
+
+// The map u -> to + matrix (u - from), which takes one mode onto another.
+struct AffineMap {
+  Vector from, to, matrix;  // row by row
+  double log_determinant;
+};
+
+// A map and its inverse. Proposing either with equal odds makes a valid Metropolis step.
+struct Jump {
+  AffineMap there, back;
+};
 
 class Chain {
  public:
+  // Throws std::invalid_argument unless the density and its gradient are finite at the start.
   Chain(Density density, Vector start, uint64_t seed, int max_depth, double step_size);
 
-  // Adapts the step size during the next `steps` transitions. `scale` is each coordinate's width.
+  // Searches for a first step size, and adapts it during the next `steps` transitions. `scale` is
+  // each coordinate's width.
   void adapt(int64_t steps, double target_accept, Vector scale);
+
+  // Every later transition proposes it once.
+  void add_jump(Jump jump);
 
   Statistics step();
   const Vector &position() const { return current_.position; }
@@ -47,11 +71,17 @@ class Chain {
 
   struct Edge : Point {
     Vector momentum;
+    double energy;  // infinite where the density is 0 or undefined
   };
 
+  void launch(Edge &edge);
+  void integrate(const Edge &from, double size, int halvings, Edge &to);
+  bool would_retrace(const Edge &end, double size, int halvings);
   Outcome leap(Edge &edge, double size, Tree &leaf);
   Outcome grow(int depth, Edge &edge, double size, Tree &tree);
   Outcome join(Tree &tree, Tree &later, bool favour_later);
+  void try_jump(const AffineMap &map);
+  void search_step_size();
   void update_step_size(double acceptance);
 
   Density density_;
@@ -61,11 +91,13 @@ class Chain {
   Point current_;
   Vector scale_;
   double step_size_;
+  std::vector<Jump> jumps_;
 
-  Edge edges_[2];
+  Edge edges_[2], trial_;
   Tree whole_;
   std::vector<Tree> spares_;  // one per depth
   double start_energy_ = 0;
+  int64_t leaves_ = 0;
   Statistics statistics_{};
 
   int64_t adapt_left_ = 0, adapted_ = 0;

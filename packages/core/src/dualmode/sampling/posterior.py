@@ -24,6 +24,9 @@ FORMAT_VERSION = 1
 STATISTICS = ("diverging", "energy", "lp", "n_steps", "acceptance_rate", "step_size")
 """What `sample_stats` holds for a workspace or a `Problem`."""
 
+OUTCOMES = ("turned", "irreversible", "depth_reached", "diverged")
+"""How an orbit of the native sampler ended. Its `sample_stats` also holds `outcome`, a place in this list."""
+
 
 def make_posterior(
     variables: Variables,
@@ -40,6 +43,9 @@ def make_posterior(
         "posterior": _dataset(variables, SAMPLE_DIMS, naming).assign_attrs(attrs),
         "sample_stats": _dataset(statistics, SAMPLE_DIMS, Naming.of(dict.fromkeys(statistics, ()))),
     }
+    if "outcome" in statistics:  # as the CF conventions name the values of a flag
+        flags = {"flag_values": np.arange(len(OUTCOMES), dtype=np.int8), "flag_meanings": " ".join(OUTCOMES)}
+        groups["sample_stats"]["outcome"].attrs.update(flags)
     if observed:
         groups["observed_data"] = _dataset(observed, (), naming)
     if constant:
