@@ -10,7 +10,7 @@ namespace DM_BUILD {
 // A call by value. A rule sets the arrays that it has.
 struct Operands {
   Sizes sizes;
-  bool constrained;
+  Variant variant;
   Array pars, table, data, moves, moves2, data_moves, cotangent;
   Array out, by_pars, by_data;
 };
@@ -67,7 +67,7 @@ struct Logpdf {
   DM_INLINE static void at(const Operands &o, int64_t point, const DeviceSweep<T> &sweep,
                            double *room) {
     const Team &team = sweep.team;
-    const DeviceLikelihood<T> likelihood{sweep, o.constrained, o.data.at(point), room};
+    const DeviceLikelihood<T> likelihood{sweep, o.variant, o.data.at(point), room};
     const Vector by_pars = o.by_pars.at(point), by_data = o.by_data.at(point),
                  moves = o.data_moves.at(point);
     const double weight = IsDual<T> ? o.cotangent.at(point)[0] : 1;
@@ -152,7 +152,7 @@ struct Block {
   DM_INLINE void refuse(const Team &team, int64_t point) const {
     fill(team, o.out.at(point), Rule::kDensity ? 1 : o.sizes.bins, NAN);
     fill(team, o.by_pars.at(point), o.sizes.pars, NAN);
-    fill(team, o.by_data.at(point), o.constrained ? o.sizes.data : o.sizes.bins, NAN);
+    fill(team, o.by_data.at(point), o.variant.constrained ? o.sizes.data : o.sizes.bins, NAN);
   }
 };
 
@@ -169,7 +169,7 @@ int32_t run(const dm_call *call, Results results) {
   DeviceSweep<T>{table, Team{}}.lay_out(room);
 
   return run_batch(call, room.used, [&](const Grid &grid) {
-    Operands o{table, Rule::kDensity && has_constraints(call)};
+    Operands o{table, Rule::kDensity ? variant_of(call) : Variant{}};
     o.pars = {call, call->primals[kPars]};
     o.table = {call, call->primals[kTable]};
     o.moves = {call, call->tangents[kPars]};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/histfactory/device_sweep.h"
+#include "kernels/histfactory/signature.h"
 #include "kernels/histfactory/terms.h"
 
 namespace dualmode::histfactory::DM_BUILD {
@@ -9,10 +10,11 @@ namespace dualmode::histfactory::DM_BUILD {
 template <class T>
 struct DeviceLikelihood {
   const DeviceSweep<T> &sweep;
-  const bool constrained;
+  const Variant variant;
   const Vector data;
   double *const room;  // for `total`
   const WholeTable &t = sweep.t;
+  const bool constrained = variant.constrained;
 
   DM_INLINE size_t length() const { return constrained ? t.data : t.bins; }
 
@@ -40,10 +42,14 @@ struct DeviceLikelihood {
       const double scale = i < bins ? 1 : t.scale[i - bins];
       const T given = i < bins ? sweep.term[i] : sweep.source[t.constraint_par[i - bins]];
       const T mean = i < poissons ? given * scale : given;
-      const auto term =
-          i < poissons ? poisson_term(n, plain(mean)) : normal_term(n, plain(mean), scale);
-      sum += i >= poissons || is_ordinary(n, plain(mean)) ? term.value
-                                                          : extreme_poisson(n, plain(mean));
+      const double expected = plain(mean);
+      Term<double> term =
+          i < poissons ? poisson_term(n, expected) : normal_term(n, expected, scale);
+      if (i < poissons && is_past_wall(n, expected, variant.wall_stiffness))
+        term = past_wall_term(expected, variant.wall_stiffness);
+      else if (i < poissons && !is_ordinary(n, expected))
+        term.value = extreme_poisson(n, expected);
+      sum += term.value;
       if (differs) sum += i < poissons ? peak(n) : normal_peak(scale);
       T slope = chain(mean, term.slope, term.curvature, 0.0);
       if (datum < length())

@@ -31,7 +31,7 @@ struct Hessian {
   };
   Row *rows;
 
-  Hessian(const Table &table, bool constrained) : likelihood(table, constrained), t(table) {}
+  Hessian(const Table &table, Variant variant) : likelihood(table, variant), t(table) {}
 
   void lay_out(Arena &arena) {
     likelihood.lay_out(arena);
@@ -241,6 +241,8 @@ struct Hessian {
   double curvature(size_t term) const {
     if (term >= kLanes * likelihood.data.poissons()) return -t.scale[term - kLanes * t.rates()];
     const double n = likelihood.data.arranged[term], mean = likelihood.mean_of(term);
+    if (is_past_wall(n, mean, likelihood.wall_stiffness))
+      return past_wall_term(mean, likelihood.wall_stiffness).curvature;
     return n == 0 ? 0 : -n / mean / mean;
   }
 

@@ -4,6 +4,7 @@
 // kind padded to whole groups of four with terms that contribute nothing.
 #pragma once
 
+#include "kernels/histfactory/signature.h"
 #include "kernels/histfactory/sweep.h"
 #include "kernels/histfactory/terms.h"
 
@@ -65,9 +66,11 @@ struct Likelihood {
 
   Sweep<T> sweep;
   Observations data;
+  const double wall_stiffness;
   W *mean = nullptr;  // what each term expects
 
-  Likelihood(const Table &table, bool constrained) : sweep{table}, data{table, constrained} {}
+  Likelihood(const Table &table, Variant variant)
+      : sweep{table}, data{table, variant.constrained}, wall_stiffness(variant.wall_stiffness) {}
 
   void lay_out(Arena &arena) {
     sweep.lay_out(arena);
@@ -99,7 +102,7 @@ struct Likelihood {
       if constexpr (kValue) total += term.value;
       slope[q] = chain(mean[q], term.slope, term.curvature, Lanes{});
     }
-    if (!all(ordinary)) total = Lanes{sum_extreme_poissons()};
+    if (!all(ordinary)) total = Lanes{redo_poissons()};
 
     for (size_t q = poissons; q < terms; ++q) {
       const auto term = normal_term(observed[q], plain(mean[q]), scale[q - rates]);
@@ -140,10 +143,24 @@ struct Likelihood {
         visit(term, datum);
   }
 
-  [[gnu::cold]] double sum_extreme_poissons() const {
+  // Their sum, one by one, for when a rate is extreme. It corrects the slopes of any past a wall.
+  [[gnu::cold]] double redo_poissons() {
     double total = 0;
-    for (size_t term = 0; term < kLanes * data.poissons(); ++term)
-      total += extreme_poisson(data.arranged[term], plain(mean_of(term)));
+    for (size_t q = 0; q < data.poissons(); ++q) {
+      const Lanes n = lanes(data.arranged)[q], rate = plain(mean[q]);
+      Term<Lanes> terms = poisson_term(n, rate);
+      for (int i = 0; i < kLanes; ++i) {
+        if (!is_past_wall(n[i], rate[i], wall_stiffness)) {
+          total += extreme_poisson(n[i], rate[i]);
+          continue;
+        }
+        const Term<double> term = past_wall_term(rate[i], wall_stiffness);
+        total += term.value;
+        terms.slope[i] = term.slope;
+        terms.curvature[i] = term.curvature;
+      }
+      sweep.term[q] = chain(mean[q], terms.slope, terms.curvature, Lanes{});
+    }
     return total;
   }
 

@@ -17,7 +17,7 @@ double forward(const dm_call *call, int64_t point, Likelihood<T> &likelihood) {
 // Calls finish(likelihood, point, value) after the forward pass at each possible point.
 template <class T, bool kValue, bool kSave, class Finish>
 int32_t for_each_likelihood(const dm_call *call, Finish finish) {
-  auto make = [&](const Table &table) { return Likelihood<T>(table, has_constraints(call)); };
+  auto make = [&](const Table &table) { return Likelihood<T>(table, variant_of(call)); };
   return for_each_point(call, make, [&](Likelihood<T> &likelihood, int64_t point) {
     const double value = forward<kValue, kSave>(call, point, likelihood);
     if (value == -INFINITY) return false;
@@ -87,7 +87,7 @@ int32_t hvp(const dm_call *call) {
 }
 
 int32_t hessian(const dm_call *call) {
-  auto make = [&](const Table &table) { return Hessian(table, has_constraints(call)); };
+  auto make = [&](const Table &table) { return Hessian(table, variant_of(call)); };
   return for_each_point(call, make, [&](Hessian &h, int64_t point) {
     if (forward<false, true>(call, point, h.likelihood) == -INFINITY) return false;
     h.compute();

@@ -51,7 +51,7 @@ int32_t logpdf_shapes(const dm_call *call, dm_shape *out) {
   if (const int32_t status = check_model(call, kSizeOptions + 1, table)) return status;
   out->dtype = call->primals[kPars].dtype;
   out->rank = 0;
-  return has_constraints(call)
+  return variant_of(call).constrained
              ? check_vector(call, kData, "data", table.data, "the counts, then the auxiliary data")
              : check_vector(call, kData, "counts", table.bins, "one per bin");
 }

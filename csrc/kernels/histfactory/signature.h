@@ -3,8 +3,8 @@
 //   histfactory.yields(pars, table) -> one rate per bin
 //   histfactory.logpdf(pars, table, data) -> the log-likelihood
 //
-// Their options are a Sizes. logpdf has one more: 1 to include the constraint terms, in which case
-// the auxiliary data follow the counts.
+// Their options are a Sizes. logpdf has one more, which packs a Variant as
+// constrained + 2 * wall_stiffness.
 #pragma once
 
 #include "dualmode/kernel.h"
@@ -15,8 +15,15 @@ namespace dualmode::histfactory {
 enum Primal { kPars, kTable, kData };
 constexpr int64_t kSizeOptions = sizeof(Sizes) / sizeof(dm_option);
 
-static inline bool has_constraints(const dm_call *call) {
-  return call->options[kSizeOptions].integer;
+// Which likelihood of a table is meant.
+struct Variant {
+  bool constrained;       // with the constraint terms, whose auxiliary data follow the counts
+  double wall_stiffness;  // 0 for the true likelihood; see `past_wall_term`
+};
+
+static inline Variant variant_of(const dm_call *call) {
+  const int64_t packed = call->options[kSizeOptions].integer;
+  return {bool(packed & 1), double(packed >> 1)};
 }
 
 // With everything but their rules.

@@ -49,6 +49,17 @@ DM_INLINE double extreme_poisson(double n, double rate) {
                               : n * (::log(rate) - ::log(n)) - (rate - n);
 }
 
+// A bin with no events has its highest density at rate 0, and none below: a wall, at which every
+// sampler diverges. For samplers the term can go on past it, as a parabola of width 1 / stiffness.
+DM_INLINE bool is_past_wall(double n, double rate, double stiffness) {
+  return stiffness > 0 && n == 0 && rate < 0 && rate > -INFINITY;
+}
+
+DM_INLINE Term<double> past_wall_term(double rate, double stiffness) {
+  const Term<double> parabola = normal_term(0.0, rate, stiffness * stiffness);
+  return {parabola.value - rate, parabola.slope - 1, parabola.curvature};
+}
+
 // lgamma(n + 1) - (n log(n) - n + log(2 pi n) / 2)
 template <class T>
 DM_INLINE T stirling_remainder(T n) {

@@ -101,7 +101,7 @@ def test_draws_follow_the_density_and_have_a_workspaces_layout(sampler, way):
     assert list(result["posterior"].data_vars) == ["pars"]
     assert dict(pars.sizes) == {"chain": 2, "draw": 2000, "parameter": 3}
     assert pars["parameter"].values.tolist() == NAMES
-    assert set(result["sample_stats"].data_vars) == set(STATISTICS)
+    assert set(result["sample_stats"].data_vars) - {"outcome"} == set(STATISTICS)
     assert result["posterior"].attrs["preconditioned"] == 1
     assert (pars.sel(parameter="held") == 2.5).all()
     for name, shape, rate in zip(NAMES[:2], SHAPES, RATES, strict=False):
@@ -118,7 +118,7 @@ def test_the_native_sampler_runs_no_python_in_its_loop(way, wrapped):
     chart = Chart.of(problem)
     circuit = wire(Charted(problem.density(), chart), np.zeros(chart.size))
     assert all(isinstance(link, NativeCall) for link in circuit.links)
-    chain, rows = dm._host.Chain(*circuit, 0, 10, 0.1), np.empty((100, chart.size + len(STATISTICS)))
+    chain, rows = dm._host.Chain(*circuit, 0, 10, 0.1), np.empty((100, chart.size + len(STATISTICS) + 1))
     sys.setprofile(lambda frame, event, _: calls.append(frame) if event == "call" else None)
     chain.advance(rows)
     sys.setprofile(None)

@@ -104,6 +104,11 @@ class Problem:
         return np.zeros(self.size, bool)
 
     @property
+    def mirrored(self) -> Mask:
+        """The parameters whose effect may be the same on both sides of 0, which makes a second mode."""
+        return np.zeros(self.size, bool)
+
+    @property
     def observations(self) -> Observations | None:
         return None
 
@@ -125,6 +130,21 @@ class Problem:
             function = functools.partial(_log_density, self.op, _snapshot(self.args))
             self._densities[wide] = trace(function, self.size, wide)
         return self._densities[wide]
+
+    def past_walls(self, steepness: int) -> "Problem":
+        """For samplers: the same, except that it falls off smoothly where this density drops to nothing.
+
+        The fall is steeper for each whole number from 0 up.
+        """
+        return self
+
+    def is_inside(self, x: Floats) -> Mask:
+        """Whether `past_walls` has this problem's own density there. Leading axes are a batch."""
+        return np.ones(x.shape[:-1], bool)
+
+    def locate(self, x: Floats, marked: Mask) -> str | None:
+        """What sets the marked draws apart from the others, in a few words, if the family can say."""
+        return None
 
     def find(self, name: str) -> list[int]:
         """The parameters that a name stands for."""

@@ -1,15 +1,22 @@
 """A workspace as a `Problem`: its likelihood within the bounds."""
 
 import json
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from dualmode.arrays import Floats, Mask
 from dualmode.density.densities import Density
+from dualmode.density.kernels import KernelFormula
 from dualmode.density.problem import Observations, Problem
+from dualmode.histfactory.kernel.kernels import density_kernel
+from dualmode.histfactory.kernel.table import Sizes
 from dualmode.histfactory.model.binned import BinnedModel
 from dualmode.histfactory.model.poisson import log_poisson
+
+_SOFTEST_WALL, _STEEPEST = 10, 10  # the first falls off over 0.1 events, and each next one 4 times as fast
+_NEARLY_EMPTY = 0.3  # of a bin's usual rate
 
 
 class Predictor(Protocol):
@@ -17,6 +24,8 @@ class Predictor(Protocol):
 
     @property
     def binned(self) -> BinnedModel: ...
+    @property
+    def sizes(self) -> Sizes: ...
     @property
     def counts(self) -> Floats: ...
     @property
@@ -33,6 +42,26 @@ class WorkspaceProblem(Problem):
         super().__init__(density, parameters.init, bounds=parameters.bounds, names=parameters.names)
         self.model, self._density = model, density
 
+    def past_walls(self, steepness: int) -> "WorkspaceProblem":
+        """A bin with no events is likeliest at rate 0, and impossible below."""
+        formula = self._density.formula
+        assert isinstance(formula, KernelFormula)
+        stiffness = _SOFTEST_WALL * 4 ** min(steepness, _STEEPEST)
+        kernel = density_kernel(self.model.sizes, constrained=True, wall_stiffness=stiffness)
+        return WorkspaceProblem(self.model, replace(self._density, formula=replace(formula, kernel=kernel)))
+
+    def is_inside(self, x: Floats) -> Mask:
+        if self.model.counts.all():
+            return super().is_inside(x)
+        return np.array([(self.model.numpy_yields(rows) >= 0).all(-1) for rows in x])
+
+    def locate(self, x: Floats, marked: Mask) -> str | None:
+        usual, there = (np.median(self.model.numpy_yields(rows[:1000]), axis=0) for rows in (x[0], x[marked]))
+        shares = np.divide(there, usual, out=np.ones_like(usual), where=usual > 0)
+        if shares.min() > _NEARLY_EMPTY:
+            return None
+        return f"where the rate of {self.model.binned.bin_names[shares.argmin()]} nears 0"
+
     def density(self, *, in_jax: bool = False) -> Density:
         return self._density
 
@@ -47,6 +76,10 @@ class WorkspaceProblem(Problem):
     @property
     def kinked(self) -> Mask:
         return self.model.binned.kinked
+
+    @property
+    def mirrored(self) -> Mask:
+        return self.model.binned.one_sided
 
     @property
     def observations(self) -> Observations:

@@ -15,10 +15,13 @@ def yields_kernel(sizes: Sizes) -> Kernel:
     return Kernel("histfactory.yields", tuple(sizes), ((sizes.pars,), (None,)), _yields_from_table)
 
 
-def density_kernel(sizes: Sizes, *, constrained: bool) -> Kernel:
-    """(inputs, table, data) -> the log-likelihood. Without the constraints, the data are the counts alone."""
+def density_kernel(sizes: Sizes, *, constrained: bool, wall_stiffness: int = 0) -> Kernel:
+    """(inputs, table, data) -> the log-likelihood. Without the constraints, the data are the counts alone.
+
+    With a stiffness s, a bin with no events may have a negative rate, at a cost of (s × rate)² / 2.
+    """
     cores = (sizes.pars,), (None,), (sizes.data if constrained else sizes.bins,)
-    return Kernel("histfactory.logpdf", (*sizes, int(constrained)), cores, _logpdf_from_table)
+    return Kernel("histfactory.logpdf", (*sizes, constrained + 2 * wall_stiffness), cores, _logpdf_from_table)
 
 
 # These import JAX only if they are ever needed.

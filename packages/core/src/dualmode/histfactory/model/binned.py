@@ -163,6 +163,20 @@ class BinnedModel:
         return kinked
 
     @functools.cached_property
+    def one_sided(self) -> Mask:
+        """The parameters that move some yield the same way, whether they go up or down."""
+        one_sided = np.zeros(len(self.parameters.names), bool)
+        for sample in self.samples():
+            for scaling in sample.scalings:
+                one_sided[scaling.parameter] |= (scaling.up - 1) * (scaling.down - 1) > 0
+            if sample.shifts:
+                up, down = np.array([(each.up, each.down) for each in sample.shifts]).swapaxes(0, 1)
+                agree = ((up - sample.nominal) * (down - sample.nominal) > 0).any(1)
+                one_sided[np.array([each.parameter for each in sample.shifts])[agree]] = True
+        one_sided.flags.writeable = False
+        return one_sided
+
+    @functools.cached_property
     def data(self) -> Floats | None:
         """The counts, and then the auxiliary data."""
         if self.counts is None:
