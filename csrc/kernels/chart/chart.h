@@ -2,11 +2,10 @@
 //
 //   chart(u, frame, factor, index, base) -> x, log Jacobian
 //
-// With z = origin + scale * (factor u), x is `base` with x[index] = the soft bounds of z; see
-// soft_bounds.h. The rows of `frame` are lower, upper, corner, origin and scale. `factor` is
-// lower triangular, as its 4 x 4 tiles on and below the diagonal, row by row; an
-// empty one is the identity. The log Jacobian leaves out its constant part. Only u has a
-// derivative.
+// With s = centre + factor u and z = origin + scale * warp(s), x is `base` with x[index] = the soft
+// bounds of z; see warp.h and soft_bounds.h. FrameRow lists the rows of `frame`. `factor` is lower
+// triangular, as its 4 x 4 tiles on and below the diagonal, row by row; an empty one is the
+// identity. The log Jacobian leaves out its constant part. Only u has a derivative.
 #pragma once
 
 #include "dualmode/kernel.h"
@@ -15,7 +14,7 @@
 namespace dualmode::chart {
 
 enum Primal { kPosition, kFrame, kFactor, kIndex, kBase };
-enum FrameRow { kLower, kUpper, kCorner, kOrigin, kScale, kFrameRows };
+enum FrameRow { kLower, kUpper, kCorner, kOrigin, kScale, kCentre, kCosh, kSinh, kFrameRows };
 
 DM_DECLARE(int32_t value(const dm_call *); int32_t jvp(const dm_call *);
            int32_t vjp(const dm_call *); int32_t hvp(const dm_call *))

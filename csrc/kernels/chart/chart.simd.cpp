@@ -1,6 +1,7 @@
 #include "kernels/chart/chart.h"
 
 #include "kernels/chart/soft_bounds.h"
+#include "kernels/chart/warp.h"
 #include "simd/arena.h"
 #include "simd/vector_view.h"
 
@@ -44,7 +45,7 @@ struct Work {
 
   // Leaves factor u in `out`, for `softened`.
   void place() const {
-    constexpr double unbounded[] = {-1e30, 1e30, 1, 0, 0};
+    constexpr double unbounded[] = {-1e30, 1e30, 1, 0, 0, 0, 1, 0};
     for (size_t row = 0; row < kFrameRows; ++row)
       load(frame + row * groups, call->primals[kFrame], row, unbounded[row]);
     load(in, call->primals[kPosition]);
@@ -53,9 +54,18 @@ struct Work {
 
   DM_INLINE Lanes from_frame(FrameRow row, size_t g) const { return frame[row * groups + g]; }
 
+  // The warp and then the soft bounds, with their derivatives by s.
   DM_INLINE Softened softened(size_t g) const {
-    const Lanes z = from_frame(kOrigin, g) + from_frame(kScale, g) * out[g];
-    return soften(z, from_frame(kLower, g), from_frame(kUpper, g), from_frame(kCorner, g));
+    const Lanes scale = from_frame(kScale, g), s = from_frame(kCentre, g) + out[g];
+    const Warped inner = warp(s, from_frame(kCosh, g), from_frame(kSinh, g));
+    const Lanes z = from_frame(kOrigin, g) + scale * inner.w, dz = scale * inner.slope;
+    const Softened outer =
+        soften(z, from_frame(kLower, g), from_frame(kUpper, g), from_frame(kCorner, g));
+    return {.x = outer.x,
+            .log_slope = outer.log_slope + inner.log_slope,
+            .slope = outer.slope * dz,
+            .tilt = outer.tilt * dz + inner.tilt,
+            .bend = (outer.bend * dz + outer.tilt * inner.tilt) * dz + inner.bend};
   }
 
   // Gathers the cotangents of the free parameters into `to`.
@@ -119,8 +129,8 @@ int32_t value(const dm_call *call) {
     const Softened soft = w.softened(g);
     w.out[g] = soft.x;
     log_jacobian += soft.log_slope;
-    w.saved[g] = w.from_frame(kScale, g) * soft.slope;
-    w.saved[groups + g] = w.from_frame(kScale, g) * soft.tilt;
+    w.saved[g] = soft.slope;
+    w.saved[groups + g] = soft.tilt;
   }
 
   if (const VectorView x = w.view(call->results[0])) {
@@ -173,8 +183,7 @@ int32_t hvp(const dm_call *call) {
   const double by_log = w.view(call->cotangents[1])[0];
   for (size_t g = 0; g < w.groups; ++g) {
     const Softened soft = w.softened(g);
-    const Lanes scale = w.from_frame(kScale, g);
-    diagonal[g] = scale * scale * (diagonal[g] * soft.slope * soft.tilt + by_log * soft.bend);
+    diagonal[g] = diagonal[g] * soft.slope * soft.tilt + by_log * soft.bend;
   }
   w.load(w.in, call->tangents[kPosition]);
   w.multiply();

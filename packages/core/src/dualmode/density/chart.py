@@ -1,6 +1,6 @@
-"""A chart: the map from a sampler's coordinates u to a model's x. It whitens, bounds and fills in.
+"""A chart: the map from a sampler's coordinates u to a model's x. It whitens, warps, bounds and fills in.
 
-`csrc/kernels/chart/` does all three in one call, because next to a likelihood of a few microseconds a
+`csrc/kernels/chart/` does all that in one call, because next to a likelihood of a few microseconds a
 framework's own transforms and matrix products would be most of the cost.
 """
 
@@ -16,6 +16,7 @@ from dualmode.arrays import Floats, Indices, Tensor
 from dualmode.contract import Kernel, Rule, Term, evaluate, frontend_for
 from dualmode.density.bounds import SoftBounds
 from dualmode.density.problem import Problem
+from dualmode.density.warp import Warp
 from dualmode.errors import InputError
 
 _TILE = 4
@@ -42,13 +43,16 @@ class ChartOperands(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """The map from u to x: x is `base`, with x[index] = bounds.constrain(factor u)."""
+    """The map from u to x: x is `base`, with x[index] = bounds.constrain(warp(centre + factor u))."""
 
     bounds: SoftBounds
     index: Indices
     base: Floats
     factor: Floats | None = None
     """Lower triangular; None for the identity."""
+    warp: Warp | None = None
+    centre: Floats | float = 0.0
+    """Without a warp it is 0, since the bounds' own origin can take its place."""
 
     @classmethod
     def of(cls, problem: Problem) -> "Chart":
@@ -71,7 +75,7 @@ class Chart:
         return self.apply(u).x
 
     def unconstrain(self, x: Floats) -> Floats:
-        return self.unmix(self.bounds.unconstrain(x[..., self.index]))
+        return self._inward(self.bounds.unconstrain(x[..., self.index]))
 
     def pull(self, u: Floats, image: Image, gradient: Floats) -> Floats:
         """A log density's gradient by x, as one by u that includes the Jacobian's."""
@@ -100,13 +104,22 @@ class Chart:
     def unmix(self, mixed: Floats) -> Floats:
         return mixed if self.factor is None else linalg.solve_triangular(self.factor, mixed.T, lower=True).T
 
+    def _outward(self, u: Floats) -> Floats:
+        """What the bounds take."""
+        return self.mix(u) if self.warp is None else self.warp.apply(self.centre + self.mix(u))
+
+    def _inward(self, w: Floats) -> Floats:
+        return self.unmix(w if self.warp is None else self.warp.undo(w) - self.centre)
+
     def from_other(self, other: "Chart", u: Floats) -> Floats:
         """The same points, from a chart with the same corners. Unlike x, this keeps its digits at a bound."""
-        z = other.bounds.origin + other.bounds.scale * other.mix(u)
-        return self.unmix((z - self.bounds.origin) / self.bounds.scale)
+        z = other.bounds.origin + other.bounds.scale * other._outward(u)
+        return self._inward((z - self.bounds.origin) / self.bounds.scale)
 
     def centred(self, u: Floats) -> "Chart":
         """The same chart, with its origin at this point."""
+        if self.warp is not None:
+            return replace(self, centre=self.centre + self.mix(u))
         origin = self.bounds.origin + self.bounds.scale * self.mix(u)
         return replace(self, bounds=self.bounds._replace(origin=origin))
 
@@ -115,9 +128,23 @@ class Chart:
         root = linalg.cholesky(covariance, lower=True)
         if self.factor is not None:
             root = self.factor @ root
+        if self.warp is not None:
+            return replace(self.centred(mean), factor=root)
         lengths = np.linalg.norm(root, axis=1)
         bounds = self.centred(mean).bounds._replace(scale=self.bounds.scale * lengths)
         return replace(self, bounds=bounds, factor=root / lengths[:, None])
+
+    def standardised(self, points: Floats) -> "Chart":
+        """Without the warp, and such that what the bounds take of these points has mean 0 and variance 1.
+
+        Near their middle it has this chart's metric.
+        """
+        assert self.factor is not None
+        w = self._outward(points)
+        origin, sd = self.bounds.origin + self.bounds.scale * w.mean(0), w.std(0)
+        slope = 1 if self.warp is None else self.warp.slope(self.warp.undo(w.mean(0)))
+        bounds = self.bounds._replace(origin=origin, scale=self.bounds.scale * sd)
+        return Chart(bounds, self.index, self.base, self.factor * (slope / sd)[:, None])
 
     @functools.cached_property
     def operands(self) -> ChartOperands:
@@ -129,7 +156,9 @@ class Chart:
             square = np.pad(self.factor, (0, -self.size % _TILE))
             count = len(square) // _TILE
             tiles = square.reshape(count, _TILE, count, _TILE).swapaxes(1, 2)[np.tril_indices(count)]
-        return ChartOperands(np.array(self.bounds, float), tiles, self.index.astype(np.int32), self.base)
+        zeros = np.zeros(self.size)
+        frame = np.array([*self.bounds, self.centre + zeros, *(self.warp or Warp.of(zeros))], float)
+        return ChartOperands(frame, tiles, self.index.astype(np.int32), self.base)
 
     def _primals(self, u: Floats) -> tuple[Tensor, ...]:
         shared = (np.newaxis,) * (u.ndim - 1)
@@ -144,15 +173,16 @@ def apply_chart(u: Tensor, operands: Sequence[Tensor]) -> list[Tensor]:
 def reference(
     options: Sequence[int], u: Tensor, frame: Floats, tiles: Floats, places: Indices, base: Floats
 ) -> list[Tensor]:
-    jnp, bounds = frontend_for().xp, SoftBounds(*frame)
+    *of_bounds, centre, cosh, sinh = frame
+    jnp, bounds, warp = frontend_for().xp, SoftBounds(*of_bounds), Warp(cosh, sinh)
     [size], mixed = u.shape, u
     if tiles.size:
         count = -(-size // _TILE)
         square = jnp.zeros((count, count, _TILE, _TILE), tiles.dtype).at[np.tril_indices(count)].set(tiles)
         mixed = square.swapaxes(1, 2).reshape(_TILE * count, _TILE * count)[:size, :size] @ u
-    free, log_slopes = bounds.constrain(mixed, jnp)
+    free, log_slopes = bounds.constrain(warp.apply(centre + mixed, jnp), jnp)
     x = jnp.asarray(base).at[places].set(free)
-    log_jacobian = (log_slopes - bounds.log_steepest(jnp)).sum()
+    log_jacobian = (log_slopes - bounds.log_steepest(jnp) + jnp.log(warp.slope(centre + mixed, jnp))).sum()
     unused_residual = jnp.zeros(2 * size, u.dtype)
     return [x.astype(u.dtype), log_jacobian.astype(u.dtype), unused_residual]
 
