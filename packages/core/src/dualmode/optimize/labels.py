@@ -1,4 +1,4 @@
-"""Names for the rows of a whole model's Hessian, the same in every framework."""
+"""Names for the entries of a whole model's vector, and its Hessian's rows, the same in every framework."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,18 +19,24 @@ def require_point(point: Mapping[str, object], names: Sequence[str]) -> None:
 def labelled_hessian(
     matrix: ArrayLike, shapes: Mapping[str, Shape], labels: Mapping[str, Sequence[str]]
 ) -> xr.DataArray:
-    """The Hessian over the flattened variables of `shapes`, with a name for each row and column.
+    """The Hessian over the flattened variables of `shapes`, with a name for each row and column."""
+    rows = entry_names(shapes, labels)
+    return xr.DataArray(np.asarray(matrix), {"row": rows, "column": rows}, ("row", "column"), name="hessian")
 
-    These are `name`, `name[0]` or `name[0, 1]`. A vector in `labels` uses those instead, unless any clash.
-    """
+
+def entry_names(shapes: Mapping[str, Shape], labels: Mapping[str, Sequence[str]]) -> list[str]:
+    """`name`, `name[0]` or `name[0, 1]`, each once. A vector in `labels` uses those, unless any clash."""
     indexed: list[str] = []
     preferred: list[str] = []
     for name, shape in shapes.items():
         elements = _element_names(name, shape)
+        own = labels.get(name, ())
         indexed += elements
-        preferred += labels.get(name, elements) if len(shape) == 1 else elements
-    rows = preferred if len(set(preferred)) == len(preferred) else indexed
-    return xr.DataArray(np.asarray(matrix), {"row": rows, "column": rows}, ("row", "column"), name="hessian")
+        preferred += own if shape == (len(own),) else elements
+    for names in (preferred, indexed):
+        if len(set(names)) == len(names):
+            return names
+    return [f"{name} #{place}" for place, name in enumerate(indexed)]
 
 
 def _element_names(name: str, shape: Shape) -> list[str]:

@@ -1,18 +1,16 @@
 """The Laplace approximation, as the chart in which it is standard. It needs only NumPy."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
-from dualmode.arrays import Floats
-from dualmode.contract import MissingRuleError
+from dualmode.arrays import Mask
 from dualmode.density.bounds import SoftBounds
 from dualmode.density.chart import Chart
 from dualmode.density.charted import Charted
-from dualmode.density.densities import Density
-from dualmode.optimize.in_numpy import climb
-from dualmode.optimize.newton import ROUGH
+from dualmode.optimize.peaks import NoLaplaceError, Peak, Terrain, climbed_again, find_peaks
 from dualmode.threads import one_blas_thread
 
 LARGEST_DENSE = 1500
@@ -21,71 +19,78 @@ LARGEST_DENSE = 1500
 _CORNER = 0.3  # in posterior standard deviations: a sharper one limits the step, a softer one bends ridges
 # Chains hardly meet a bound that is far off, and away from a sharp corner the kernel skips its exp and log.
 _FAR_OFF, _SHARP_CORNER = 4.5, 0.06
+_MANY_DECADES, _WIDENING = 2.0, 1e6  # the first is a standard deviation of the logarithm
 _LARGEST_SHIFT = 3.0
 
 
-class NoLaplaceError(Exception):
-    """The density has no usable normal approximation. The message says why."""
+class Laplace(NamedTuple):
+    """A chart in which the heaviest peak is standard."""
+
+    chart: Chart
+    modes: tuple[Peak, ...]
+    """All the peaks in that chart, from the heaviest down; or none, if there is only one."""
 
 
-def laplace(density: Density, chart: Chart) -> Chart:
-    """Searches from the origin of an unwhitened chart, and rounds each bound's corner to suit the peak."""
+def laplace(charted: Charted, mirrored: Mask, rng: np.random.Generator) -> Laplace:
+    """Searches an unwhitened chart for peaks, and rounds each bound's corner to suit them.
+
+    `mirrored` marks the parameters whose effect may be the same on both sides of 0.
+    """
+    chart, terrain = charted.chart, Terrain(charted)
     if chart.size > LARGEST_DENSE:
         raise NoLaplaceError(f"a dense metric is too costly for more than {LARGEST_DENSE} parameters")
     with np.errstate(all="ignore"), one_blas_thread():
-        mode, covariance = _mode(Charted(density, chart))
+        peaks = find_peaks(terrain, mirrored[chart.index], rng)
+        for _ in range(2 if chart.bounds.has_a_bound else 0):  # the modes move with the corners
+            places = [chart.constrain(peak.mean) for peak in peaks]
+            chart = _with_fitting_corners(chart, peaks)
+            terrain = replace(terrain, charted=Charted(charted.density, chart))
+            peaks = climbed_again(terrain, list(map(chart.unconstrain, places)))
+        whitened = chart.whitened(peaks[0].mean, peaks[0].covariance)
         if not chart.bounds.has_a_bound:
-            whitened = chart.whitened(mode, covariance)
-            _refuse_funnel(Charted(density, whitened))
-            return whitened
-        for _ in range(2):  # the mode moves with the corners
-            chart = _with_fitting_corners(chart, mode, covariance)
-            mode, covariance = _mode(Charted(density, chart))
-        return chart.whitened(mode, covariance)
+            _refuse_funnel(Charted(charted.density, whitened))
+        modes = tuple(peak.moved(chart, whitened) for peak in peaks) if len(peaks) > 1 else ()
+        return Laplace(whitened, modes)
 
 
-def _with_fitting_corners(chart: Chart, mode: Floats, covariance: Floats) -> Chart:
-    """With its origin at the mode, and each parameter's standard deviation for a unit."""
+def _with_fitting_corners(chart: Chart, peaks: Sequence[Peak]) -> Chart:
+    """With its origin at the first peak, and each parameter's standard deviation there for a unit."""
     lower, upper = chart.bounds.lower, chart.bounds.upper
-    sd = chart.slopes(mode) * np.sqrt(np.diag(covariance))
-    x = chart.constrain(mode)[chart.index]
-    is_far = np.minimum(x - lower, upper - x) > _FAR_OFF * sd
-    corner = np.minimum(np.where(is_far, _SHARP_CORNER, _CORNER) * sd, (upper - lower) / 4)
+    sds = np.array([chart.slopes(peak.mean) * peak.widths for peak in peaks])
+    places = np.array([chart.constrain(peak.mean)[chart.index] for peak in peaks])
+    gaps = np.minimum(places - lower, upper - places)
+    is_far = (gaps > _FAR_OFF * sds).all(0)
+    corner = np.minimum(np.where(is_far, _SHARP_CORNER, _CORNER) * sds[0], (upper - lower) / 4)
+
+    # Within a corner the chart is a logarithm. A parameter that spans decades gets one that holds all of it.
+    log_widths = sds[0] / gaps[0]
+    spans_decades = (gaps[0] < chart.bounds.corner) & (log_widths > _MANY_DECADES)
+    corner = np.where(
+        spans_decades, np.minimum(_WIDENING * chart.bounds.corner, (upper - lower) / 20), corner
+    )
+    scale = np.where(spans_decades, corner * log_widths, sds[0])
     plain = SoftBounds.plain(lower, upper, corner)
-    return replace(chart, bounds=plain._replace(origin=plain.unconstrain(x), scale=sd))
-
-
-def _mode(charted: Charted) -> tuple[Floats, Floats]:
-    """The mode, and the inverse of the curvature there."""
-    everywhere = np.full(charted.chart.size, np.inf)
-    try:
-        found = climb(charted, np.zeros_like(everywhere), -everywhere, everywhere, ROUGH)
-    except MissingRuleError as error:
-        reason = (str(error).strip() or "a second derivative is missing").splitlines()[0]
-        raise NoLaplaceError(f"the model has no Hessian ({reason})") from None
-    try:
-        linalg.cholesky(found.covariance)
-    except (linalg.LinAlgError, ValueError):  # the latter for NaN
-        raise NoLaplaceError("the density has no peak") from None
-    # On a kink the search can't converge, but within a standard deviation of the mode is near enough.
-    gradient = found.point.gradient
-    if not (np.isfinite(found.point.cost) and gradient @ found.covariance @ gradient < 1):
-        raise NoLaplaceError("the search for a mode didn't converge, as in a funnel or against a hard edge")
-    return found.point.x, found.covariance
+    return replace(chart, bounds=plain._replace(origin=plain.unconstrain(places[0]), scale=scale))
 
 
 def _refuse_funnel(whitened: Charted) -> None:
     """A funnel's mode is in its neck, far from its mass.
 
     To first order the mean lies at half the Laplacian of the gradient from the mode, in whitened
-    coordinates. That shift is at most 0.5 sd for a log-gamma variable, and 13.5 sd for Neal's funnel.
+    coordinates. That shift is at most 0.5 sd for a log-gamma variable, and 13.5 sd for Neal's funnel. Over
+    short steps a sharp corner exaggerates it, and over long ones a steep tail, so both must show it.
     """
-    step, size = 0.05, whitened.chart.size
-    _, centre = whitened.value_and_grad(np.zeros(size))
-    axes = step * np.eye(size)
-    shift = (whitened.gradients(np.concatenate([axes, -axes])) - centre).sum(0) / (2 * step**2)
-    distance = np.abs(whitened.chart.mix(shift)).max()
+    distance = np.fmin(_shift_of_the_mean(whitened, 0.05), _shift_of_the_mean(whitened, 1.0))
     if not distance < _LARGEST_SHIFT:
         raise NoLaplaceError(
             f"the mode is about {distance:.0f} standard deviations from the bulk, as in a funnel"
         )
+
+
+def _shift_of_the_mean(whitened: Charted, step: float) -> float:
+    """The largest of any parameter, in its standard deviations."""
+    size = whitened.chart.size
+    _, centre = whitened.value_and_grad(np.zeros(size))
+    axes = step * np.eye(size)
+    shift = (whitened.gradients(np.concatenate([axes, -axes])) - centre).sum(0) / (2 * step**2)
+    return float(np.abs(whitened.chart.mix(shift)).max())

@@ -1,5 +1,7 @@
 """Where the chains start."""
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,11 @@ from dualmode.density.chart import Chart
 from dualmode.density.charted import Charted
 from dualmode.density.problem import ByName, Problem
 from dualmode.errors import InputError
+from dualmode.optimize.peaks import Peak
 from dualmode.sampling.settings import Settings
+
+_DISPERSION = 1.5  # in standard deviations: R-hat assumes starts that are wider than the posterior
+_MOST_SHRINKINGS = 100
 
 
 class Starts(NamedTuple):
@@ -53,13 +59,33 @@ class Starts(NamedTuple):
         points = np.broadcast_to(chart.unconstrain(rows), (settings.chains, chart.size))
         return cls(chart.centred(points[0]), points - points[0], True)
 
-    def whitened(self, charted: Charted, rng: np.random.Generator) -> Floats:
-        """The starts in a chart whose origin is the mode."""
+    def whitened(self, charted: Charted, modes: Sequence[Peak], rng: np.random.Generator) -> Floats:
+        """The starts in a chart whose origin is the heaviest mode. They are spread over all the modes."""
         noise = rng.normal(size=self.points.shape)
-        if not self.are_chosen:
-            return charted.possible(0.5 * noise)
-        chosen = charted.chart.unconstrain(self.chart.constrain(self.points))
-        return charted.possible(chosen + 1e-3 * noise)  # nutpie fails exactly at a mode
+        if self.are_chosen:
+            chosen = charted.chart.unconstrain(self.chart.constrain(self.points))
+            return charted.possible(chosen + 1e-3 * noise)  # nutpie fails exactly at a mode
+        if not modes:
+            return _plausible(charted, np.zeros_like(noise), _DISPERSION * noise)
+        chosen_modes = list(itertools.islice(itertools.cycle(modes), len(noise)))
+        offsets = [mode.root @ row for mode, row in zip(chosen_modes, _DISPERSION * noise, strict=True)]
+        return _plausible(charted, np.array([mode.mean for mode in chosen_modes]), np.array(offsets))
+
+
+def _plausible(charted: Charted, centres: Floats, offsets: Floats) -> Floats:
+    """Each offset shrinks until the density there is not far below what a normal one would be.
+
+    A chain that starts on a cliff takes tiny steps for much of its warm-up.
+    """
+    peaks, _ = charted.value_and_grad(centres)
+    lowest = peaks - _DISPERSION**2 * charted.chart.size / 2 - 10
+    for _attempt in range(_MOST_SHRINKINGS):
+        values, _ = charted.value_and_grad(centres + offsets)
+        is_low = ~(values > lowest)
+        if not is_low.any():
+            break
+        offsets[is_low] *= 0.8
+    return centres + offsets
 
 
 def checked_chart(problem: Problem) -> Chart:

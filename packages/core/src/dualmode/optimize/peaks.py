@@ -1,0 +1,184 @@
+"""The peaks of a density in an unwhitened chart, each with its normal approximation."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from dualmode.arrays import Floats, Indices, Mask
+from dualmode.contract import MissingRuleError
+from dualmode.density.chart import Chart
+from dualmode.density.charted import Charted
+from dualmode.optimize.in_numpy import climb
+from dualmode.optimize.newton import ROUGH
+
+MOST_PEAKS = 8
+
+_APART = 2.0  # in standard deviations
+_NEGLIGIBLE = 1e-4  # of the heaviest peak's mass
+_MOST_MIRRORS = 24
+
+
+class NoLaplaceError(Exception):
+    """The density has no usable normal approximation. The message says why."""
+
+
+class Peak(NamedTuple):
+    """A normal distribution that fits one mode."""
+
+    mean: Floats
+    root: Floats
+    """The lower Cholesky factor of its covariance."""
+    log_mass: float
+    """Up to a constant that all peaks share."""
+
+    @property
+    def covariance(self) -> Floats:
+        return self.root @ self.root.T
+
+    @property
+    def widths(self) -> Floats:
+        return np.linalg.norm(self.root, axis=1)
+
+    def distances(self, points: Floats) -> Floats:
+        """Of each row, in standard deviations."""
+        return np.linalg.norm(linalg.solve_triangular(self.root, (points - self.mean).T, lower=True), axis=0)
+
+    def moved(self, old: Chart, new: Chart) -> "Peak":
+        """The same peak in another chart with the same corners."""
+        mean = new.from_other(old, self.mean)
+        axes = new.from_other(old, self.mean + self.root.T) - mean
+        return Peak(mean, linalg.cholesky(axes.T @ axes, lower=True), self.log_mass)
+
+
+def nearest_peak(peaks: Sequence[Peak], points: Floats) -> Indices:
+    """For each point, the peak that most likely gave it. Leading axes are a batch."""
+    rows = points.reshape(-1, points.shape[-1])
+    odds = [
+        peak.log_mass - np.log(np.diag(peak.root)).sum() - peak.distances(rows) ** 2 / 2 for peak in peaks
+    ]
+    return np.argmax(odds, axis=0).reshape(points.shape[:-1])
+
+
+def weights_of(peaks: Sequence[Peak]) -> Floats:
+    log_masses = np.array([peak.log_mass for peak in peaks])
+    masses = np.exp(log_masses - log_masses.max())
+    return masses / masses.sum()
+
+
+@dataclass
+class Terrain:
+    """A density to climb. Without a second-order rule, its curvature is taken from its gradients.
+
+    That is good enough here, because a peak only guides a sampler, and doesn't enter its answer.
+    """
+
+    charted: Charted
+    has_hessian: bool = True
+
+    def value_and_grad(self, u: Floats, /) -> tuple[Floats, Floats]:
+        return self.charted.value_and_grad(u)
+
+    def hessian(self, u: Floats, /) -> Floats:
+        if self.has_hessian:
+            try:
+                return self.charted.hessian(u)
+            except MissingRuleError:
+                self.has_hessian = False
+        first_steps = np.full(len(u), 1e-3)
+        first = self._differences(u, first_steps)
+        widths = np.abs(np.diag(first)) ** -0.5
+        if (widths > 10 * first_steps).all():
+            return first
+        return self._differences(u, np.where(widths > 0, np.minimum(first_steps, widths / 100), 1e-6))
+
+    def _differences(self, u: Floats, steps: Floats) -> Floats:
+        shifts = np.diag(steps)
+        ahead, behind = np.split(self.charted.gradients(np.concatenate([u + shifts, u - shifts])), 2)
+        rows = (ahead - behind) / (2 * steps[:, None])
+        return (rows + rows.T) / 2
+
+    def peak_above(self, start: Floats) -> Peak:
+        everywhere = np.full(len(start), np.inf)
+        found = climb(self, start, -everywhere, everywhere, ROUGH)
+        try:
+            root = linalg.cholesky(found.covariance, lower=True)
+        except (linalg.LinAlgError, ValueError):  # the latter for NaN
+            raise NoLaplaceError("the density has no peak") from None
+        # On a kink the search can't converge, but within a standard deviation of the mode is near enough.
+        if not (np.isfinite(found.point.cost) and np.linalg.norm(found.point.gradient @ root) < 1):
+            raise NoLaplaceError("the search for a mode didn't converge, as in a funnel or at a hard edge")
+        return Peak(found.point.x, root, float(np.log(np.diag(root)).sum() - found.point.cost))
+
+    def peaks_above(self, starts: Iterable[Floats]) -> list[Peak]:
+        """One for each start from which the search succeeds."""
+        peaks = []
+        for start in starts:
+            try:
+                peaks.append(self.peak_above(self.charted.possible(start[None])[0]))
+            except NoLaplaceError:
+                continue
+            except RuntimeError:  # a user's rule may fail this far out, where no chain would have gone
+                continue
+        return peaks
+
+
+def find_peaks(terrain: Terrain, mirrored: Mask, rng: np.random.Generator) -> list[Peak]:
+    """From the chart's origin, from all around it, and from mirror images. The heaviest comes first.
+
+    `mirrored` marks the free parameters whose effect may be the same on both sides of 0.
+    """
+    size = terrain.charted.chart.size
+    around = _dispersed(size, rng)
+    try:
+        peaks = _distinct([terrain.peak_above(np.zeros(size)), *terrain.peaks_above(around)])
+    except NoLaplaceError:
+        if not (peaks := _distinct(terrain.peaks_above(around))):
+            raise
+    unmirrored, budget = list(peaks), _MOST_MIRRORS
+    while unmirrored and budget > 0:
+        images = _mirror_images(terrain.charted.chart, unmirrored.pop(0), mirrored)[:budget]
+        budget -= len(images)
+        known, peaks = peaks, _distinct([*peaks, *terrain.peaks_above(images)])
+        unmirrored += [peak for peak in peaks if not any(_are_one(peak, old) for old in known)]
+    return peaks
+
+
+def climbed_again(terrain: Terrain, starts: Sequence[Floats]) -> list[Peak]:
+    """The peaks after a change of chart, from their old places. The first must still be there."""
+    first, *others = starts
+    return _distinct([terrain.peak_above(first), *terrain.peaks_above(others)])
+
+
+def _dispersed(size: int, rng: np.random.Generator) -> Floats:
+    """Opposite pairs. With more parameters a search costs more, and each parameter need be less far out."""
+    pairs = 6 if size <= 16 else 2 if size <= 256 else 1
+    reach = np.geomspace(2, max(2, 24 / size**0.75), pairs)
+    points = reach[:, None] * rng.choice([-1, 1], (pairs, size)) * rng.uniform(0.5, 1, (pairs, size))
+    return np.concatenate([points, -points])
+
+
+def _mirror_images(chart: Chart, peak: Peak, mirrored: Mask) -> list[Floats]:
+    """Each has one parameter's sign changed. Those that move furthest come first."""
+    x = chart.constrain(peak.mean)[chart.index]
+    is_inside = (chart.bounds.lower < -x) & (-x < chart.bounds.upper)
+    opposite = chart.bounds.unconstrain(np.where(is_inside, -x, x))
+    moves = np.where(mirrored & is_inside, np.abs(opposite - peak.mean) / peak.widths, 0)
+    chosen = [index for index in np.argsort(-moves) if moves[index] > _APART]
+    return [np.where(np.arange(chart.size) == index, opposite, peak.mean) for index in chosen]
+
+
+def _distinct(peaks: Sequence[Peak]) -> list[Peak]:
+    """Those that hold mass, each once, from the heaviest down."""
+    kept: list[Peak] = []
+    for peak in sorted(peaks, key=lambda peak: -peak.log_mass):
+        holds_mass = not kept or peak.log_mass > kept[0].log_mass + np.log(_NEGLIGIBLE)
+        if holds_mass and not any(_are_one(peak, other) for other in kept):
+            kept.append(peak)
+    return kept[:MOST_PEAKS]
+
+
+def _are_one(first: Peak, second: Peak) -> bool:
+    return bool(max(first.distances(second.mean[None])[0], second.distances(first.mean[None])[0]) < _APART)
