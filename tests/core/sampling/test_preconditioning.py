@@ -8,13 +8,14 @@ import pytest
 from scipy import special
 
 import dualmode as dm
-import dualmode.blackjax
 from dualmode.density.bounds import FAR, SoftBounds
 from dualmode.density.chart import Chart, apply_chart, reference
 from dualmode.density.charted import Charted
-from dualmode.optimize.laplace import NoLaplaceError, laplace
+from dualmode.density.warp import Warp
+from dualmode.optimize.laplace import laplace
+from dualmode.optimize.peaks import NoLaplaceError
 from dualmode.sampling.jax_chains import off_resonance
-from dualmode.sampling.stages import refine
+from dualmode.sampling.metric import refine
 from support.agreement import assert_agree
 
 ROOT = np.random.default_rng(0).normal(size=(6, 6)) * np.logspace(-3, 2, 6)
@@ -22,7 +23,8 @@ PRECISION, MEAN = np.linalg.inv(ROOT @ ROOT.T), np.arange(6.0)
 
 
 def whitened(problem):
-    return Charted(problem.density(), laplace(problem.density(), Chart.of(problem)))
+    plain = Charted(problem.density(), Chart.of(problem))
+    return replace(plain, chart=laplace(plain, problem.mirrored, np.random.default_rng(0)).chart)
 
 
 def normal():
@@ -79,6 +81,12 @@ def test_the_native_chart_against_its_reference(whiten, example, build):
     chart = Chart.of(example.as_problem())
     chart = replace(chart, bounds=type(chart.bounds)(*(x[1:] for x in chart.bounds)), index=chart.index[1:])
     chart = chart.whitened(np.ones(71), np.eye(71) + 0.5) if whiten else chart
+    if whiten:  # the first few stay straight
+        chart = replace(
+            chart, warp=Warp.of(np.linspace(-1, 1, 71) * (np.arange(71) > 7)), centre=np.full(71, 0.2)
+        )
+        inside = np.random.default_rng(1).normal(0, 0.05, 71)
+        assert_agree(chart.unconstrain(chart.constrain(inside)), inside, 1e-7)
     u, t = 8 * np.random.default_rng(0).normal(size=(2, 71))  # well past many bounds
 
     def everything(f):
@@ -103,18 +111,15 @@ def test_no_usable_mode(logdensity, reason):
         whitened(dm.Problem(logdensity, np.full(10, 0.3)))
 
 
-def test_without_a_second_order_rule_the_sampler_adapts_by_itself():
+def test_without_a_second_order_rule_the_metric_comes_from_gradients():
     @jax.custom_jvp
     def opaque(x):
-        return -((x / 30) ** 2).sum() / 2
+        return -(x - MEAN) @ PRECISION @ (x - MEAN) / 2
 
-    opaque.defjvps(lambda t, _, x: jax.pure_callback(lambda x: -x / 900, x, x) @ t)
-    with pytest.warns(UserWarning, match="has no Hessian"):
-        result = dualmode.blackjax.sample(
-            opaque, init=np.ones(1), draws=500, warmup=200, chains=1, progress=False
-        )
-    assert result["posterior"].attrs["preconditioned"] == 0
-    assert result["posterior"]["x"].std() == pytest.approx(30, rel=0.25)
+    opaque.defjvps(lambda t, _, x: jax.pure_callback(lambda x: PRECISION @ (MEAN - x), x, x) @ t)
+    u = np.linspace(-1, 1, 6)
+    _, gradient = whitened(dm.Problem(opaque, np.full(6, 0.3))).value_and_grad(u)
+    assert_agree(gradient, -u, 0.02)
 
 
 def test_step_sizes_are_kept_where_some_tree_spans_between_half_a_period_and_a_whole_one():

@@ -8,11 +8,13 @@ from dualmode.density.chart import Chart
 from dualmode.density.charted import Charted
 from dualmode.density.problem import Problem
 from dualmode.sampling.nuts.circuit import wire
+from dualmode.sampling.nuts.jumps import jump_between
 from dualmode.sampling.posterior import STATISTICS
 from dualmode.sampling.settings import Settings
 from dualmode.sampling.stages import Record, Runner, Stage
 from dualmode.sampling.stretches import run_chains
 
+_COLUMNS = (*STATISTICS, "outcome")
 _LONGEST_STRETCH = 1000
 _FIRST_WINDOW, _FEWEST_POINTS = 25, 20
 
@@ -37,6 +39,8 @@ class Chain:
     def __init__(self, charted: Charted, stage: Stage, start: Floats, seed: int, max_depth: int) -> None:
         self.size = len(start)
         self.native = _host.Chain(*wire(charted, start), seed, max_depth, 0.5 * self.size**-0.25)
+        for mode in stage.modes[1:]:
+            self.native.add_jump(*jump_between(stage.modes[0], mode))
         self.target_accept = stage.target_accept
         self.scale = np.ones(self.size)
         self.windows = _windows(stage.warmup) if stage.adapt_metric else [stage.warmup]
@@ -44,7 +48,7 @@ class Chain:
         self.seen: list[Floats] = []
 
     def advance(self, steps: int) -> Record:
-        rows, done = np.empty((steps, self.size + len(STATISTICS))), 0
+        rows, done = np.empty((steps, self.size + len(_COLUMNS))), 0
         while done < steps:
             if not self.left_in_window and self.windows:
                 self._open_window()
@@ -54,9 +58,10 @@ class Chain:
             self.left_in_window = max(0, self.left_in_window - len(part))
             if self.windows:
                 self.seen.append(part[:, : self.size])
-        record = dict(zip(STATISTICS, rows[:, self.size :].T, strict=True))
+        record = dict(zip(_COLUMNS, rows[:, self.size :].T, strict=True))
         record["diverging"] = record["diverging"] > 0
         record["n_steps"] = record["n_steps"].astype(int)
+        record["outcome"] = record["outcome"].astype(np.int8)
         return {"position": rows[:, : self.size], **record}
 
     def _open_window(self) -> None:

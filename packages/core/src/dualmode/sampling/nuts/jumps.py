@@ -1,0 +1,33 @@
+"""Maps from one mode onto another, which the native sampler proposes between its orbits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmode.optimize.peaks import Peak
+
+
+class AffineMap(NamedTuple):
+    """u -> to + matrix (u - start), as `csrc/sampler/nuts.h` takes it."""
+
+    start: list[float]
+    to: list[float]
+    matrix: list[float]
+    log_determinant: float
+
+
+def jump_between(first: Peak, second: Peak) -> tuple[AffineMap, AffineMap]:
+    """There and back. Of the maps that take one normal distribution to the other, it changes shapes least.
+
+    So parameters in which the modes agree stay as they are, however far from normal they may be.
+    """
+    relative = np.linalg.solve(first.root, second.root)
+    axes, stretches, _ = np.linalg.svd(relative)
+
+    def mapping(start: Peak, to: Peak, factors: np.ndarray) -> AffineMap:
+        matrix = first.root @ np.linalg.solve(first.root.T, (axes * factors) @ axes.T).T
+        return AffineMap(
+            start.mean.tolist(), to.mean.tolist(), matrix.ravel().tolist(), np.log(factors).sum()
+        )
+
+    return mapping(first, second, stretches), mapping(second, first, 1 / stretches)
