@@ -42,15 +42,16 @@ def test_a_workspace_starts_at_init_and_gives_a_term_per_bin(sampler, sign):
     model = two_peaks()
     result = find_sampler(sampler)(model, init={"a": 1.5 * sign}, log_likelihood=True, **SHORT)
     pars = result["posterior"]["pars"].values
-    assert np.abs(pars - sign).max() < 0.25
+    peaks = np.sign(pars) if sampler == "native" else sign  # which jumps between them
+    assert np.abs(pars - peaks).max() < 0.25
     terms = result["log_likelihood"]["counts"]
     assert terms["bin"].values.tolist() == ["SR[0]"]
     assert_agree(terms.values, stats.poisson.logpmf(2000, model.numpy_yields(pars)))
 
 
-@pytest.mark.parametrize("precondition", [True, False])
-def test_each_chain_may_have_its_own_start(precondition):
-    result = native.sample(two_peaks(), init=[[-1.0], [1.0]], precondition=precondition, **SHORT)
+@pytest.mark.parametrize(("sampler", "precondition"), [("blackjax", True), ("native", False)])
+def test_each_chain_may_have_its_own_start(sampler, precondition):
+    result = find_sampler(sampler)(two_peaks(), init=[[-1.0], [1.0]], precondition=precondition, **SHORT)
     assert result["posterior"]["pars"].mean("draw").values.ravel() == pytest.approx([-1, 1], abs=0.05)
 
 

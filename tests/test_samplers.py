@@ -40,7 +40,7 @@ def test_layout_and_the_samplers_own_adaptation(sampler):
     assert list(posterior.data_vars) == ["pars"]
     assert dict(posterior["pars"].sizes) == {"chain": 2, "draw": 1500, "parameter": 7}
     assert posterior["parameter"].values.tolist() == model.par_names
-    assert set(result["sample_stats"].data_vars) == set(STATISTICS)
+    assert set(result["sample_stats"].data_vars) - {"outcome"} == set(STATISTICS)
     assert (posterior.attrs["sampler"], posterior.attrs["workspace_digest"]) == (sampler, model.binned.digest)
 
 

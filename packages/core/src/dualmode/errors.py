@@ -1,4 +1,4 @@
-"""The errors that the command line shows without a traceback, and how names appear in messages."""
+"""Errors and warnings that the command line shows without a traceback, and how names appear in them."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -36,6 +36,10 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 class NoLimitError(InputError):
     """A valid model has no CLs limit that the fits can find."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A reason to distrust a posterior. The message says where the trouble is, and what may help."""
 
 
 class WriteError(OSError):

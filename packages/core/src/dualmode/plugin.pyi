@@ -33,9 +33,14 @@ from .histfactory.jax_model import Model as Model
 from .histfactory.model.poisson import log_poisson as log_poisson
 from .histfactory.prior import Prior as Prior, default_prior as default_prior, partition as partition
 from .histfactory.toys import draw_counts as draw_counts
-from .optimize.labels import labelled_hessian as labelled_hessian, require_point as require_point
+from .optimize.labels import (
+    entry_names as entry_names,
+    labelled_hessian as labelled_hessian,
+    require_point as require_point,
+)
 from .primitives import bind as bind
 from .primitives.precision import warn_unless_float64 as warn_unless_float64
+from .sampling.diagnostics import Evidence as Evidence, concerns as concerns, warn_of as warn_of
 from .sampling.jax_chains import (
     Algorithm as Algorithm,
     LogDensity as LogDensity,

@@ -21,6 +21,7 @@ from dualmode.plugin import (
     Sampler,
     Settings,
     Starts,
+    entry_names,
     given_labels,
     make_posterior,
     require_room,
@@ -101,7 +102,9 @@ def _sample_sites(
     by_chain = info.param_info.z
     _, unravel = ravel_pytree(jax.tree.map(lambda chains: chains[0], by_chain))
     rows = np.asarray(jax.vmap(_ravel)(by_chain), float)
-    problem = Problem(lambda u: -info.potential_fn(unravel(u)), rows[0])
+    shapes = {name: by_chain[name].shape[1:] for name in sorted(by_chain)}  # in the order of the vector
+    labels = {name: last for name, axes in sites.labels.items() for last in axes.values()}
+    problem = Problem(lambda u: -info.potential_fn(unravel(u)), rows[0], names=entry_names(shapes, labels))
     starts = Starts.near(problem, rows, are_chosen=bool(init))
     found = run.draw(problem, starts, run.precondition(problem, starts))
 

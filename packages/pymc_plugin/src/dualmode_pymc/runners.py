@@ -98,19 +98,33 @@ def nutpie_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
     def run(stage: Stage) -> Record:
         names = (variable.name for variable in charted.shared)
         arrays = dict(zip(names, (*stage.chart.operands, *operands), strict=True))
-        started = replace(
-            charted.compiled.with_data(**arrays), initial_point_func=functools.partial(_nutpie_start, stage)
-        )
-        result = nutpie.sample(
-            started,
+        compiled = charted.compiled.with_data(**arrays)
+
+        def sample(start_for: Callable[[int], Floats], **options: float) -> Posterior:
+            started = replace(compiled, initial_point_func=start_for)
+            return nutpie.sample(
+                started,
+                chains=settings.chains,
+                cores=settings.cores,
+                seed=stage.seed,
+                save_warmup=False,
+                **options,
+            )
+
+        # nutpie asks for a chain's start by a seed, not by its number. A run of one step shows the seeds.
+        seeds: list[int] = []
+
+        def note_seed(seed: int) -> Floats:
+            seeds.append(seed)
+            return _nutpie_start(stage, [], seed)
+
+        sample(note_seed, draws=1, tune=1, maxdepth=1, progress_bar=False)
+        result = sample(
+            functools.partial(_nutpie_start, stage, sorted(seeds)),
             draws=stage.draws,
             tune=max(1, stage.warmup),
-            chains=settings.chains,
-            cores=settings.cores,
-            seed=stage.seed,
             target_accept=stage.target_accept,
             maxdepth=settings.max_tree_depth,
-            save_warmup=False,
             progress_bar=settings.progress and stage.final,
         )
         return _record(result, stage, _NUTPIE_NAMES)
@@ -118,10 +132,10 @@ def nutpie_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
     return run
 
 
-def _nutpie_start(stage: Stage, seed: int) -> Floats:
-    """One of the stage's starts, at random, because nutpie gives a seed and not the chain's number."""
-    rng = np.random.default_rng(seed)
-    start = np.array(rng.choice(stage.starts))
+def _nutpie_start(stage: Stage, seeds: list[int], seed: int) -> Floats:
+    """Each of `seeds` gets its own of the stage's starts. Any other seed, as of a second try, gets any."""
+    rng, count = np.random.default_rng(seed), len(stage.starts)
+    start = np.array(stage.starts[seeds.index(seed) % count if seed in seeds else rng.integers(count)])
     if stage.adapt_metric:  # nutpie fails where a slope is exactly 0. Whitened starts are scattered already.
         start += 1e-8 * rng.normal(size=start.shape)
     return start

@@ -14,6 +14,7 @@ from pymc.initial_point import make_initial_point_fn
 from dualmode.plugin import (
     SAMPLE_DIMS,
     ByName,
+    Evidence,
     InputError,
     LogLikelihood,
     MakesProblem,
@@ -24,11 +25,14 @@ from dualmode.plugin import (
     Sampler,
     Settings,
     Starts,
+    concerns,
+    entry_names,
     find_jax_runner,
     find_sampler,
     require_room,
     sample_problem,
     unknown_name,
+    warn_of,
 )
 from dualmode_pymc.problem import ModelProblem
 from dualmode_pymc.recording import Recorder
@@ -194,5 +198,22 @@ def _sample_with_step_methods(
     statistics = result["sample_stats"]
     if "step_size_bar" in statistics:  # the one that it drew with
         statistics["step_size"] = statistics["step_size_bar"]
-    result["posterior"].attrs |= run.attributes(preconditioned=False)
+    found = concerns(_evidence(model, result, settings))
+    warn_of(found, stacklevel=4)
+    result["posterior"].attrs |= run.attributes(preconditioned=False) | {"concerns": "\n".join(found)}
     return result
+
+
+def _evidence(model: pm.Model, result: Posterior, settings: Settings) -> Evidence:
+    """Of the continuous variables. A discrete one may rightly never move, and PyMC has checked those."""
+    draws = {rv.name: np.asarray(result["posterior"][rv.name]) for rv in model.free_RVs}
+    draws = {name: values for name, values in draws.items() if values.dtype.kind == "f"}
+    statistics, leading = result["sample_stats"], (settings.chains, result["posterior"].sizes["draw"])
+    return Evidence(
+        names=entry_names({name: values.shape[2:] for name, values in draws.items()}, {}),
+        draws=np.concatenate([values.reshape(*leading, -1) for values in draws.values()], axis=-1),
+        diverging=np.asarray(statistics["diverging"], bool),
+        exhausted=np.asarray(statistics["reached_max_treedepth"], bool),
+        settings=settings,
+        target_accept=settings.first_target_accept,
+    )

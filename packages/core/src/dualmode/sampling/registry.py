@@ -28,9 +28,9 @@ def installed() -> dict[str, metadata.EntryPoint]:
     return {point.name: point for point in metadata.entry_points(group="dualmode.samplers")}
 
 
-def default_sampler() -> str:
-    """That of the first plugin that is installed."""
-    return next((name for name in ("numpyro", "pymc") if name in installed()), "native")
+def default_sampler(chain_method: str | None = None) -> str:
+    """The fastest and most robust one, unless the chains are to be vectorised, which it can't do."""
+    return "numpyro" if chain_method == "vectorized" else "native"
 
 
 def find_jax_runner(name: str) -> "MakeRunner":

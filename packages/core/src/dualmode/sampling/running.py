@@ -1,5 +1,6 @@
 """A sampling run, from a problem to its posterior. Every sampler's `sample` comes here."""
 
+import functools
 import time
 import warnings
 from collections.abc import Callable
@@ -7,17 +8,26 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from dualmode.arrays import Floats, Tensor
-from dualmode.density.chart import Chart
+from dualmode.arrays import Floats, Mask, Tensor
 from dualmode.density.charted import Charted
 from dualmode.density.problem import ByName, MakesProblem, Problem, as_problem
 from dualmode.errors import InputError
-from dualmode.optimize.laplace import NoLaplaceError, laplace
+from dualmode.optimize.laplace import Laplace, laplace
+from dualmode.optimize.peaks import NoLaplaceError, nearest_peak, weights_of
+from dualmode.sampling.diagnostics import Evidence, Visits, concerns, warn_of
 from dualmode.sampling.memory import require_room
 from dualmode.sampling.naming import Labels, Naming
-from dualmode.sampling.posterior import STATISTICS, Attributes, Posterior, make_posterior, run_attributes
+from dualmode.sampling.posterior import (
+    OUTCOMES,
+    STATISTICS,
+    Attributes,
+    Posterior,
+    make_posterior,
+    run_attributes,
+)
+from dualmode.sampling.schedule import Chains
 from dualmode.sampling.settings import Settings
-from dualmode.sampling.stages import MakeRunner, Record, run_stages
+from dualmode.sampling.stages import MakeRunner, Record
 from dualmode.sampling.starts import Starts
 from dualmode.threads import one_blas_thread
 
@@ -46,29 +56,59 @@ class Draws(NamedTuple):
 class Run:
     """A run whose clock has started. `draw` is for a plugin that lays out the posterior in its own way."""
 
-    def __init__(self, sampler: Sampler, settings: Settings) -> None:
+    def __init__(self, sampler: Sampler, settings: Settings, *, native_takes_it: bool = False) -> None:
         self.sampler, self.settings = sampler, settings
+        self.could_be_native = native_takes_it and sampler.name != "native"
         self.began = time.perf_counter()
+        self.rng = np.random.default_rng(settings.seed)
 
-    def precondition(self, problem: Problem, starts: Starts) -> Chart | None:
+    def precondition(self, problem: Problem, starts: Starts) -> Laplace | None:
         """The first whitened chart; or None, after a warning if that wasn't the user's choice."""
         if not self.settings.precondition:
             return None
         try:
-            return laplace(problem.density(), starts.chart)
+            return laplace(Charted(problem.past_walls(0).density(), starts.chart), problem.mirrored, self.rng)
         except NoLaplaceError as reason:
             message = f"Not preconditioning: {reason}. The sampler's own adaptation is in charge."
             warnings.warn(message, stacklevel=4)
             return None
 
-    def draw(self, problem: Problem, starts: Starts, whitened: Chart | None) -> Draws:
-        rng = np.random.default_rng(self.settings.seed)
-        charted = Charted(problem.density(), whitened or starts.chart)
+    def draw(self, problem: Problem, starts: Starts, whitened: Laplace | None) -> Draws:
+        """Raises a `ConvergenceWarning` for each reason to distrust the draws, and records them too."""
+        chart, modes = whitened or (starts.chart, ())
+        charted = Charted(problem.past_walls(0).density(), chart)
         with one_blas_thread():
-            points = starts.whitened(charted, rng) if whitened else starts.points
-        runner = self.sampler.make_runner(problem, charted.chart, self.settings)
-        positions, statistics = run_stages(charted, points, runner, self.settings, rng)
-        return Draws(positions, statistics, self.attributes(preconditioned=whitened is not None))
+            points = starts.whitened(charted, modes, self.rng) if whitened else starts.points
+        chains = Chains(problem, self.sampler.make_runner, self.settings, chart, points, modes, self.rng)
+        statistics = chains.run()
+        u, x = statistics.pop("position"), statistics.pop("x")
+        found = self._concerns(chains, u, x, statistics)
+        warn_of(found, stacklevel=4)
+        attributes = self.attributes(preconditioned=whitened is not None) | {"concerns": "\n".join(found)}
+        return Draws(x, statistics, attributes)
+
+    def _concerns(self, chains: Chains, u: Floats, x: Floats, statistics: Record) -> list[str]:
+        problem, free, modes = chains.problem, chains.chart.index, chains.modes
+        evidence = Evidence(
+            names=[problem.names[index] for index in free],
+            draws=x if len(free) == problem.size else x[..., free],
+            diverging=statistics["diverging"],
+            exhausted=self._exhausted(statistics),
+            settings=self.settings,
+            target_accept=chains.target_accept,
+            could_be_native=self.could_be_native,
+            locate=functools.partial(problem.locate, x),
+        )
+        if not modes:
+            return concerns(evidence)
+        centres = chains.chart.constrain(np.array([mode.mean for mode in modes]))[:, free]
+        with one_blas_thread():
+            return concerns(evidence, Visits(centres, weights_of(modes), nearest_peak(modes, u)))
+
+    def _exhausted(self, statistics: Record) -> Mask:
+        if "outcome" in statistics:
+            return statistics["outcome"] == OUTCOMES.index("depth_reached")
+        return statistics["n_steps"] >= 2**self.settings.max_tree_depth - 1
 
     def attributes(self, *, preconditioned: bool) -> Attributes:
         seconds = time.perf_counter() - self.began
@@ -85,7 +125,7 @@ def sample_problem(
     log_likelihood: LogLikelihood,
 ) -> Posterior:
     """The posterior holds `pars`, with the coordinate `parameter`."""
-    run, problem = Run(sampler, settings), as_problem(model)
+    run, problem = Run(sampler, settings, native_takes_it=True), as_problem(model)
     starts = Starts.default(problem, settings) if init is None else Starts.at(problem, settings, init)
     terms = _terms(problem, log_likelihood)
     shapes = {name: term(problem.init[None]).shape[1:] for name, term in terms.items()}
@@ -100,7 +140,7 @@ def sample_problem(
     draws = run.draw(problem, starts, run.precondition(problem, starts))
     return make_posterior(
         {"pars": draws.positions},
-        {name: draws.statistics[name] for name in STATISTICS},
+        {name: draws.statistics[name] for name in (*STATISTICS, "outcome") if name in draws.statistics},
         naming=naming,
         attrs=draws.attributes | problem.attributes,
         observed=observed,

@@ -1,0 +1,188 @@
+"""Reasons to distrust a run, in words that say where the trouble is and what may help."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from dualmode.arrays import Floats, Indices, Mask
+from dualmode.errors import ConvergenceWarning, printable
+from dualmode.sampling.convergence import convergence
+from dualmode.sampling.settings import Settings
+
+if TYPE_CHECKING:
+    from dualmode.sampling.posterior import Posterior
+
+GOOD_R_HAT, GOOD_ESS_PER_CHAIN = 1.01, 100
+SECOND_MODE = "The posterior has a second mode"
+"""How that concern begins."""
+
+_MOST_NAMED = 3
+_TOLERATED_EXHAUSTION = 0.01  # of the transitions
+_SLIGHTEST_MODE = 0.005  # of the mass
+_ENOUGH_ENTRIES = 30
+
+
+class Evidence(NamedTuple):
+    """What a run is judged by. The leading axes of its arrays are (chain, draw)."""
+
+    names: Sequence[str]
+    draws: Floats
+    """With a column for each name."""
+    diverging: Mask
+    exhausted: Mask
+    """The tree reached its greatest depth before it turned."""
+    settings: Settings
+    target_accept: float
+    """That of the kept draws, which warm-up may have raised."""
+    could_be_native: bool = False
+    """Whether the native sampler takes this model, and wasn't used."""
+    locate: Callable[[Mask], str | None] = lambda marked: None
+    """What the model's family can say of where the marked draws lie, such as "in bin 3"."""
+
+
+class Visits(NamedTuple):
+    """The modes that were found before a run, and how its chains went between them."""
+
+    centres: Floats
+    """A row for each mode, with a column for each name."""
+    weights: Floats
+    """Each one's share of the mass, by its Laplace approximation."""
+    nearest: Indices
+    """The mode of each draw."""
+
+
+def concerns(evidence: Evidence, visits: Visits | None = None) -> list[str]:
+    """Empty if nothing looks wrong."""
+    of_modes = visits and _unvisited_modes(evidence, visits)
+    found = [of_modes, _divergences(evidence), _exhausted_trees(evidence)]
+    if not of_modes:  # which explains a poor R-hat, and which more draws wouldn't mend
+        found += _poor_mixing(evidence)
+    return [printable(text) for text in found if text]
+
+
+def concerns_of(posterior: "Posterior", names: Sequence[str], settings: Settings) -> list[str]:
+    """Those that it records. If its sampler recorded none, these entries of `pars` are checked now."""
+    if (recorded := posterior["posterior"].attrs.get("concerns")) is not None:
+        return recorded.splitlines()
+    draws = np.asarray(posterior["posterior"]["pars"].sel(parameter=list(names)))
+    diverging = np.asarray(posterior["sample_stats"]["diverging"], bool)
+    exhausted = np.zeros_like(diverging)
+    return concerns(Evidence(names, draws, diverging, exhausted, settings, settings.first_target_accept))
+
+
+def warn_of(found: Sequence[str], stacklevel: int) -> None:
+    """`stacklevel` counts from the caller."""
+    for text in found:
+        warnings.warn(text, ConvergenceWarning, stacklevel=stacklevel + 1)
+
+
+def _unvisited_modes(evidence: Evidence, visits: Visits) -> str | None:
+    """A mode's weight is only as good as the number of times that the chains entered it."""
+    after, before = visits.nearest[:, 1:], visits.nearest[:, :-1]
+    entries = np.bincount(after[after != before], minlength=len(visits.weights))
+    needed = np.minimum(_ENOUGH_ENTRIES, visits.weights * visits.nearest.size / 10)
+    is_missed = (visits.weights > _SLIGHTEST_MODE) & (entries < needed)
+    heaviest = visits.weights.argmax()
+    is_missed[heaviest] = False
+    if not is_missed.any():
+        return None
+    other = np.where(is_missed, visits.weights, 0).argmax()
+    here, there = visits.centres[heaviest], visits.centres[other]
+    commonest = np.bincount(visits.nearest.ravel()).argmax()
+    spread = evidence.draws[visits.nearest == commonest].std(0)
+    gaps = np.abs(here - there) / np.maximum(spread, np.finfo(float).tiny ** 0.5)
+    differing = [
+        f"{evidence.names[index]} ({here[index]:.3g} and {there[index]:.3g})"
+        for index in _greatest(gaps, at_least=min(1, gaps.max()))
+    ]
+    advice = "Sample each by itself, from its own init, or change the model so that it has one."
+    if evidence.could_be_native:
+        advice = "Use the sampler native, which jumps between modes."
+    return (
+        f"{SECOND_MODE}, with about {visits.weights[other]:.0%} of the mass. They differ "
+        f"in {', '.join(differing)}. The chains crossed to it {_times(entries[other])}, so the draws don't "
+        f"give the modes their right weights. {advice}"
+    )
+
+
+def _divergences(evidence: Evidence) -> str | None:
+    count = int(evidence.diverging.sum())
+    if not count:
+        return None
+    place = evidence.locate(evidence.diverging) or _unusual_parameters(evidence, evidence.diverging)
+    higher = next((accept for accept in (0.95, 0.99) if accept > evidence.target_accept), None)
+    advice = "Look there for a funnel or a hard edge, and give the model other parameters or a bound."
+    if evidence.could_be_native:
+        advice = "Use the sampler native, which shortens its steps where it must."
+    elif higher:
+        advice = f"Try shorter steps, with --target-accept {higher} (target_accept= in Python)."
+    where = f", {place}" if place else ""
+    return f"{count} transition{'s' * (count > 1)} diverged{where}, so the posterior may be biased. {advice}"
+
+
+def _unusual_parameters(evidence: Evidence, marked: Mask) -> str | None:
+    """Those whose marked draws lie furthest to one side of the rest."""
+    pooled = evidence.draws.reshape(-1, len(evidence.names))
+    typical = np.median(evidence.draws[marked], axis=0)
+    offsets = (pooled < typical).mean(0) + (pooled == typical).mean(0) / 2 - 0.5
+    chosen = _greatest(np.abs(offsets), at_least=max(0.25, 0.9 * np.abs(offsets).max()))
+    sides = [f"{evidence.names[index]} is {'high' if offsets[index] > 0 else 'low'}" for index in chosen]
+    return f"where {' and '.join(sides)}" if sides else None
+
+
+def _exhausted_trees(evidence: Evidence) -> str | None:
+    share, settings = evidence.exhausted.mean(), evidence.settings
+    if share <= _TOLERATED_EXHAUSTION:
+        return None
+    moves = np.diff(evidence.draws, axis=1, prepend=evidence.draws[:, :1]).std((0, 1))
+    with np.errstate(invalid="ignore"):
+        slowest = evidence.names[int(np.nan_to_num(moves / evidence.draws.std((0, 1))).argmin())]
+    advice = f"Try --max-tree-depth {settings.max_tree_depth + 2} (max_tree_depth= in Python)."
+    if not settings.precondition:
+        advice = "Leave preconditioning on."
+    return (
+        f"{share:.0%} of the trees reached their greatest depth, {settings.max_tree_depth}, so the chains "
+        f"move slowly, most of all in {slowest}. {advice}"
+    )
+
+
+def _poor_mixing(evidence: Evidence) -> list[str]:
+    names, draws, found = evidence.names, evidence.draws, []
+    r_hat, ess = convergence(draws)
+    chains, length, _ = draws.shape
+    is_stuck = np.ptp(draws, axis=(0, 1)) == 0
+    if np.isnan(ess[~is_stuck]).any() or chains * length == 1:
+        return ["There are too few draws to check the run. Try more --draws (draws= in Python)."]
+    if is_stuck.any():
+        found.append(f"{names[is_stuck.argmax()]} never moved. Try a longer --warmup (warmup= in Python).")
+    ess = np.where(is_stuck, np.inf, ess)
+    shortfall = GOOD_ESS_PER_CHAIN * chains / ess.min()
+    more = f"Try --draws {_round_up(max(2, 1.5 * shortfall) * length)} (draws= in Python)."
+    if (is_unmixed := r_hat > GOOD_R_HAT).any():
+        worst = [f"{r_hat[index]:.3f} for {names[index]}" for index in _greatest(r_hat, GOOD_R_HAT)]
+        found.append(
+            f"R-hat is above {GOOD_R_HAT} for {is_unmixed.sum()} of {len(names)} parameters, at worst "
+            f"{', '.join(worst)}: the chains disagree. {more}"
+        )
+    if shortfall > 1:
+        found.append(
+            f"{names[int(ess.argmin())]} has only {ess.min():.0f} effective draws, too few to rely on. {more}"
+        )
+    return found
+
+
+def _greatest(scores: Floats, at_least: float) -> list[int]:
+    """The places of a few of them, from the greatest down."""
+    return [index for index in np.argsort(-scores)[:_MOST_NAMED].tolist() if scores[index] >= at_least]
+
+
+def _round_up(count: float) -> int:
+    """To one significant digit."""
+    unit = 10 ** int(np.log10(count))
+    return int(np.ceil(count / unit)) * unit
+
+
+def _times(count: int) -> str:
+    return "only once" if count == 1 else f"only {count} times" if count else "not once"
