@@ -7,6 +7,7 @@ import numpy as np
 
 from dualmode.errors import printable
 from dualmode.histfactory.analysis.asymptotics import require_level
+from dualmode.histfactory.draws import draws_of
 from dualmode.histfactory.likelihood import Likelihood
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def credible_limit(model: Likelihood, posterior: "Posterior", *, level: float = 
     poi = model.free_poi()
     name = model.par_names[poi]
     _, bound = model.bounds[poi]
-    draws = posterior["posterior"]["pars"].sel(parameter=name)
+    draws = draws_of(model.par_names, posterior).sel(parameter=name)
     median, limit = np.quantile(draws, [0.5, level]).tolist()
     error = np.nan
     if draws.sizes["draw"] >= _FEWEST_DRAWS:

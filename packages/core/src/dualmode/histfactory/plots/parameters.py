@@ -9,9 +9,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dualmode.arrays import Floats, Indices
+from dualmode.histfactory.draws import draws_of
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.plots.figures import new_figure, shortened
-from dualmode.sampling.summary import summarise
+from dualmode.sampling.convergence import convergence
 
 if TYPE_CHECKING:
     from dualmode.sampling.posterior import Posterior
@@ -36,7 +37,7 @@ class Draws(NamedTuple):
 
     @classmethod
     def of(cls, model: Likelihood, posterior: "Posterior") -> Self:
-        chains = np.asarray(posterior["posterior"]["pars"].sel(parameter=model.par_names))
+        chains = np.asarray(draws_of(model.par_names, posterior))
         free = np.flatnonzero(~model.held)
         return cls(model, chains, free, model.poi_index if model.poi_index in free else None)
 
@@ -153,10 +154,8 @@ def poi(draws: Draws, limit: float | None) -> Figure:
 
 def traces(draws: Draws, posterior: "Posterior") -> Figure:
     """Each chain's path and density, for the POI and the parameters that mix worst."""
-    names = draws.model.par_names
-    summaries = summarise(posterior, [names[index] for index in draws.free])
-    ess = {index: np.nan_to_num(summaries[names[index]].ess_bulk) for index in draws.free}
-    poi_then_worst = sorted(draws.free, key=lambda index: (index != draws.poi, ess[index]))
+    r_hat, ess = convergence(draws.chains)
+    poi_then_worst = sorted(draws.free, key=lambda index: (index != draws.poi, np.nan_to_num(ess[index])))
     shown = poi_then_worst[:_MOST_TRACES]
     chains = draws.chains[:_MOST_CHAINS]
     diverging = np.asarray(posterior["sample_stats"]["diverging"], bool)[:_MOST_CHAINS]
@@ -169,8 +168,7 @@ def traces(draws: Draws, posterior: "Posterior") -> Figure:
             trace.plot(np.flatnonzero(diverged), chain[diverged], "kx", markersize=4)
             if curve := _smoothed(chain):
                 side.plot(curve.density, curve.grid, color=line.get_color(), linewidth=1)
-        summary = summaries[names[index]]
-        trace.set_title(f"{label}: ESS {summary.ess_bulk:.0f}, R-hat {summary.r_hat:.3f}", loc="left")
+        trace.set_title(f"{label}: ESS {ess[index]:.0f}, R-hat {r_hat[index]:.3f}", loc="left")
         side.set_xticks([])
     grid[-1, 0].set_xlabel("draw (× marks a divergence)" if diverging.any() else "draw")
     return figure
