@@ -5,8 +5,9 @@ import argparse
 from dualmode.cli.inputs import fixed_of, priors_of, settings_of, source_of
 from dualmode.cli.output import print_json, print_remark, print_table
 from dualmode.errors import InputError
-from dualmode.histfactory.analysis.scan.records import Point
+from dualmode.histfactory.analysis.scan.records import Point, is_trusted
 from dualmode.histfactory.analysis.scan.running import UnsavedScanError, scan
+from dualmode.sampling.registry import default_sampler
 
 _HEADINGS = {
     "poi_fit": "fit",
@@ -30,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
             measurement=arguments.measurement,
             poi=arguments.poi,
             priors=priors_of(arguments) | fixed_of(arguments),
-            sampler=arguments.sampler,
+            sampler=arguments.sampler or default_sampler(arguments.chain_method),
             scheduler=arguments.scheduler,
             workers=arguments.workers,
             **settings_of(arguments).keywords(),
@@ -61,4 +62,5 @@ def _row(name: str, point: Point) -> list[str]:
     cells = ["n/a" if number is None else f"{number:.4g}" for number in numbers]
     if point["status"] == "failed":
         return [name, *cells, "FAILED"]
-    return [name, *cells, "set by the bound" if point["set_by_bound"] else ""]
+    flags = {"NOT TRUSTED": not is_trusted(point), "set by the bound": point["set_by_bound"]}
+    return [name, *cells, "; ".join(flag for flag, applies in flags.items() if applies)]

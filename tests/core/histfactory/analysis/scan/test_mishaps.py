@@ -44,7 +44,8 @@ def command(folder, *grid):
 def damaged(point):
     """Each field missing and of a wrong type, and other values than the patch's."""
     for field in point:
-        yield {key: value for key, value in point.items() if key != field}
+        if field not in ("draws", "trusted"):  # which an older point lacks
+            yield {key: value for key, value in point.items() if key != field}
         yield {**point, field: [[1]]}
     for values in ({"m1": 100.0}, {"m1": 100.0, "m2": None}):
         yield {**point, "values": values}

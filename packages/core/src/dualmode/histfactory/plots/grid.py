@@ -1,6 +1,6 @@
 """A scan's limits over the patchset's values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,15 +21,19 @@ _EXPECTED_STYLES = {"cls_expected": "--", "cls_expected_minus1": ":", "cls_expec
 _LIMIT_LABEL = "upper limit on the POI"
 
 
-def limit_map(labels: Sequence[str], points: Mapping[str, Mapping[str, Any]]) -> Figure:
+def limit_map(
+    labels: Sequence[str], points: Mapping[str, Mapping[str, Any]], doubtful: Collection[str] = ()
+) -> Figure:
     """A scan's limits, from its points by name, and the patchset's `labels`.
 
     It is a plane if two numbers tell the patches apart, a curve if one does, and otherwise a row per patch.
+    The credible limits of the `doubtful` points get a ring.
     """
     limits = {
         key: np.array([point.get(key) for point in points.values()], float)
         for key in (*_OBSERVED_TITLES, *_EXPECTED_STYLES)
     }
+    limits["doubtful"] = np.where([name in doubtful for name in points], limits["credible_limit"], np.nan)
     values = [point["values"] for point in points.values()]
     varying = [label for label in labels if len({each[label] for each in values}) > 1]
     places = [tuple(each[label] for label in varying) for each in values]
@@ -49,12 +53,13 @@ def _rows(names: Sequence[str], limits: _Limits) -> Figure:
     titles = {**_OBSERVED_TITLES, "cls_expected": "expected CLs"}
     for (key, title), marker in zip(titles.items(), ("o", "s", "|"), strict=True):
         axes.plot(limits[key], rows, marker, label=title, markersize=4)
+    _ring(axes, limits["doubtful"], np.array(rows, float))
     axes.axvline(1, color="0.5")
     axes.set_yticks(rows, [shortened(name) for name in names], fontsize=8)
     axes.set(xlabel=_LIMIT_LABEL, ylim=(len(names), -1))
     axes.set_xscale("log")
     label_plainly(axes.xaxis)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return figure
 
 
@@ -69,6 +74,7 @@ def _curve(label: str, x: Floats, limits: _Limits) -> Figure:
     axes.plot(x, limits["cls_expected"], "k--", label="expected CLs")
     for key, title in _OBSERVED_TITLES.items():
         axes.plot(x, limits[key], "o-", label=title)
+    _ring(axes, x, limits["doubtful"])
     axes.axhline(1, color="0.5")
     axes.set(xlabel=label, ylabel=_LIMIT_LABEL)
     axes.set_yscale("log")
@@ -90,6 +96,8 @@ def _plane(labels: Sequence[str], places: Floats, limits: _Limits) -> Figure:
         dots = axes.scatter(x[known], y[known], c=logs, cmap="RdBu", norm=norm, edgecolors="0.3", zorder=3)
         axes.plot(x[~known], y[~known], "kx")
         _contour(axes, places, limits[key], "-")
+        if key == "credible_limit":
+            rings = _ring(axes, x, np.where(limits["doubtful"] > 0, y, np.nan))
         if key == "cls_observed":
             for expected, style in _EXPECTED_STYLES.items():
                 _contour(axes, places, limits[expected], style)
@@ -103,9 +111,17 @@ def _plane(labels: Sequence[str], places: Floats, limits: _Limits) -> Figure:
         Line2D([], [], color="k", linestyle="--", label="expected"),
         Line2D([], [], color="k", linestyle=":", label="expected ± 1σ"),
         Line2D([], [], color="k", marker="x", linestyle="", label="no result"),
+        *rings,
     ]
-    figure.legend(handles=handles, loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(handles=handles, loc="outside upper center", ncols=5, frameon=False)
     return figure
+
+
+def _ring(axes: Axes, x: Floats, y: Floats) -> list[Line2D]:
+    """Marks the places that aren't NaN as not trusted. Without any, the legend gets no entry."""
+    if np.isnan(x + y).all():
+        return []
+    return axes.plot(x, y, "o", markersize=13, fillstyle="none", color="darkorange", label="not trusted")
 
 
 def _contour(axes: Axes, places: Floats, limits: Floats, style: str) -> None:

@@ -10,12 +10,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, get_type_hints
 
 import msgspec
 
 from dualmode.errors import InputError
-from dualmode.histfactory.analysis.scan.records import Number, Point, Results, Values
+from dualmode.histfactory.analysis.scan.records import Number, Point, Results, Values, is_trusted
 from dualmode.histfactory.formats.files import Json
 from dualmode.storage import to_json, writable_folder, write_text
 from dualmode.version import __version__
@@ -27,7 +27,7 @@ COLUMNS = (
     *("credible_limit", "credible_error", "set_by_bound"),
     *("cls_observed", "cls_expected_minus2", "cls_expected_minus1", "cls_expected"),
     *("cls_expected_plus1", "cls_expected_plus2"),
-    *("ess_bulk", "r_hat", "divergences", "seed", "warnings", "error"),
+    *("ess_bulk", "r_hat", "divergences", "seed", "warnings", "error", "draws", "trusted"),
 )
 """Those of `limits.csv`, after the patch's name and values."""
 
@@ -47,7 +47,13 @@ class _FailedSchema(_PointSchema, tag="failed", forbid_unknown_fields=True):
 
 
 _ComputedSchema = msgspec.defstruct(
-    "_ComputedSchema", list(Results.__annotations__.items()), bases=(_PointSchema,), tag="ok"
+    "_ComputedSchema",
+    [
+        (name, kind, None) if name in Results.__optional_keys__ else (name, kind)
+        for name, kind in get_type_hints(Results).items()
+    ],
+    bases=(_PointSchema,),
+    tag="ok",
 )
 
 
@@ -108,7 +114,8 @@ class Folder:
         writer.writerow(map(_cell, ["name", *headings, *COLUMNS]))
         for name, point in points.items():
             values = [point["values"][label] for label in labels]
-            results = [point.get(column) for column in COLUMNS]
+            fields = {**point, "trusted": is_trusted(point)}
+            results = [fields.get(column) for column in COLUMNS]
             writer.writerow(map(_cell, [name, *values, *results]))
         write_text(self.path / "limits.csv", text.getvalue())
 

@@ -4,23 +4,29 @@ import hashlib
 import socket
 import warnings
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from dualmode.errors import InputError, errors_in
 from dualmode.histfactory.analysis.asymptotics import cls_limit
-from dualmode.histfactory.analysis.credible import credible_limit
+from dualmode.histfactory.analysis.credible import CredibleLimit, credible_limit
 from dualmode.histfactory.analysis.padding import AnyModel, ModelShape, padded, shape_of
-from dualmode.histfactory.analysis.samplers import ready_sampler
+from dualmode.histfactory.analysis.samplers import quietly, ready_sampler
 from dualmode.histfactory.analysis.scan.records import Results
 from dualmode.histfactory.formats.files import Json
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.formats.pyhf_json.json_patch import apply
 from dualmode.histfactory.formats.pyhf_json.patches import Patch
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.histfactory.prior import partition
 from dualmode.optimize.fitting import numpy_fit
+from dualmode.sampling.diagnostics import GOOD_ESS_PER_CHAIN, GOOD_R_HAT, SECOND_MODE
+from dualmode.sampling.registry import Sample
 from dualmode.sampling.settings import Settings
-from dualmode.sampling.summary import concerns, summarise
+from dualmode.sampling.summary import Summary, summarise
 from dualmode.version import __version__
+
+_MORE_DRAWS = (1, 4, 16)  # times those of the settings
+_GOOD_ERROR = 0.03  # of the credible limit, relative to its distance from the POI's lower 2.5% quantile
+_FEW_DIVERGENCES = 0.001
 
 
 @dataclass(frozen=True)
@@ -75,14 +81,11 @@ def compute(job: Job, patch: Patch, shape: ModelShape) -> Results:
     poi_name = model.par_names[poi]
 
     settings = replace(job.settings, seed=job.seed(patch), progress=False)
-    posterior = sampler(padded(model, shape), **settings.keywords())
-    summaries = summarise(posterior, [model.par_names[index] for index in partition(model).default])
-    divergences = int(posterior["sample_stats"]["diverging"].sum())
-    remarks = concerns(summaries, divergences, settings.chains)
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The limit on")  # it becomes one of the point's own warnings
-        credible = credible_limit(model, posterior)
+    # The native sampler compiles nothing. Unpadded, `dualmode sample` repeats its draws from their seed.
+    run = _sample_until_trusted(sampler, model if job.sampler == "native" else padded(model, shape), settings)
+    credible, remarks = run.credible, list(run.concerns)
+    if not run.is_trusted:
+        remarks.insert(0, f"The credible limit is not trusted, even after {run.draws} draws a chain.")
     if credible.set_by_bound:
         remarks.append("The prior's upper bound sets the credible limit. Widen it with --prior.")
 
@@ -108,14 +111,53 @@ def compute(job: Job, patch: Patch, shape: ModelShape) -> Results:
         cls_expected=median,
         cls_expected_plus1=plus1,
         cls_expected_plus2=plus2,
-        poi_mean=summaries[poi_name].mean,
-        poi_sd=summaries[poi_name].sd,
+        poi_mean=run.poi.mean,
+        poi_sd=run.poi.sd,
         credible_limit=credible.value,
         credible_error=credible.error,
         set_by_bound=credible.set_by_bound,
-        ess_bulk=summaries[poi_name].ess_bulk,
-        r_hat=summaries[poi_name].r_hat,
-        divergences=divergences,
+        ess_bulk=run.poi.ess_bulk,
+        r_hat=run.poi.r_hat,
+        divergences=run.divergences,
         seed=settings.seed,
         warnings=remarks,
+        draws=run.draws,
+        trusted=run.is_trusted,
     )
+
+
+class _Run(NamedTuple):
+    """What one posterior says of the POI."""
+
+    draws: int
+    poi: Summary
+    credible: CredibleLimit
+    divergences: int
+    concerns: list[str]
+    is_trusted: bool
+
+
+def _sample_until_trusted(sampler: Sample, model: Likelihood, settings: Settings) -> _Run:
+    """Each run starts afresh, so that the last one's settings are all that it takes to repeat it."""
+    for factor in _MORE_DRAWS:
+        run = _sample(sampler, model, replace(settings, draws=factor * settings.draws))
+        if run.is_trusted:
+            break
+    return run
+
+
+def _sample(sampler: Sample, model: Likelihood, settings: Settings) -> _Run:
+    posterior, concerns = quietly(sampler, model, settings)
+    [poi] = summarise(posterior, [model.par_names[model.free_poi()]]).values()
+    diverging = posterior["sample_stats"]["diverging"]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The limit on")  # it becomes one of the point's own warnings
+        credible = credible_limit(model, posterior)
+    is_trusted = (
+        credible.error <= _GOOD_ERROR * (credible.value - poi.lower)
+        and poi.ess_bulk >= GOOD_ESS_PER_CHAIN * settings.chains
+        and not poi.r_hat > GOOD_R_HAT  # one chain has none
+        and float(diverging.mean()) <= _FEW_DIVERGENCES
+        and not any(text.startswith(SECOND_MODE) for text in concerns)
+    )
+    return _Run(settings.draws, poi, credible, int(diverging.sum()), concerns, is_trusted)

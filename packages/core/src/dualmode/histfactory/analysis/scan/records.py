@@ -1,6 +1,6 @@
 """What a scan finds for each patch. These are plain dicts, as `scan` returns them and as they are stored."""
 
-from typing import Literal, TypeAlias, TypedDict
+from typing import Literal, NotRequired, TypeAlias, TypedDict
 
 Number: TypeAlias = float | None
 """None stands for a number that is missing or isn't finite."""
@@ -33,6 +33,9 @@ class Results(TypedDict):
     divergences: int
     seed: int
     warnings: list[str]
+    # Points that an earlier version stored lack these.
+    draws: NotRequired[int]
+    trusted: NotRequired[bool]
 
 
 class ComputedPoint(Results):
@@ -47,3 +50,8 @@ class FailedPoint(TypedDict):
 
 
 Point: TypeAlias = ComputedPoint | FailedPoint
+
+
+def is_trusted(point: Point) -> bool:
+    """Whether its credible limit can be relied on. An older point is judged by its warnings."""
+    return point["status"] == "ok" and point.get("trusted", not point["warnings"])

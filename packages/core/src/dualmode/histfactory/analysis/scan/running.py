@@ -13,7 +13,7 @@ from dualmode.histfactory.analysis.padding import ModelShape, common_shapes
 from dualmode.histfactory.analysis.scan.cluster import connected, require_dask
 from dualmode.histfactory.analysis.scan.folder import Folder, Inputs, as_stored, opened
 from dualmode.histfactory.analysis.scan.point import Job, compute, survey
-from dualmode.histfactory.analysis.scan.records import Point, Results, Values
+from dualmode.histfactory.analysis.scan.records import Point, Results, Values, is_trusted
 from dualmode.histfactory.analysis.scan.tasks import run_tasks
 from dualmode.histfactory.formats.files import name_of, read_document
 from dualmode.histfactory.formats.pyhf_json.patches import Patch, PatchKey, Patchset, digest, read_patchset
@@ -177,5 +177,6 @@ def _write_table_and_map(folder: Folder, labels: Sequence[str], points: Mapping[
     from dualmode.histfactory.plots.grid import limit_map
 
     folder.write_table(labels, points)
+    doubtful = [name for name, point in points.items() if point["status"] == "ok" and not is_trusted(point)]
     with drawing():
-        save(limit_map(labels, points), folder.path / "map.png")
+        save(limit_map(labels, points, doubtful), folder.path / "map.png")
