@@ -142,6 +142,7 @@ def whole_command(paths: Sequence[Path]) -> harness.Table:
     while ess < WANTED_ESS:
         draws += 1000
         command = [sys.executable, "-m", "dualmode", "sample", path, "--json", "--draws", str(draws)]
+        command += ["--sampler", "numpyro"]  # as the peer does
         with tempfile.TemporaryDirectory() as scratch:
             times = []
             for _ in range(2):

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -6,7 +7,6 @@ import xarray
 
 from dualmode import simd
 from dualmode.sampling import registry as samplers
-from dualmode.sampling.summary import Summary, concerns
 from support import published
 
 
@@ -30,15 +30,6 @@ def test_sample_prints_a_summary_and_warns_of_a_poor_run(dualmode, small_file):
     assert "POI: mu = " in out
     assert "33/33" in err
     assert "Warning: " in err
-
-
-def test_each_concern_is_raised_only_when_due():
-    good = Summary(0, 1, -2, 2, 900, 1.001)
-    assert concerns({"a": good}, 0, 4) == []
-    diverged, unmixed, scarce = concerns({"a": good, "b": good._replace(ess_bulk=12, r_hat=1.2)}, 3, 4)
-    assert "3 transitions diverged" in diverged
-    assert "1.200 for b" in unmixed
-    assert "b has only 12" in scarce
 
 
 @pytest.mark.quick
@@ -85,12 +76,11 @@ def test_a_missing_sampler_gets_its_install_command(dualmode, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("present", "default"),
-    [(["native", "pymc", "numpyro"], "numpyro"), (["native", "pymc"], "pymc"), (["native"], "native")],
+    ("options", "default"), [((), "native"), (("--chain-method", "vectorized"), "numpyro")]
 )
-def test_the_default_sampler_is_one_that_is_installed(monkeypatch, present, default):
-    monkeypatch.setattr(samplers, "installed", lambda: dict.fromkeys(present))
-    assert samplers.default_sampler() == default
+def test_the_default_sampler(dualmode, small_file, options, default):
+    _, out, _ = dualmode("sample", small_file, "--draws", 10, "--warmup", 10, "--json", *options)
+    assert json.loads(out)["sampler"] == default
 
 
 def test_help_imports_no_jax():

@@ -34,7 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     fit.add_argument("--limit", action="store_true", help="add the POI's 95%% CLs upper limit")
 
     sample = add_command("sample", "sample the posterior with NUTS")
-    _add_sampling(sample, default_sampler=None)
+    _add_sampling(sample)
     sample.add_argument(
         "--limit", action="store_true", help="add the POI's 95%% credible and CLs upper limits"
     )
@@ -44,7 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     sample.add_argument("--out", type=_path, metavar="FILE", help="write the posterior to this netCDF file")
 
     scan = add_command("scan", "fit every patch of a patchset and find its limits, on Dask")
-    _add_sampling(scan, default_sampler="native")
+    _add_sampling(scan)
     scan.add_argument(
         "--out", type=_path, metavar="DIR", required=True, help="the folder for the results; a rerun resumes"
     )
@@ -85,18 +85,16 @@ def _add_workspace(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_sampling(command: argparse.ArgumentParser, default_sampler: str | None) -> None:
+def _add_sampling(command: argparse.ArgumentParser) -> None:
     def add_integer(flag: str, default: int, meaning: str) -> None:
         command.add_argument(
             flag, type=int, default=default, metavar="N", help=f"{meaning} (default: {default})"
         )
 
-    shown_default = default_sampler or "numpyro, if installed"
     command.add_argument(
         "--sampler",
-        default=default_sampler,
         metavar="NAME",
-        help=f"native (the fastest), numpyro, pymc, nutpie or blackjax (default: {shown_default})",
+        help="native, numpyro, pymc, nutpie or blackjax (default: native, or numpyro for vectorized chains)",
     )
     command.add_argument(
         "--prior",

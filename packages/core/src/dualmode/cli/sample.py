@@ -14,11 +14,11 @@ from dualmode.cli.signals import stop_if_signalled
 from dualmode.errors import InputError, WriteError
 from dualmode.histfactory.analysis.asymptotics import CLs
 from dualmode.histfactory.analysis.credible import CredibleLimit, credible_limit
-from dualmode.histfactory.analysis.samplers import ready_sampler
+from dualmode.histfactory.analysis.samplers import quietly, ready_sampler
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.sampling.registry import default_sampler
 from dualmode.sampling.settings import Settings
-from dualmode.sampling.summary import Summary, concerns, summarise
+from dualmode.sampling.summary import Summary, summarise
 from dualmode.storage import require_writable, writable_folder, write_posterior
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class _Report(NamedTuple):
 
 
 def run(arguments: argparse.Namespace) -> int:
-    sampler_name = arguments.sampler or default_sampler()
+    sampler_name = arguments.sampler or default_sampler(arguments.chain_method)
     settings = settings_of(arguments)
     with contextlib.redirect_stdout(sys.stderr):  # whatever a sampler prints must stay out of the results
         sampler, model_class = ready_sampler(sampler_name)
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     with contextlib.redirect_stdout(sys.stderr):
         print_remark(f"Sampling {len(names)} parameters with {sampler_name}, on the {simd.current()} build")
-        posterior = sampler(model, **settings.keywords())
+        posterior, concerns = quietly(sampler, model, settings)
     stop_if_signalled()
     saved = _save(arguments.out, posterior) if arguments.out else False
 
@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
         print_json(_as_json(report))
     else:
         _print_text(model, settings, report)
-    for concern in concerns(report.summaries, report.divergences, settings.chains):
+    for concern in concerns:
         print_remark(f"Warning: {concern}")
     if saved:
         print_remark(f"Wrote {arguments.out}")
