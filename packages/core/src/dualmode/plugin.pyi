@@ -32,6 +32,7 @@ from .errors import InputError as InputError, unknown_name as unknown_name
 from .histfactory.jax_model import Model as Model
 from .histfactory.model.poisson import log_poisson as log_poisson
 from .histfactory.prior import Prior as Prior, default_prior as default_prior, partition as partition
+from .histfactory.replacement import replacement_attributes as replacement_attributes
 from .histfactory.toys import draw_counts as draw_counts
 from .optimize.labels import (
     entry_names as entry_names,

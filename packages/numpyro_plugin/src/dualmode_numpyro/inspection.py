@@ -12,8 +12,9 @@ from numpyro.distributions import Distribution, ExpandedDistribution, Independen
 from numpyro.infer import init_to_uniform, init_to_value
 from numpyro.infer.util import ModelInfo, initialize_model
 
-from dualmode.plugin import InputError, Settings, named_leaves
+from dualmode.plugin import InputError, Settings, named_leaves, replacement_attributes
 from dualmode_numpyro.annotations import Site
+from dualmode_numpyro.histfactory import HistFactory
 from dualmode_numpyro.sites import PyTree
 from dualmode_numpyro.starts import starting_values
 
@@ -98,6 +99,12 @@ class Sites:
             raise InputError(
                 "the log density isn't finite at init; start within each site's support"
             ) from None
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """What the posterior records of the model's workspaces."""
+        found = (_unwrapped(self.trace[name]["fn"]) for name in self.observed)
+        return replacement_attributes([each.model.binned for each in found if isinstance(each, HistFactory)])
 
     def scored(self) -> list[str]:
         """The sites that have a log-likelihood."""

@@ -119,7 +119,7 @@ def _sample_sites(
         sites.variables({name: values[name] for name in sites.recorded if name in values}),
         found.statistics,
         naming=naming,
-        attrs=found.attributes,
+        attrs=found.attributes | sites.attributes,
         observed=sites.observed,
         log_likelihood=terms,
     )

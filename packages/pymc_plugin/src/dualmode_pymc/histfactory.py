@@ -27,6 +27,7 @@ from dualmode.plugin import (
     default_prior,
     frontend_for,
     partition,
+    replacement_attributes,
 )
 from dualmode_pymc.bin_terms import BinTerms
 from dualmode_pymc.family import Family, FamilyDistribution, is_imputed
@@ -153,12 +154,20 @@ class HistFactory(FamilyDistribution):
         if observed is not None and _needs_imputing(model, observed):
             return pm.Poisson(name, model.expected_yields(pars), **options)
         family = replace(_counts_family(model, pars), terms=functools.partial(_bin_terms, model))
-        return FamilyDistribution(name, family, pars, **options)
+        variable = FamilyDistribution(name, family, pars, **options)
+        variable.tag.workspace = model.binned
+        return variable
 
     @classmethod
     def dist(cls, model: Model, pars: TensorLike, **options: object) -> TensorVariable:  # type: ignore[override]
         model, pars = _flattened(model, pars)
         return super().dist(_counts_family(model, pars), pars, **options)
+
+
+def workspace_attributes(model: pm.Model) -> dict[str, str]:
+    """What a posterior records of the model's workspaces."""
+    tags = (variable.tag for variable in model.observed_RVs)
+    return replacement_attributes([tag.workspace for tag in tags if hasattr(tag, "workspace")])
 
 
 def _flattened(model: Model, pars: TensorLike) -> tuple[Model, TensorVariable]:

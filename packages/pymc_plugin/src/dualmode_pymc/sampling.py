@@ -34,6 +34,7 @@ from dualmode.plugin import (
     unknown_name,
     warn_of,
 )
+from dualmode_pymc.histfactory import workspace_attributes
 from dualmode_pymc.problem import ModelProblem
 from dualmode_pymc.recording import Recorder
 from dualmode_pymc.runners import nutpie_runner, pymc_runner, start_method
@@ -145,7 +146,10 @@ def _sample_model(model: pm.Model, run: Run, init: dict[str, np.ndarray], log_li
     seeds = np.random.SeedSequence(settings.seed).generate_state(settings.chains)
     rows = np.array([problem.flat.ravel(jittered(seed)) for seed in seeds])
     starts = Starts.near(problem, rows, are_chosen=bool(init))
-    return recorder.posterior(run.draw(problem, starts, run.precondition(problem, starts)), naming)
+    draws = run.draw(problem, starts, run.precondition(problem, starts))
+    return recorder.posterior(
+        draws._replace(attributes=draws.attributes | workspace_attributes(model)), naming
+    )
 
 
 def _initial_point(model: pm.Model, init: dict[str, np.ndarray], seed: int) -> dict[str, np.ndarray]:

@@ -1,9 +1,15 @@
-"""Finds a workspace's parameters in a posterior, which may be that of a user's own model."""
+"""Finds a workspace's parameters and yields in a posterior, which may be that of a user's own model."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from dualmode.errors import InputError
+import numpy as np
+
+from dualmode.arrays import Floats
+from dualmode.errors import InputError, unknown_name
+from dualmode.histfactory.model.binned import BinnedModel
+from dualmode.histfactory.replacement import REPLACED_YIELDS
 
 if TYPE_CHECKING:
     from xarray import DataArray
@@ -30,3 +36,26 @@ def draws_of(names: Sequence[str], posterior: "Posterior") -> "DataArray":
         )
     [draws] = holders.values()
     return draws.rename({draws.dims[-1]: "parameter"}).sel(parameter=list(names))
+
+
+def doubt_about_yields(binned: BinnedModel, posterior: "Posterior", *, vouched_for: bool) -> str | None:
+    """Why this model's yields may not be those that the posterior was sampled with."""
+    group = posterior["posterior"]
+    if REPLACED_YIELDS in group.attrs:
+        replaced_here = {place.sample for place in binned.replaced}
+        missing = [name for name in json.loads(group.attrs[REPLACED_YIELDS]) if name not in replaced_here]
+        return f"the sampled model replaced the yields of {missing[0]!r}" if missing else None
+    if "workspace_digest" in group.attrs or binned.replaced or vouched_for:
+        return None
+    return "this posterior doesn't record whether its model replaced any yields"
+
+
+def yields_in(posterior: "Posterior", variables: Mapping[str, str]) -> dict[str, Floats]:
+    """For each sample, its variable's draws, with all chains as one: (draw, bin)."""
+    group, found = posterior["posterior"], {}
+    for sample, name in variables.items():
+        if name not in group.data_vars:
+            raise unknown_name("variable of the posterior", name, list(map(str, group.data_vars)))
+        values = np.asarray(group[name], float)
+        found[sample] = values.reshape(values.shape[0] * values.shape[1], -1)
+    return found

@@ -14,6 +14,7 @@ from dualmode.histfactory.kernel.kernels import density_kernel
 from dualmode.histfactory.kernel.table import Sizes
 from dualmode.histfactory.model.binned import BinnedModel
 from dualmode.histfactory.model.poisson import log_poisson
+from dualmode.histfactory.replacement import replacement_attributes
 
 _SOFTEST_WALL, _STEEPEST = 10, 10  # the first falls off over 0.1 events, and each next one 4 times as fast
 _NEARLY_EMPTY = 0.3  # of a bin's usual rate
@@ -97,6 +98,8 @@ class WorkspaceProblem(Problem):
             attributes["poi"] = self.names[binned.poi_index]
         if binned.overrides:
             attributes["priors"] = json.dumps(dict(binned.overrides))
+        if binned.replaced:
+            attributes |= replacement_attributes([binned])
         return attributes | {"workspace_digest": binned.digest}
 
     def find(self, name: str) -> list[int]:

@@ -1,6 +1,7 @@
 """Replaced yields. The kernels take them as further inputs after the parameters, one factor per bin."""
 
 import functools
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -17,6 +18,15 @@ from dualmode.histfactory.model.binned import BinnedModel, Replaced
 Values: TypeAlias = ArrayLike | Tensor
 Yields: TypeAlias = Values | Mapping[str, Values]
 """Those of one sample: in all of its channels, or in some by name."""
+
+
+REPLACED_YIELDS = "replaced_yields"
+
+
+def replacement_attributes(models: Sequence[BinnedModel]) -> dict[str, str]:
+    """What a posterior of these models records, so that its plots don't show other yields than theirs."""
+    samples = sorted({place.sample for model in models for place in model.replaced})
+    return {REPLACED_YIELDS: json.dumps(samples)} if models else {}
 
 
 def by_place(model: BinnedModel, yields: Mapping[str, Yields]) -> dict[Replaced, Tensor]:

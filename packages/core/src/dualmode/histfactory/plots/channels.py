@@ -1,6 +1,7 @@
 """Data over stacked yields."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -39,10 +40,11 @@ class _Layer(NamedTuple):
     colour: ColorType
 
 
-def yields(model: Likelihood, draws: Floats) -> Figure:
+def yields(model: Likelihood, draws: Floats, *, caveat: str | None = None) -> Figure:
     """The data over each sample's posterior mean yields, with a 68% band and their ratio, by channel."""
     stride = math.ceil(len(draws) / _MOST_DRAWS)
     draws = draws[::stride]
+    model = replace(model, yields=tuple(rows[::stride] if rows.ndim > 1 else rows for rows in model.yields))
     band = np.quantile(model.numpy_yields(draws), [0.16, 0.84], axis=0)
     stack = _stack({name: rates.mean(axis=0) for name, rates in model.numpy_yields_by_sample(draws).items()})
     counts = np.asarray(model.counts)
@@ -57,7 +59,10 @@ def yields(model: Likelihood, draws: Floats) -> Figure:
         top.set_title(shortened(panel.title))
         _label_bins(bottom, panel.bin_labels)
     _add_legend(figure, stack)
-    figure.suptitle(f"The first {len(shown)} of {len(panels)} panels" if len(shown) < len(panels) else "")
+    notes = [f"The first {len(shown)} of {len(panels)} panels"] if len(shown) < len(panels) else []
+    if caveat:
+        notes.append(f"Nominal yields, but {caveat}")
+    figure.suptitle("\n".join(notes))
     return figure
 
 
