@@ -111,14 +111,15 @@ def nutpie_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
                 **options,
             )
 
-        # nutpie asks for a chain's start by a seed, not by its number. A run of one step shows the seeds.
+        # nutpie asks for a chain's start by a seed, not by its number. A very short run shows the seeds.
         seeds: list[int] = []
 
         def note_seed(seed: int) -> Floats:
             seeds.append(seed)
             return _nutpie_start(stage, [], seed)
 
-        sample(note_seed, draws=1, tune=1, maxdepth=1, progress_bar=False)
+        few = settings.chains  # ArviZ warns of fewer draws than chains
+        sample(note_seed, draws=few, tune=few, maxdepth=1, progress_bar=False)
         result = sample(
             functools.partial(_nutpie_start, stage, sorted(seeds)),
             draws=stage.draws,
