@@ -63,7 +63,8 @@ Chain::Chain(Density density, Vector start, uint64_t seed, int max_depth, double
 void Chain::add_jump(Jump jump) {
   const size_t n = scale_.size();
   for (const AffineMap *map : {&jump.there, &jump.back})
-    if (map->from.size() != n || map->to.size() != n || map->matrix.size() != n * n)
+    if (map->from.size() != n || map->to.size() != n ||
+        (!map->matrix.empty() && map->matrix.size() != n * n))
       throw std::invalid_argument("the jump has the wrong shape");
   jumps_.push_back(std::move(jump));
 }
@@ -174,9 +175,14 @@ void Chain::try_jump(const AffineMap &map) {
   const size_t n = scale_.size();
   trial_.position = map.to;
   trial_.gradient.resize(n);
-  for (size_t i = 0; i < n; ++i)
+  for (size_t i = 0; i < n; ++i) {
+    if (map.matrix.empty()) {
+      trial_.position[i] += current_.position[i] - map.from[i];
+      continue;
+    }
     for (size_t j = 0; j < n; ++j)
       trial_.position[i] += map.matrix[i * n + j] * (current_.position[j] - map.from[j]);
+  }
   trial_.lp = density_(trial_.position, trial_.gradient);
   statistics_.n_steps += 1;
   const double odds = std::exp(trial_.lp - current_.lp + map.log_determinant);

@@ -32,7 +32,7 @@ struct Statistics {
 
 // The map u -> to + matrix (u - from), which takes one mode onto another.
 struct AffineMap {
-  Vector from, to, matrix;  // row by row
+  Vector from, to, matrix;  // row by row; empty for the identity
   double log_determinant;
 };
 

@@ -82,11 +82,29 @@ struct Work {
     view(call->results[kPosition]).write([from = flat(out)](size_t i) { return from[i]; });
   }
 
-  // Calls use(tiles), unless the factor is the identity.
+  // Calls use(tiles) if the factor is triangular. Otherwise it is symmetric, and this applies it.
   template <class Use>
   DM_INLINE void with_factor(Use use) const {
-    if (call->primals[kFactor].size) return view(call->primals[kFactor]).with_type(use);
+    const dm_array &factor = call->primals[kFactor];
+    if (factor.size && factor.rank == 3) return view(factor).with_type(use);
     for (size_t g = 0; g < groups; ++g) out[g] = in[g];
+    if (factor.size) view(factor).with_type([&](auto *rows) { stretch(rows, factor.shape[0]); });
+  }
+
+  // Adds the part of a low-rank factor that is not the identity.
+  template <class Real>
+  void stretch(const Real *row, int64_t count) const {
+    for (; count--; row += kLanes * groups + 1) {
+      Lanes even{}, odd{};
+      size_t g = 0;
+      for (; g + 1 < groups; g += 2) {
+        even += widen(row + kLanes * g) * in[g];
+        odd += widen(row + kLanes * (g + 1)) * in[g + 1];
+      }
+      if (g < groups) even += widen(row + kLanes * g) * in[g];
+      const Lanes weight = splat((row[kLanes * groups] - 1.0) * sum(even + odd));
+      for (g = 0; g < groups; ++g) out[g] += weight * widen(row + kLanes * g);
+    }
   }
 
   // out = factor in

@@ -11,6 +11,7 @@ import dualmode as dm
 from dualmode.density.bounds import FAR, SoftBounds
 from dualmode.density.chart import Chart, apply_chart, reference
 from dualmode.density.charted import Charted
+from dualmode.density.low_rank import LowRank
 from dualmode.density.warp import Warp
 from dualmode.optimize.laplace import laplace
 from dualmode.optimize.peaks import NoLaplaceError
@@ -76,15 +77,20 @@ def test_the_native_chart_keeps_its_digits_next_to_a_bound(build):
     np.testing.assert_allclose(chart.slopes(u), special.expit(u), rtol=1e-13)
 
 
-@pytest.mark.parametrize("whiten", [False, True])
-def test_the_native_chart_against_its_reference(whiten, example, build):
+@pytest.mark.parametrize("metric", [None, "dense", "low rank"])
+def test_the_native_chart_against_its_reference(metric, example, build):
     chart = Chart.of(example.as_problem())
     chart = replace(chart, bounds=type(chart.bounds)(*(x[1:] for x in chart.bounds)), index=chart.index[1:])
-    chart = chart.whitened(np.ones(71), np.eye(71) + 0.5) if whiten else chart
-    if whiten:  # the first few stay straight
+    if metric == "low rank":
+        directions, _ = np.linalg.qr(np.random.default_rng(2).normal(size=(71, 3)))
+        chart = chart.stretched(np.ones(71), np.full(71, 0.7), LowRank(directions.T, np.array([0.1, 2, 5])))
+    if metric == "dense":  # the first few stay straight
         chart = replace(
-            chart, warp=Warp.of(np.linspace(-1, 1, 71) * (np.arange(71) > 7)), centre=np.full(71, 0.2)
+            chart.whitened(np.ones(71), np.eye(71) + 0.5),
+            warp=Warp.of(np.linspace(-1, 1, 71) * (np.arange(71) > 7)),
+            centre=np.full(71, 0.2),
         )
+    if metric:
         inside = np.random.default_rng(1).normal(0, 0.05, 71)
         assert_agree(chart.unconstrain(chart.constrain(inside)), inside, 1e-7)
     u, t = 8 * np.random.default_rng(0).normal(size=(2, 71))  # well past many bounds

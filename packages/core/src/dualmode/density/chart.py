@@ -15,6 +15,7 @@ from scipy import linalg
 from dualmode.arrays import Floats, Indices, Tensor
 from dualmode.contract import Kernel, Rule, Term, evaluate, frontend_for
 from dualmode.density.bounds import SoftBounds
+from dualmode.density.low_rank import LowRank
 from dualmode.density.problem import Problem
 from dualmode.density.warp import Warp
 from dualmode.errors import InputError
@@ -36,7 +37,7 @@ class ChartOperands(NamedTuple):
     """A chart as its kernel takes it. `csrc/kernels/chart/chart.h` describes each."""
 
     frame: Floats
-    tiles: Floats
+    factor: Floats
     places: Indices
     base: Floats
 
@@ -48,8 +49,8 @@ class Chart:
     bounds: SoftBounds
     index: Indices
     base: Floats
-    factor: Floats | None = None
-    """Lower triangular; None for the identity."""
+    factor: Floats | LowRank | None = None
+    """An array is lower triangular. None stands for the identity."""
     warp: Warp | None = None
     centre: Floats | float = 0.0
     """Without a warp it is 0, since the bounds' own origin can take its place."""
@@ -66,6 +67,11 @@ class Chart:
     @property
     def size(self) -> int:
         return len(self.index)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it can whiten any normal distribution."""
+        return isinstance(self.factor, np.ndarray)
 
     def apply(self, u: Floats) -> Image:
         """Leading axes are a batch, here and below."""
@@ -99,9 +105,13 @@ class Chart:
         return diagonal
 
     def mix(self, u: Floats) -> Floats:
+        if isinstance(self.factor, LowRank):
+            return self.factor.apply(u)
         return u if self.factor is None else u @ self.factor.T
 
     def unmix(self, mixed: Floats) -> Floats:
+        if isinstance(self.factor, LowRank):
+            return self.factor.inverse.apply(mixed)
         return mixed if self.factor is None else linalg.solve_triangular(self.factor, mixed.T, lower=True).T
 
     def _outward(self, u: Floats) -> Floats:
@@ -125,6 +135,7 @@ class Chart:
 
     def whitened(self, mean: Floats, covariance: Floats) -> "Chart":
         """The chart in which a normal distribution over this one's u is standard."""
+        assert not isinstance(self.factor, LowRank)
         root = linalg.cholesky(covariance, lower=True)
         if self.factor is not None:
             root = self.factor @ root
@@ -134,12 +145,18 @@ class Chart:
         bounds = self.centred(mean).bounds._replace(scale=self.bounds.scale * lengths)
         return replace(self, bounds=bounds, factor=root / lengths[:, None])
 
+    def stretched(self, mean: Floats, scale: Floats, factor: LowRank) -> "Chart":
+        """The chart whose u is mean + scale × (factor u) in this one, which doesn't mix the parameters."""
+        assert self.factor is None
+        bounds = self.centred(mean).bounds._replace(scale=self.bounds.scale * scale)
+        return replace(self, bounds=bounds, factor=factor)
+
     def standardised(self, points: Floats) -> "Chart":
         """Without the warp, and such that what the bounds take of these points has mean 0 and variance 1.
 
         Near their middle it has this chart's metric.
         """
-        assert self.factor is not None
+        assert isinstance(self.factor, np.ndarray)
         w = self._outward(points)
         origin, sd = self.bounds.origin + self.bounds.scale * w.mean(0), w.std(0)
         slope = 1 if self.warp is None else self.warp.slope(self.warp.undo(w.mean(0)))
@@ -149,20 +166,24 @@ class Chart:
     @functools.cached_property
     def operands(self) -> ChartOperands:
         """What `apply_chart` takes after u."""
-        tiles: Floats
-        if self.factor is None:
-            tiles = np.zeros((0, _TILE, _TILE))
-        else:
-            square = np.pad(self.factor, (0, -self.size % _TILE))
-            count = len(square) // _TILE
-            tiles = square.reshape(count, _TILE, count, _TILE).swapaxes(1, 2)[np.tril_indices(count)]
         zeros = np.zeros(self.size)
         frame = np.array([*self.bounds, self.centre + zeros, *(self.warp or Warp.of(zeros))], float)
-        return ChartOperands(frame, tiles, self.index.astype(np.int32), self.base)
+        return ChartOperands(frame, _packed(self.factor), self.index.astype(np.int32), self.base)
 
     def _primals(self, u: Floats) -> tuple[Tensor, ...]:
         shared = (np.newaxis,) * (u.ndim - 1)
         return np.asarray(u, float), *(operand[shared] for operand in self.operands)
+
+
+def _packed(factor: Floats | LowRank | None) -> Floats:
+    if factor is None:
+        return np.zeros((0, _TILE, _TILE))
+    if isinstance(factor, LowRank):
+        padded = np.pad(factor.directions, [(0, 0), (0, -factor.directions.shape[1] % _TILE)])
+        return np.column_stack([padded, factor.stretches])
+    square = np.pad(factor, (0, -len(factor) % _TILE))
+    count = len(square) // _TILE
+    return square.reshape(count, _TILE, count, _TILE).swapaxes(1, 2)[np.tril_indices(count)]
 
 
 def apply_chart(u: Tensor, operands: Sequence[Tensor]) -> list[Tensor]:
@@ -171,14 +192,16 @@ def apply_chart(u: Tensor, operands: Sequence[Tensor]) -> list[Tensor]:
 
 
 def reference(
-    options: Sequence[int], u: Tensor, frame: Floats, tiles: Floats, places: Indices, base: Floats
+    options: Sequence[int], u: Tensor, frame: Floats, factor: Floats, places: Indices, base: Floats
 ) -> list[Tensor]:
     *of_bounds, centre, cosh, sinh = frame
     jnp, bounds, warp = frontend_for().xp, SoftBounds(*of_bounds), Warp(cosh, sinh)
     [size], mixed = u.shape, u
-    if tiles.size:
+    if factor.ndim == 2:
+        mixed = LowRank(factor[:, :size], factor[:, -1]).apply(u)
+    elif factor.size:
         count = -(-size // _TILE)
-        square = jnp.zeros((count, count, _TILE, _TILE), tiles.dtype).at[np.tril_indices(count)].set(tiles)
+        square = jnp.zeros((count, count, _TILE, _TILE), factor.dtype).at[np.tril_indices(count)].set(factor)
         mixed = square.swapaxes(1, 2).reshape(_TILE * count, _TILE * count)[:size, :size] @ u
     free, log_slopes = bounds.constrain(warp.apply(centre + mixed, jnp), jnp)
     x = jnp.asarray(base).at[places].set(free)

@@ -10,17 +10,18 @@ from dualmode.arrays import Mask
 from dualmode.density.bounds import SoftBounds
 from dualmode.density.chart import Chart
 from dualmode.density.charted import Charted
+from dualmode.optimize.large_peaks import LargeTerrain
 from dualmode.optimize.peaks import NoLaplaceError, Peak, Terrain, climbed_again, find_peaks
 from dualmode.threads import one_blas_thread
 
 LARGEST_DENSE = 1500
-"""Beyond this many parameters, a dense metric costs more per step than it is likely to save."""
+"""Beyond this many parameters, a dense metric costs more per step than it saves, and a low-rank one is used."""
 
 _CORNER = 0.3  # in posterior standard deviations: a sharper one limits the step, a softer one bends ridges
 # Chains hardly meet a bound that is far off, and away from a sharp corner the kernel skips its exp and log.
 _FAR_OFF, _SHARP_CORNER = 4.5, 0.06
 _MANY_DECADES, _WIDENING = 2.0, 1e6  # the first is a standard deviation of the logarithm
-_LARGEST_SHIFT = 3.0
+_LARGEST_SHIFT, _PROBES = 3.0, 64
 
 
 class Laplace(NamedTuple):
@@ -36,9 +37,8 @@ def laplace(charted: Charted, mirrored: Mask, rng: np.random.Generator) -> Lapla
 
     `mirrored` marks the parameters whose effect may be the same on both sides of 0.
     """
-    chart, terrain = charted.chart, Terrain(charted)
-    if chart.size > LARGEST_DENSE:
-        raise NoLaplaceError(f"a dense metric is too costly for more than {LARGEST_DENSE} parameters")
+    chart = charted.chart
+    terrain = Terrain(charted) if chart.size <= LARGEST_DENSE else LargeTerrain(charted)
     with np.errstate(all="ignore"), one_blas_thread():
         peaks = find_peaks(terrain, mirrored[chart.index], rng)
         for _ in range(2 if chart.bounds.has_a_bound else 0):  # the modes move with the corners
@@ -46,7 +46,7 @@ def laplace(charted: Charted, mirrored: Mask, rng: np.random.Generator) -> Lapla
             chart = _with_fitting_corners(chart, peaks)
             terrain = replace(terrain, charted=Charted(charted.density, chart))
             peaks = climbed_again(terrain, list(map(chart.unconstrain, places)))
-        whitened = chart.whitened(peaks[0].mean, peaks[0].covariance)
+        whitened = peaks[0].whiten(chart)
         if not chart.bounds.has_a_bound:
             _refuse_funnel(Charted(charted.density, whitened))
         modes = tuple(peak.moved(chart, whitened) for peak in peaks) if len(peaks) > 1 else ()
@@ -91,6 +91,10 @@ def _shift_of_the_mean(whitened: Charted, step: float) -> float:
     """The largest of any parameter, in its standard deviations."""
     size = whitened.chart.size
     _, centre = whitened.value_and_grad(np.zeros(size))
-    axes = step * np.eye(size)
-    shift = (whitened.gradients(np.concatenate([axes, -axes])) - centre).sum(0) / (2 * step**2)
+    if whitened.chart.is_dense:
+        axes, weight = np.eye(size), 1.0
+    else:  # their outer products have the same sum, on average
+        axes, weight = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, size)), 1 / _PROBES
+    bends = whitened.gradients(step * np.concatenate([axes, -axes])) - centre
+    shift = weight * bends.sum(0) / (2 * step**2)
     return float(np.abs(whitened.chart.mix(shift)).max())

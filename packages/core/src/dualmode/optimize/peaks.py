@@ -1,8 +1,8 @@
 """The peaks of a density in an unwhitened chart, each with its normal approximation."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -15,6 +15,8 @@ from dualmode.optimize.in_numpy import climb
 from dualmode.optimize.newton import ROUGH
 
 MOST_PEAKS = 8
+NO_PEAK = "the density has no peak"
+NOT_CONVERGED = "the search for a mode didn't converge, as in a funnel or at a hard edge"
 
 _APART = 2.0  # in standard deviations
 _NEGLIGIBLE = 1e-4  # of the heaviest peak's mass
@@ -25,40 +27,73 @@ class NoLaplaceError(Exception):
     """The density has no usable normal approximation. The message says why."""
 
 
-class Peak(NamedTuple):
+@dataclass(frozen=True)
+class Peak(ABC):
     """A normal distribution that fits one mode."""
 
     mean: Floats
-    root: Floats
-    """The lower Cholesky factor of its covariance."""
     log_mass: float
     """Up to a constant that all peaks share."""
 
     @property
-    def covariance(self) -> Floats:
-        return self.root @ self.root.T
+    @abstractmethod
+    def widths(self) -> Floats:
+        """Each coordinate's standard deviation."""
+
+    @property
+    @abstractmethod
+    def log_volume(self) -> float:
+        """Half the log determinant of its covariance."""
+
+    @abstractmethod
+    def offset(self, standard: Floats) -> Floats:
+        """A standard normal vector, as a deviation from the mean."""
+
+    @abstractmethod
+    def distances(self, points: Floats) -> Floats:
+        """Of each row, in standard deviations."""
+
+    @abstractmethod
+    def whiten(self, chart: Chart) -> Chart:
+        """From its own chart, the one in which it is standard."""
+
+    @abstractmethod
+    def moved(self, old: Chart, new: Chart) -> "Peak":
+        """The same peak in a whitened chart with the same corners."""
+
+
+@dataclass(frozen=True)
+class DensePeak(Peak):
+    root: Floats
+    """The lower Cholesky factor of its covariance."""
 
     @property
     def widths(self) -> Floats:
         return np.linalg.norm(self.root, axis=1)
 
+    @property
+    def log_volume(self) -> float:
+        return float(np.log(np.diag(self.root)).sum())
+
+    def offset(self, standard: Floats) -> Floats:
+        return self.root @ standard
+
     def distances(self, points: Floats) -> Floats:
-        """Of each row, in standard deviations."""
         return np.linalg.norm(linalg.solve_triangular(self.root, (points - self.mean).T, lower=True), axis=0)
 
-    def moved(self, old: Chart, new: Chart) -> "Peak":
-        """The same peak in another chart with the same corners."""
+    def whiten(self, chart: Chart) -> Chart:
+        return chart.whitened(self.mean, self.root @ self.root.T)
+
+    def moved(self, old: Chart, new: Chart) -> Peak:
         mean = new.from_other(old, self.mean)
         axes = new.from_other(old, self.mean + self.root.T) - mean
-        return Peak(mean, linalg.cholesky(axes.T @ axes, lower=True), self.log_mass)
+        return DensePeak(mean, self.log_mass, linalg.cholesky(axes.T @ axes, lower=True))
 
 
 def nearest_peak(peaks: Sequence[Peak], points: Floats) -> Indices:
     """For each point, the peak that most likely gave it. Leading axes are a batch."""
     rows = points.reshape(-1, points.shape[-1])
-    odds = [
-        peak.log_mass - np.log(np.diag(peak.root)).sum() - peak.distances(rows) ** 2 / 2 for peak in peaks
-    ]
+    odds = [peak.log_mass - peak.log_volume - peak.distances(rows) ** 2 / 2 for peak in peaks]
     return np.argmax(odds, axis=0).reshape(points.shape[:-1])
 
 
@@ -106,11 +141,11 @@ class Terrain:
         try:
             root = linalg.cholesky(found.covariance, lower=True)
         except (linalg.LinAlgError, ValueError):  # the latter for NaN
-            raise NoLaplaceError("the density has no peak") from None
+            raise NoLaplaceError(NO_PEAK) from None
         # On a kink the search can't converge, but within a standard deviation of the mode is near enough.
         if not (np.isfinite(found.point.cost) and np.linalg.norm(found.point.gradient @ root) < 1):
-            raise NoLaplaceError("the search for a mode didn't converge, as in a funnel or at a hard edge")
-        return Peak(found.point.x, root, float(np.log(np.diag(root)).sum() - found.point.cost))
+            raise NoLaplaceError(NOT_CONVERGED)
+        return DensePeak(found.point.x, float(np.log(np.diag(root)).sum() - found.point.cost), root)
 
     def peaks_above(self, starts: Iterable[Floats]) -> list[Peak]:
         """One for each start from which the search succeeds."""

@@ -66,7 +66,7 @@ def jax_runner(nuts: MakeAlgorithm, problem: Problem, chart: Chart, settings: Se
     prefers_cpu = isinstance(density.formula, KernelFormula) and not vectorised
     device = jax.devices("cpu")[0] if prefers_cpu and has_cpu else None
     unseeded = replace(settings, seed=0, progress=False)
-    init, advance = _compile(nuts, density.formula, chart.factor is None, unseeded, vectorised)
+    init, advance = _compile(nuts, density.formula, not chart.is_dense, unseeded, vectorised)
 
     def run(stage: Stage) -> Record:
         given = _Numbers(density.operands, stage.chart.operands, np.array(stage.target_accept))

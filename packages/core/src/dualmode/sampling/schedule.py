@@ -58,7 +58,7 @@ class Chains:
 
     def run(self) -> Record:
         """The kept draws, whose "position" is in `self.chart`, and whose "x" is the problem's."""
-        if self.chart.factor is not None and self.settings.warmup >= _SHORTEST_STAGED_WARMUP:
+        if self.chart.is_dense and self.settings.warmup >= _SHORTEST_STAGED_WARMUP:
             for shares in _ROUNDS:
                 self._warm_up(shares)
         return self._draw()

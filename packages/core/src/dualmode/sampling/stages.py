@@ -31,8 +31,8 @@ class Stage(NamedTuple):
 
     @property
     def adapt_metric(self) -> bool:
-        """In a whitened chart, a sampler adapts its step size alone."""
-        return self.chart.factor is None
+        """Whether to adapt a diagonal metric. Under a dense one, a sampler adapts its step size alone."""
+        return not self.chart.is_dense
 
 
 Runner: TypeAlias = Callable[[Stage], Record]

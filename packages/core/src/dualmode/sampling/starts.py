@@ -68,7 +68,7 @@ class Starts(NamedTuple):
         if not modes:
             return _plausible(charted, np.zeros_like(noise), _DISPERSION * noise)
         chosen_modes = list(itertools.islice(itertools.cycle(modes), len(noise)))
-        offsets = [mode.root @ row for mode, row in zip(chosen_modes, _DISPERSION * noise, strict=True)]
+        offsets = [mode.offset(row) for mode, row in zip(chosen_modes, _DISPERSION * noise, strict=True)]
         return _plausible(charted, np.array([mode.mean for mode in chosen_modes]), np.array(offsets))
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmode.optimize.peaks import Peak
+from dualmode.optimize.peaks import DensePeak, Peak
 
 
 class AffineMap(NamedTuple):
@@ -13,6 +13,7 @@ class AffineMap(NamedTuple):
     start: list[float]
     to: list[float]
     matrix: list[float]
+    """Empty for the identity."""
     log_determinant: float
 
 
@@ -21,6 +22,10 @@ def jump_between(first: Peak, second: Peak) -> tuple[AffineMap, AffineMap]:
 
     So parameters in which the modes agree stay as they are, however far from normal they may be.
     """
+    if not (isinstance(first, DensePeak) and isinstance(second, DensePeak)):
+        here, there = first.mean.tolist(), second.mean.tolist()
+        return AffineMap(here, there, [], 0.0), AffineMap(there, here, [], 0.0)
+
     relative = np.linalg.solve(first.root, second.root)
     axes, stretches, _ = np.linalg.svd(relative)
 
