@@ -96,6 +96,11 @@ class WiredChain {
         {std::make_from_tuple<AffineMap>(there), std::make_from_tuple<AffineMap>(back)});
   }
 
+  void lengthen_orbits(double shortest) {
+    std::lock_guard hold(turn_);
+    chain_->lengthen_orbits(shortest);
+  }
+
   // Each row takes a position and then its Statistics.
   void advance(Doubles rows) {
     const size_t n = position_.size(), width = n + sizeof(Statistics) / sizeof(double);
@@ -133,6 +138,7 @@ void bind_chain(nb::module_ &module) {
            "gradient"_a.noconvert(), "seed"_a, "max_depth"_a, "step_size"_a)
       .def("adapt", &WiredChain::adapt)
       .def("add_jump", &WiredChain::add_jump)
+      .def("lengthen_orbits", &WiredChain::lengthen_orbits)
       .def("advance", &WiredChain::advance, "rows"_a.noconvert());
 }
 

@@ -147,11 +147,11 @@ Outcome Chain::grow(int depth, Edge &edge, double size, Tree &tree) {
   Tree &later = spares_[depth - 1];
   Outcome outcome = grow(depth - 1, edge, size, tree);
   if (outcome == Outcome::open) outcome = grow(depth - 1, edge, size, later);
-  return outcome == Outcome::open ? join(tree, later, false) : outcome;
+  return outcome == Outcome::open ? join(tree, later, depth, false) : outcome;
 }
 
-// Appends `later` to `tree`, and draws between them.
-Outcome Chain::join(Tree &tree, Tree &later, bool favour_later) {
+// Appends `later` to `tree`, which then has 2^depth steps, and draws between them.
+Outcome Chain::join(Tree &tree, Tree &later, int depth, bool favour_later) {
   const double gap = later.log_weight - tree.log_weight;
   const double both =
       std::max(tree.log_weight, later.log_weight) + std::log1p(std::exp(-std::abs(gap)));
@@ -161,11 +161,12 @@ Outcome Chain::join(Tree &tree, Tree &later, bool favour_later) {
   }
   tree.log_weight = both;
 
+  const bool too_short = std::ldexp(step_size_, depth) < shortest_orbit_;
   // Each half with one step of the other counts too: in a nearly normal density, where all
   // directions have one period, the whole can otherwise step over its turn.
-  const bool open = goes_on(tree.first, later.last, tree.total, later.total) &&
-                    goes_on(tree.first, later.first, tree.total, later.first) &&
-                    goes_on(tree.last, later.last, tree.last, later.total);
+  const bool open = too_short || (goes_on(tree.first, later.last, tree.total, later.total) &&
+                                  goes_on(tree.first, later.first, tree.total, later.first) &&
+                                  goes_on(tree.last, later.last, tree.last, later.total));
   for (size_t i = 0; i < tree.total.size(); ++i) tree.total[i] += later.total[i];
   std::swap(tree.last, later.last);
   return open ? Outcome::open : Outcome::turned;
@@ -212,7 +213,7 @@ Statistics Chain::step() {
     }
     Tree &later = spares_[depth];
     outcome = grow(depth, edges_[forward], forward ? step_size_ : -step_size_, later);
-    if (outcome == Outcome::open) outcome = join(whole_, later, true);
+    if (outcome == Outcome::open) outcome = join(whole_, later, depth + 1, true);
   }
 
   statistics_.outcome = int(outcome == Outcome::open ? Outcome::depth_reached : outcome);

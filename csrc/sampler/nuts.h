@@ -53,6 +53,10 @@ class Chain {
   // Every later transition proposes it once.
   void add_jump(Jump jump);
 
+  // An orbit, or a part of one, that takes less than this time is not checked for a turn. Many
+  // narrow directions would otherwise end it before it has crossed a few wide ones.
+  void lengthen_orbits(double shortest) { shortest_orbit_ = shortest; }
+
   Statistics step();
   const Vector &position() const { return current_.position; }
 
@@ -79,7 +83,7 @@ class Chain {
   bool would_retrace(const Edge &end, double size, int halvings);
   Outcome leap(Edge &edge, double size, Tree &leaf);
   Outcome grow(int depth, Edge &edge, double size, Tree &tree);
-  Outcome join(Tree &tree, Tree &later, bool favour_later);
+  Outcome join(Tree &tree, Tree &later, int depth, bool favour_later);
   void try_jump(const AffineMap &map);
   void search_step_size();
   void update_step_size(double acceptance);
@@ -90,7 +94,7 @@ class Chain {
   std::uniform_real_distribution<double> uniform_;
   Point current_;
   Vector scale_;
-  double step_size_;
+  double step_size_, shortest_orbit_ = 0;
   std::vector<Jump> jumps_;
 
   Edge edges_[2], trial_;

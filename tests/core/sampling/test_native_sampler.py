@@ -11,7 +11,9 @@ from dualmode import _host, histfactory, native
 from dualmode.density.chart import Chart
 from dualmode.density.charted import Charted
 from dualmode.sampling import stretches
+from dualmode.sampling.nuts import chain
 from dualmode.sampling.nuts.circuit import wire
+from dualmode.sampling.posterior import OUTCOMES
 from support.agreement import assert_agree
 from support.kernels import small_model
 from support.workspaces import modifier, sample, workspace
@@ -30,6 +32,21 @@ def test_draws_follow_known_distributions(precondition):
     for column, twin in zip(draws.T, twins, strict=True):
         assert stats.kstest(column, twin.cdf).statistic < 0.015
     assert float(result["sample_stats"]["acceptance_rate"].mean()) == pytest.approx(0.92, abs=0.05)
+
+
+@pytest.mark.parametrize("shortest", [3.0, 9.0])
+def test_lengthened_orbits_keep_the_distribution(monkeypatch, shortest):
+    monkeypatch.setattr(chain, "_shortest_orbit", lambda widest: shortest)
+    model = histfactory.load(
+        workspace({"SR": ([0, 6], sample("s", [2.0] * 2, modifier("shapefactor", "f")))})
+    )
+    model = model.with_priors({"f": "Gamma(2, 1)"})
+    result = native.sample(model, draws=10_000, progress=False)
+    stats_of = result["sample_stats"]
+    turned = stats_of["outcome"].values == OUTCOMES.index("turned")
+    assert (stats_of["step_size"] * (stats_of["n_steps"] + 1)).values[turned].min() >= shortest
+    for column, count in zip(result["posterior"]["pars"].values.reshape(-1, 2).T, [0, 6], strict=True):
+        assert stats.kstest(column, stats.gamma(count + 2, scale=1 / 3).cdf).statistic < 0.015
 
 
 def test_the_circuits_gradient_is_the_densitys():

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import dualmode as dm
 from dualmode.density.bounds import FAR, SoftBounds
@@ -16,7 +16,7 @@ from dualmode.density.warp import Warp
 from dualmode.optimize.laplace import laplace
 from dualmode.optimize.peaks import NoLaplaceError
 from dualmode.sampling.jax_chains import off_resonance
-from dualmode.sampling.metric import refine
+from dualmode.sampling.metric import refine, widest
 from support.agreement import assert_agree
 
 ROOT = np.random.default_rng(0).normal(size=(6, 6)) * np.logspace(-3, 2, 6)
@@ -30,6 +30,26 @@ def whitened(problem):
 
 def normal():
     return dm.Problem(lambda x: -(x - MEAN) @ PRECISION @ (x - MEAN) / 2, np.full(6, 0.3))
+
+
+def test_a_bend_off_the_centre_is_found():
+    """x is a warped normal variable, whose bend is sharper than its spread and lies to one side of it."""
+    warp = Warp.of(np.array([0.9]))
+
+    def logdensity(x):
+        shifted = x + 3 * warp.sinh
+        s = shifted * warp.cosh - jnp.sqrt(shifted**2 + 9) * warp.sinh
+        return (-(((s - 1) / 2.5) ** 2) / 2 - jnp.log(warp.slope(s, jnp))).sum()
+
+    problem = dm.Problem(logdensity, np.zeros(1))
+    normal_draws = stats.norm.ppf((np.arange(4000)[:, None] + 0.5) / 4000)
+    draws = warp.apply(1 + 2.5 * normal_draws)
+    plain = Chart.of(problem)
+    first = plain.whitened(plain.unconstrain(draws).mean(0), plain.unconstrain(draws).var(0)[:, None])
+    points = first.unconstrain(draws)
+    chart = refine(Charted(problem.density(), first), points)
+    assert np.abs(chart.from_other(first, points) - normal_draws).mean() < 0.02
+    assert widest(chart, chart.from_other(first, points)) == pytest.approx(1, abs=0.02)
 
 
 def test_a_normal_density_becomes_standard():

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmode.arrays import Floats
+from dualmode.arrays import Floats, SameTensor
 
 
 class LowRank(NamedTuple):
@@ -31,6 +31,6 @@ class LowRank(NamedTuple):
         """No row is shorter, though rounding can make it seem so."""
         return float(self.stretches.min(initial=1))
 
-    def apply(self, vectors: Floats) -> Floats:
+    def apply(self, vectors: SameTensor) -> SameTensor:
         """Leading axes are a batch."""
         return vectors + (vectors @ self.directions.T * (self.stretches - 1)) @ self.directions

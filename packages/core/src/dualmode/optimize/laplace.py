@@ -15,7 +15,7 @@ from dualmode.optimize.peaks import NoLaplaceError, Peak, Terrain, climbed_again
 from dualmode.threads import one_blas_thread
 
 LARGEST_DENSE = 1500
-"""Beyond this many parameters, a dense metric costs more per step than it saves, and a low-rank one is used."""
+"""Beyond this many parameters a dense metric costs more per step than it saves, so it is of low rank."""
 
 _CORNER = 0.3  # in posterior standard deviations: a sharper one limits the step, a softer one bends ridges
 # Chains hardly meet a bound that is far off, and away from a sharp corner the kernel skips its exp and log.
@@ -94,7 +94,7 @@ def _shift_of_the_mean(whitened: Charted, step: float) -> float:
     if whitened.chart.is_dense:
         axes, weight = np.eye(size), 1.0
     else:  # their outer products have the same sum, on average
-        axes, weight = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, size)), 1 / _PROBES
+        axes, weight = np.random.default_rng(0).choice([-1, 1], (_PROBES, size)).astype(float), 1 / _PROBES
     bends = whitened.gradients(step * np.concatenate([axes, -axes])) - centre
     shift = weight * bends.sum(0) / (2 * step**2)
     return float(np.abs(whitened.chart.mix(shift)).max())

@@ -127,7 +127,7 @@ class LargeTerrain(Terrain):
     def _rescaled(self, guess: LargePeak, factor: LowRank) -> LargePeak:
         """One step of that, for the Hessian that `factor` leaves. Random signs measure its rows."""
         size = len(guess.mean)
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, size))
+        signs = np.random.default_rng(0).choice([-1, 1], (_PROBES, size)).astype(float)
         lengths = np.sqrt((factor.apply(self._curvature(guess, factor.apply(signs))) ** 2).mean(0))
         scale = guess.scale / np.sqrt(np.where(lengths > 0, lengths, 1))
         return replace(guess, scale=scale, factor=LowRank.identity(size))
@@ -136,7 +136,7 @@ class LargeTerrain(Terrain):
         """With the extreme eigenvectors of the Hessian, by block Lanczos; and whether all curve down."""
         size = len(guess.mean)
         basis, products = np.empty((0, size)), np.empty((0, size))
-        block = np.random.default_rng(1).normal(size=(_BLOCK, size))
+        block: Floats = np.random.default_rng(1).normal(size=(_BLOCK, size))
         for _ in range(min(_BLOCKS, size // _BLOCK)):
             for _twice in range(2):  # once leaves too much, if the block nearly lies in the basis
                 block = block - block @ basis.T @ basis

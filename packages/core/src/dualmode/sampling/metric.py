@@ -18,7 +18,9 @@ from dualmode.density.warp import Warp
 
 _SHRINKAGE = 0.05
 _NEARLY_NORMAL = 1.02  # the measure for each parameter, below which no warp is worth its cost
-_WARP_STEPS, _LARGEST_ANGLE, _LARGEST_TURN = 6, 1.5, 0.3
+_ANGLE_STEPS, _SHAPE_STEPS = 6, 10
+_LARGEST_BEND, _LARGEST_TURN, _DAMPING = 1.5, 0.3, 0.01
+_MOST_SHAPED, _LEAST_SHAPED_ANGLE = 16, 0.15
 _FEWEST_POINTS = 200  # for a warp
 
 
@@ -54,6 +56,15 @@ def refine(charted: Charted, points: Floats, modes: Indices | None = None) -> Ch
     return charted.chart.whitened(points.mean(0), metric.covariance)
 
 
+def widest(chart: Chart, points: Floats) -> float:
+    """The largest standard deviation of any parameter, over what a whitened chart gives it.
+
+    It is above 1 along a bent ridge, where the metric is narrower than the draws.
+    """
+    assert isinstance(chart.factor, np.ndarray)
+    return float((chart.mix(points).std(0) / np.linalg.norm(chart.factor, axis=1)).max())
+
+
 def _metric(points: Floats, gradients: Floats) -> _Metric:
     """Both covariances are shrunk toward the identity, which directions that weren't explored then keep."""
     spread, steepness = _shrunk_covariance(points), _shrunk_covariance(gradients)
@@ -72,37 +83,62 @@ def _shrunk_covariance(rows: Floats) -> Floats:
 def _warped(charted: Charted, points: Floats) -> Chart:
     """A chart with a new warp, which is about as white as the present one."""
     straight = charted.chart.standardised(points)
-    assert straight.factor is not None
+    assert isinstance(straight.factor, np.ndarray)
     unmixed = replace(straight, factor=None)
     w = unmixed.from_other(charted.chart, points)
-    angles = _best_angles(w, replace(charted, chart=unmixed).gradients(w), straight.factor)
+    bends = _best_bends(w, replace(charted, chart=unmixed).gradients(w), straight.factor)
+    angles, places, log_units = bends
+    origin, scale = straight.bounds.origin, straight.bounds.scale
+    bounds = straight.bounds._replace(origin=origin + scale * places, scale=scale * np.exp(log_units))
     warp = Warp.of(angles)
-    return replace(straight, warp=warp, factor=straight.factor / warp.cosh[:, None])
+    spread = warp.undo((w - places) / np.exp(log_units)).std(0)
+    return replace(straight, bounds=bounds, warp=warp, factor=straight.factor * spread[:, None])
 
 
-def _best_angles(w: Floats, by_w: Floats, factor: Floats) -> Floats:
-    """By turns the best metric for the angles, and a Gauss-Newton step in the angles for that metric.
+def _straightened(bends: Floats, w: Floats, by_w: Floats) -> tuple[Floats, Floats]:
+    """Draws and their gradients, with the bends undone. The draws are standardised, the gradients centred.
+
+    The rows of `bends` are each parameter's angle, the place where it bends, and the logarithm of its unit.
+    """
+    angles, places, log_units = bends
+    warp, units = Warp.of(angles), np.exp(log_units)
+    s = warp.undo((w - places) / units)
+    by_s, spread = warp.pull(s, by_w * units), s.std(0)
+    return (s - s.mean(0)) / spread, (by_s - by_s.mean(0)) * spread
+
+
+def _best_bends(w: Floats, by_w: Floats, factor: Floats) -> Floats:
+    """First the angles of all parameters, and then the places and units too of those that bend most.
 
     `w` are standardised draws, `by_w` their gradients, and `factor` whitens them roughly.
     """
-    count, size = w.shape
-    angles, unfactor, nudge = np.zeros(size), np.linalg.inv(factor), 1e-4
+    size, unfactor, nudge = w.shape[1], np.linalg.inv(factor), 1e-4
 
-    def straightened(angles: Floats) -> tuple[Floats, Floats]:
-        """The draws and their gradients, centred, and in units of w near the middle."""
-        warp = Warp.of(angles)
-        s = warp.undo(w)
-        by_s = warp.pull(s, by_w)
-        return (s - s.mean(0)) * warp.cosh, (by_s - by_s.mean(0)) / warp.cosh
-
-    for _ in range(_WARP_STEPS):
-        (s, by_s), (s_ahead, by_s_ahead) = straightened(angles), straightened(angles + nudge)
+    def improved(bends: Floats, rows: range, columns: Indices) -> Floats:
+        """After a Gauss-Newton step in these entries, for the metric that is best before it."""
+        s, by_s = _straightened(bends, w, by_w)
         white = _metric(s @ unfactor.T, by_s @ factor).covariance
         metric, precision = factor @ white @ factor.T, unfactor.T @ np.linalg.solve(white, unfactor)
-        moves, turns = (s_ahead - s) / nudge, (by_s_ahead - by_s) / nudge
-        slope = (moves * (s @ precision) + turns * (by_s @ metric)).mean(0)
-        curvature = (precision * (moves.T @ moves) + metric * (turns.T @ turns)) / count
-        step = np.linalg.solve(curvature + 0.01 * np.eye(size), -slope)
+        nudged = [bends[:, columns] + nudge * np.eye(len(bends))[row, :, None] for row in rows]
+        ahead = [_straightened(each, w[:, columns], by_w[:, columns]) for each in nudged]
+        owners = np.tile(columns, len(rows))
+        moves = (np.hstack([each for each, _ in ahead]) - s[:, owners]) / nudge
+        turns = (np.hstack([each for _, each in ahead]) - by_s[:, owners]) / nudge
+
+        slope = (moves * (s @ precision[:, owners]) + turns * (by_s @ metric[:, owners])).mean(0)
+        pairs = np.ix_(owners, owners)
+        curvature = (precision[pairs] * (moves.T @ moves) + metric[pairs] * (turns.T @ turns)) / len(w)
+        step = np.linalg.solve(curvature + _DAMPING * np.eye(len(owners)), -slope)
         step *= min(1, _LARGEST_TURN / np.abs(step).max())
-        angles = np.clip(angles + step, -_LARGEST_ANGLE, _LARGEST_ANGLE)
-    return angles
+        moved = bends.copy()
+        moved[np.ix_(rows, columns)] += step.reshape(len(rows), -1)
+        return np.clip(moved, -_LARGEST_BEND, _LARGEST_BEND)
+
+    bends: Floats = np.zeros((3, size))
+    for _ in range(_ANGLE_STEPS):
+        bends = improved(bends, range(1), np.arange(size))
+    most_bent = np.argsort(-np.abs(bends[0]))[:_MOST_SHAPED]
+    most_bent = most_bent[np.abs(bends[0, most_bent]) > _LEAST_SHAPED_ANGLE]
+    for _ in range(_SHAPE_STEPS if len(most_bent) else 0):
+        bends = improved(bends, range(3), most_bent)
+    return bends

@@ -11,7 +11,7 @@ from dualmode.density.charted import Charted
 from dualmode.density.problem import Problem
 from dualmode.errors import InputError
 from dualmode.optimize.peaks import Peak, nearest_peak
-from dualmode.sampling.metric import refine
+from dualmode.sampling.metric import refine, widest
 from dualmode.sampling.settings import Settings
 from dualmode.sampling.stages import MakeRunner, Record, Stage
 from dualmode.threads import one_blas_thread
@@ -53,7 +53,7 @@ class Chains:
         self.problem, self.make_runner, self.settings, self.rng = problem, make_runner, settings, rng
         self.chart, self.positions, self.modes = chart, starts, modes
         self.target_accept = settings.first_target_accept
-        self.steps_done = 0
+        self.steps_done, self.widest = 0, 1.0
         self._set_walls(steepness=0)
 
     def run(self) -> Record:
@@ -82,6 +82,7 @@ class Chains:
             steps_before=self.steps_done,
             final=final,
             modes=self.modes,
+            widest=self.widest,
         )
         record = self.runner(stage)
         record["position"] = np.asarray(record["position"], float)
@@ -102,6 +103,8 @@ class Chains:
             self.chart = refine(Charted(self.continued.density(), old), points, labels)
             self.positions = self.chart.from_other(old, self.positions)
             self.modes = tuple(mode.moved(old, self.chart) for mode in self.modes)
+            if not self.modes:
+                self.widest = widest(self.chart, self.chart.from_other(old, points))
 
     def _draw(self) -> Record:
         """Goes on until every chain has enough draws inside the walls."""

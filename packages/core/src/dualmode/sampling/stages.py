@@ -28,6 +28,8 @@ class Stage(NamedTuple):
     final: bool = True
     modes: tuple[Peak, ...] = ()
     """If the density has several, for a sampler that can move between them. The heaviest comes first."""
+    widest: float = 1.0
+    """The largest standard deviation of any parameter, over what the metric gives it."""
 
     @property
     def adapt_metric(self) -> bool:

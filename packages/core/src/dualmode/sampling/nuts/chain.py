@@ -17,6 +17,7 @@ from dualmode.sampling.stretches import run_chains
 _COLUMNS = (*STATISTICS, "outcome")
 _LONGEST_STRETCH = 1000
 _FIRST_WINDOW, _FEWEST_POINTS = 25, 20
+_WIDE, _WIDEST, _AIM = 1.5, 4.0, 0.8  # a heavy tail has any width, and longer orbits don't help it
 
 
 def native_runner(problem: Problem, _: Chart, settings: Settings) -> Runner:
@@ -41,6 +42,7 @@ class Chain:
         self.native = _host.Chain(*wire(charted, start), seed, max_depth, 0.5 * self.size**-0.25)
         for mode in stage.modes[1:]:
             self.native.add_jump(*jump_between(stage.modes[0], mode))
+        self.native.lengthen_orbits(_shortest_orbit(stage.widest))
         self.target_accept = stage.target_accept
         self.scale = np.ones(self.size)
         self.windows = _windows(stage.warmup) if stage.adapt_metric else [stage.warmup]
@@ -71,6 +73,11 @@ class Chain:
             self.scale = np.sqrt((count * variance + 5e-3 * self.scale**2) / (count + 5))
         self.left_in_window, self.seen = self.windows.pop(0), []
         self.native.adapt(self.left_in_window, self.target_accept, self.scale.tolist())
+
+
+def _shortest_orbit(widest: float) -> float:
+    """Half a period of the widest parameter takes the time π × its width. Orbits double, so aim below."""
+    return 0.0 if widest < _WIDE else _AIM * np.pi * min(widest, _WIDEST)
 
 
 def _windows(warmup: int) -> list[int]:
