@@ -46,6 +46,7 @@ def test_a_good_run_raises_no_concern():
     ("done", "advice"),
     [
         ({"could_be_native": True}, "Use the sampler native"),
+        ({"settings": Settings(precondition=False)}, "Leave preconditioning on"),
         ({}, "--target-accept 0.95"),
         ({"target_accept": 0.95}, "--target-accept 0.99"),
         ({"target_accept": 0.99}, "a funnel or a hard edge"),

@@ -114,7 +114,9 @@ def _divergences(evidence: Evidence) -> str | None:
     place = evidence.locate(evidence.diverging) or _unusual_parameters(evidence, evidence.diverging)
     higher = next((accept for accept in (0.95, 0.99) if accept > evidence.target_accept), None)
     advice = "Look there for a funnel or a hard edge, and give the model other parameters or a bound."
-    if evidence.could_be_native:
+    if not evidence.settings.precondition:
+        advice = "Leave preconditioning on."
+    elif evidence.could_be_native:
         advice = "Use the sampler native, which shortens its steps where it must."
     elif higher:
         advice = f"Try shorter steps, with --target-accept {higher} (target_accept= in Python)."
