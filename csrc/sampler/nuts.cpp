@@ -10,6 +10,10 @@ namespace {
 constexpr double kDivergence = 1000;  // of the energy, over the whole orbit
 constexpr double kTolerance = 2;      // of the energy, over one step
 constexpr int kMostHalvings = 10;
+// A step that lands where the density is 0 has met a wall, which no halving cures, or a barrier
+// such as log(rate), which enough do. Only before a barrier does the log density fall steeply.
+constexpr int kMostHalvingsAtWall = 6, kMostHalvingsAtBarrier = 18;
+constexpr double kSteepFall = 0.02;
 constexpr int kMostSearchSteps = 60;
 
 bool is_finite(const Vector &x) {
@@ -96,12 +100,15 @@ void Chain::integrate(const Edge &from, double size, int halvings, Edge &to) {
   to.gradient.resize(n);
   to.momentum.resize(n);
   const Edge *last = &from;
+  last_fall_ = INFINITY;
   for (int left = 1 << halvings; left && (last == &from || std::isfinite(to.lp)); --left) {
     for (size_t i = 0; i < n; ++i) {
       to.momentum[i] = last->momentum[i] + part / 2 * scale_[i] * last->gradient[i];
       to.position[i] = last->position[i] + part * scale_[i] * to.momentum[i];
     }
+    const double before = last->lp;
     to.lp = density_(to.position, to.gradient);
+    if (std::isfinite(to.lp)) last_fall_ = before - to.lp;
     for (size_t i = 0; i < n; ++i) to.momentum[i] += part / 2 * scale_[i] * to.gradient[i];
     statistics_.n_steps += 1;
     last = &to;
@@ -110,12 +117,20 @@ void Chain::integrate(const Edge &from, double size, int halvings, Edge &to) {
   if (!std::isfinite(to.energy)) to.energy = INFINITY;
 }
 
+// Whether the step that was last integrated, from `from` to `to`, should be halved once more.
+bool Chain::needs_halving(const Edge &from, const Edge &to, int halvings) const {
+  if (std::isfinite(to.energy))
+    return std::abs(to.energy - from.energy) >= kTolerance && halvings < kMostHalvings;
+  return halvings <
+         (std::abs(last_fall_) > kSteepFall ? kMostHalvingsAtBarrier : kMostHalvingsAtWall);
+}
+
 // Whether the step back from `end` would be halved as often, so that it is the same orbit from
 // either side.
 bool Chain::would_retrace(const Edge &end, double size, int halvings) {
   for (int fewer = halvings - 1; fewer >= 0; --fewer) {
     integrate(end, -size, fewer, trial_);
-    if (std::abs(trial_.energy - end.energy) < kTolerance) return false;
+    if (!needs_halving(end, trial_, fewer)) return false;
   }
   return true;
 }
@@ -128,8 +143,7 @@ Outcome Chain::leap(Edge &edge, double size, Tree &leaf) {
   ++leaves_;
 
   int halvings = 0;
-  while (std::abs(trial_.energy - edge.energy) >= kTolerance && halvings < kMostHalvings)
-    integrate(edge, size, ++halvings, trial_);
+  while (needs_halving(edge, trial_, halvings)) integrate(edge, size, ++halvings, trial_);
   std::swap(edge, trial_);
   if (edge.energy - start_energy_ > kDivergence) return Outcome::diverged;
   if (!would_retrace(edge, size, halvings)) return Outcome::irreversible;

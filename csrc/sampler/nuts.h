@@ -80,6 +80,7 @@ class Chain {
 
   void launch(Edge &edge);
   void integrate(const Edge &from, double size, int halvings, Edge &to);
+  bool needs_halving(const Edge &from, const Edge &to, int halvings) const;
   bool would_retrace(const Edge &end, double size, int halvings);
   Outcome leap(Edge &edge, double size, Tree &leaf);
   Outcome grow(int depth, Edge &edge, double size, Tree &tree);
@@ -98,6 +99,7 @@ class Chain {
   std::vector<Jump> jumps_;
 
   Edge edges_[2], trial_;
+  double last_fall_ = 0;  // of the log density, over the last leapfrog step that kept it finite
   Tree whole_;
   std::vector<Tree> spares_;  // one per depth
   double start_energy_ = 0;
