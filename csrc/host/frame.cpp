@@ -96,11 +96,13 @@ Frame::Frame(const dm_kernel &k, Plan plan, std::span<const Buffer> buffers)
                (outputs_[0].dtype == DM_FLOAT32 || outputs_[0].dtype == DM_FLOAT64)),
           "'value_and_grad' and 'hessian' need a real scalar output");
 
-  const bool first_order = rule == Rule::jvp || rule == Rule::vjp;
+  const bool reads_residuals =
+      rule == Rule::jvp || rule == Rule::vjp ||
+      ((rule == Rule::hvp || rule == Rule::d2) && k.flags & DM_SECOND_ORDER_RESIDUALS);
   const bool pulls = rule == Rule::vjp || rule == Rule::hvp;
   const bool pushes = rule == Rule::jvp || rule == Rule::hvp || rule == Rule::d2;
   for (int i = 0; i < k.n_residuals; ++i, ++slot) {
-    require(present_[slot] || !first_order, "jvp and vjp need the residuals that value saved");
+    require(present_[slot] || !reads_residuals, "this rule needs the residuals that value saved");
     read_or_supply(slot, output(k.n_outputs + k.n_aux + i), false);
   }
   for (int i = 0; i < k.n_outputs; ++i)

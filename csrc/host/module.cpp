@@ -64,6 +64,8 @@ nb::dict describe(const std::string &name) {
   out["n_residuals"] = k.n_residuals;
   out["nondifferentiable"] = k.nondifferentiable;
   out["options"] = k.options ? k.options : "";
+  out["second_order_residuals"] = bool(k.flags & DM_SECOND_ORDER_RESIDUALS);
+  out["signature"] = k.signature ? k.signature : "";
   return out;
 }
 

@@ -37,6 +37,8 @@ dm_kernel checked_copy(const std::string &name, const dm_kernel *given) {
     refuse("needs n_primals and n_outputs of at least 1, and no negative count");
   if ((kernel.value_and_grad || kernel.hessian) && kernel.n_outputs != 1)
     refuse("has 'value_and_grad' or 'hessian', which need a single scalar output");
+  if (kernel.flags & DM_SECOND_ORDER_RESIDUALS && !kernel.value)
+    refuse("has DM_SECOND_ORDER_RESIDUALS, and no 'value' rule to save them");
   return kernel;
 }
 

@@ -10,6 +10,7 @@
 #include <stdexcept>
 
 #include "host/dense.h"
+#include "host/scratch.h"
 #include "host/shutdown.h"
 
 namespace dualmode {
@@ -54,6 +55,7 @@ void invoke(Frame &frame, dm_rule rule, const dm_call &call) {
       for (int64_t point = call.begin; point < call.end; ++point)
         if (void *aux = dm_at(&call, &call.results[i], point)) fill(aux, call.results[i], 0.0);
 
+  const ScratchScope scope;
   const int32_t status = rule(&call);
   if (status == DM_REJECT) {
     for (int64_t point = call.begin; point < call.end; ++point) reject(&call, point);
@@ -72,6 +74,7 @@ void run_points(Frame &frame, dm_rule rule, int64_t begin, int64_t end) {
   call.message_size = sizeof message;
   call.reject = reject;
   call.host = &frame;
+  call.scratch = take_scratch;
   call.begin = begin;
   call.end = end;
   if (!call.batch_rank) return invoke(frame, rule, call);

@@ -45,7 +45,9 @@ def build(sanitizer):
         csrc / "simd/builds.cpp",
         csrc / "sampler/nuts.cpp",
     ]
-    sources += [csrc / f"host/{name}.cpp" for name in ("frame", "run", "dense", "registry", "shutdown")]
+    sources += [
+        csrc / f"host/{name}.cpp" for name in ("frame", "run", "dense", "registry", "scratch", "shutdown")
+    ]
     flags = ["g++", "-std=c++20", "-O0", "-g1", "-w", "-pthread", "-fvisibility=hidden"]
     flags += [
         f"-fsanitize={SANITIZERS[sanitizer][0]}",

@@ -16,16 +16,17 @@ from .contract import (
     is_traced as is_traced,
     register_frontend as register_frontend,
 )
+from .contract.gufunc import Dims as Dims
 from .density.bounds import SoftBounds as SoftBounds
 from .density.chart import Chart as Chart, apply_chart as apply_chart
 from .density.densities import Density as Density, Formula as Formula
 from .density.kernels import KernelFormula as KernelFormula
 from .density.problem import ByName as ByName, MakesProblem as MakesProblem, Problem as Problem
 from .density.signatures import (
-    Dims as Dims,
     Events as Events,
     bind_parameters as bind_parameters,
     check_names as check_names,
+    declared_signature as declared_signature,
 )
 from .density.sites import named_aux as named_aux, named_leaves as named_leaves, split_aux as split_aux
 from .errors import InputError as InputError, unknown_name as unknown_name

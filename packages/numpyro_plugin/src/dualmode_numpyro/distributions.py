@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 from numpyro.distributions.util import validate_sample
 
-from dualmode.plugin import Events, bind_parameters, check_names, split_aux
+from dualmode.plugin import Events, bind_parameters, check_names, declared_signature, split_aux
 from dualmode_numpyro.batches import (
     Batched,
     batch_shapes_of_bounds,
@@ -249,7 +249,8 @@ def distribution(
 
     `op` handles one event; further leading axes are the batch, which is one native call. `signature`
     gives the event shapes, as `"(n),(n),()->()"` does for a vector with a vector and a scalar
-    parameter; by default all are scalars. `params` names the parameters, so that they can be given as
+    parameter; by default it is the kernel's own, or all are scalars.
+    `params` names the parameters, so that they can be given as
     keywords; a dict also gives each the constraint that NumPyro checks.
 
     The other functions handle one event too. `random(key, *params)` makes a draw. `logcdf(value, *params)`
@@ -262,7 +263,7 @@ def distribution(
     """
     domains = dict(params) if isinstance(params, Mapping) else None
     names = check_names(list(params) if isinstance(params, Mapping) else params, _RESERVED)
-    definition = _Definition(op, signature, random, names, logcdf, icdf, mean)
+    definition = _Definition(op, signature or declared_signature(op), random, names, logcdf, icdf, mean)
     if _is_loc_scale(definition, support):
         return functools.partial(_loc_scale, definition, support=support, domains=domains)
     return functools.partial(KernelDistribution, **definition._asdict(), support=support, domains=domains)

@@ -11,7 +11,7 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import UniformRV
 
-from dualmode.plugin import Events, bind_parameters, check_names, frontend_for, split_aux
+from dualmode.plugin import Events, bind_parameters, check_names, declared_signature, frontend_for, split_aux
 from dualmode_pymc.events import over_events
 from dualmode_pymc.family import Family, FamilyDistribution, is_imputed
 from dualmode_pymc.graphs import Function, Graph, TensorLike
@@ -180,7 +180,8 @@ def distribution(
 
     `op` handles one event; further leading axes are the batch, which is one native call. `signature`
     gives the event shapes, as `"(n),(n),()->()"` does for a vector with a vector and a scalar
-    parameter; by default all are scalars. `support` is "real", "positive", "unit_interval", "simplex",
+    parameter; by default it is the kernel's own, or all are scalars.
+    `support` is "real", "positive", "unit_interval", "simplex",
     "nonnegative_integer", a pair of bounds, or a PyMC transform. `random(*params, rng, size)` makes
     draws, as for `pm.CustomDist`. `params` names the parameters, which can then be given as keywords.
 
@@ -203,6 +204,7 @@ def distribution(
         if function is not None and not callable(function):
             raise TypeError(f"{argument} must be a function that takes the parameters, not {function!r}")
     names = check_names(params, _PYMC_KEYWORDS)
+    signature = signature or declared_signature(op)
     if names is not None:
         Events.parse(signature, len(names))  # refuses a signature that doesn't fit them
     return KernelDistribution(op, read_support(support), signature, random, names, logcdf, icdf, mean)

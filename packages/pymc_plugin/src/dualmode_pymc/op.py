@@ -198,7 +198,8 @@ def _all_results(term: Term, outputs: Variables, rank: int) -> _Results:
 def _hvp(term: Term, wanted: Sequence[int], tangents: Tensors, dtype: str, rank: int) -> Tensors:
     """The Hessian of a scalar kernel times the tangents, for the wanted primals."""
     one = pt.as_tensor_variable(np.ones((1,) * rank, dtype))
-    return bind(Term(term.kernel, Rule.hvp, tuple(wanted), term.primals, (), {0: one}, tangents), rank)
+    product = Term(term.kernel, Rule.hvp, tuple(wanted), term.primals, (), {0: one}, tangents)
+    return bind(replace(product, residuals=tuple(bind(product.saving(), rank).values())), rank)
 
 
 def _pull_value(

@@ -130,9 +130,7 @@ class Checker:
 
     def _apply(self, rule: Rule, wanted: tuple[int, ...], at: Point, **groups: Parts) -> Parts:
         """The wanted results of a rule. At the point itself, it also checks that a batch gives the same."""
-        described = self.kernel.description
-        n_residuals = described.n_residuals if rule in (Rule.jvp, Rule.vjp) else 0
-        saved = tuple(range(described.n_values, described.n_values + n_residuals))
+        saved = tuple(self.kernel.description.residuals_for(rule))
 
         def once(primals: Point, groups: Mapping[str, Parts]) -> dict[int, jax.Array]:
             residuals = bind(Term(self.kernel, Rule.value, saved, tuple(primals)))

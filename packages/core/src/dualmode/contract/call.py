@@ -51,7 +51,7 @@ class Call:
     @property
     def n_residuals(self) -> int:
         """How many residuals are among its operands."""
-        return self.kernel.description.n_residuals if self.rule in (Rule.jvp, Rule.vjp) else 0
+        return len(self.kernel.description.residuals_for(self.rule))
 
     @property
     def n_values(self) -> int:
@@ -195,6 +195,11 @@ class Term:
         gradients = [n_values + i for i, dtype in enumerate(dtypes) if kernel.is_differentiable(i, dtype)]
         return replace(self, rule=Rule.value_and_grad, wanted=(*range(n_values), *gradients))
 
+    def saving(self) -> "Term":
+        """The call of `value` that gives the residuals which this term reads. It may want nothing."""
+        wanted = tuple(self.kernel.description.residuals_for(self.rule))
+        return Term(self.kernel, Rule.value, wanted, self.primals)
+
     def product_rule(
         self, moves: Mapping[int, Operand], groups: Mapping[str, Mapping[int, Operand]]
     ) -> list["Term"]:
@@ -210,10 +215,11 @@ class Term:
 
         Residuals are a cache, not an input: the second-order rule is the whole derivative.
         """
+        residuals = self.residuals if self.kernel.description.second_order_residuals else ()
         if self.rule is Rule.jvp:
-            return replace(self, rule=Rule.d2, residuals=(), tangents2=moves), "tangents2"
+            return replace(self, rule=Rule.d2, residuals=residuals, tangents2=moves), "tangents2"
         if self.rule is Rule.vjp:
-            return replace(self, rule=Rule.hvp, residuals=(), tangents=moves), "tangents"
+            return replace(self, rule=Rule.hvp, residuals=residuals, tangents=moves), "tangents"
         raise MissingRuleError(
             f"kernel '{self.kernel.label}' has rules up to second order, and this is a third derivative"
         )

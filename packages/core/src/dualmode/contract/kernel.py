@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from dualmode import _host
 from dualmode.arrays import Namespace, Shape
+from dualmode.contract.gufunc import Gufunc
 
 Operand: TypeAlias = Any
 """An array of whichever framework is calling, or what that framework has in its place: a number, a type or a
@@ -94,6 +95,19 @@ class Description(NamedTuple):
     """Bit i is set if primal i has no derivative, whatever its dtype."""
     options: str = ""
     """The options' names and kinds, if the kernel declares them."""
+    second_order_residuals: bool = False
+    signature: str = ""
+    """That of a gufunc, if the kernel declares one."""
+
+    @property
+    def gufunc(self) -> Gufunc | None:
+        return Gufunc.parse(self.signature) if self.signature else None
+
+    def residuals_for(self, rule: Rule) -> range:
+        """The results of `value` that this rule reads."""
+        is_second_order = rule in (Rule.hvp, Rule.d2)
+        reads = rule in (Rule.jvp, Rule.vjp) or (is_second_order and self.second_order_residuals)
+        return range(self.n_values, self.n_values + reads * self.n_residuals)
 
     @property
     def n_values(self) -> int:

@@ -1,7 +1,7 @@
 """A log density that is one kernel, so that nothing but native code need run between its calls."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -101,9 +101,11 @@ class KernelFormula:
         """A batch of Hessian-vector products, one along each axis."""
         shared = tuple(primal[None] for primal in primals)
         axes = np.eye(primals[self.position].shape[0])
-        return Term(
+        term = Term(
             self.kernel, Rule.hvp, (self.position,), shared, (), {0: np.ones(1)}, {self.position: axes}
         )
+        saving = term.saving()
+        return replace(term, residuals=tuple(evaluate(saving, batch_rank=1))) if saving.wanted else term
 
     def _numpy_primals(self, x: Floats, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """With the batch axes of x, of length 1 in those that are shared."""

@@ -1,21 +1,14 @@
 """The names and shapes of a kernel distribution's parameters, read in the same way by both plugins."""
 
 import keyword
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter, Signature
-from typing import Self, TypeAlias, TypeVar
+from typing import Self, TypeVar
 
-Dims: TypeAlias = tuple[str, ...]
-"""The core dimensions of one operand, as a gufunc signature writes them: names, or digits for a length."""
+from dualmode.contract.gufunc import Dims, Gufunc, Length
 
 Argument = TypeVar("Argument")
-Length = TypeVar("Length")
-"""That of an axis: an integer, or a framework's symbolic one."""
-
-_OPERAND = r"\((?:\w+(?:,\w+)*)?\)"  # (), (n) or (n,m)
-_SIGNATURE = re.compile(rf"(?:{_OPERAND}(?:,{_OPERAND})*)?->{_OPERAND}")
 
 
 def check_names(names: Sequence[str] | None, reserved: Collection[str]) -> tuple[str, ...] | None:
@@ -68,10 +61,11 @@ class Events:
         """
         if signature is None:
             return cls((), ((),) * n_params)
-        if not _SIGNATURE.fullmatch(signature.replace(" ", "")):
-            raise ValueError(f"signature={signature!r} is no gufunc signature, such as '(n),(n),()->()'")
-        operands = re.findall(r"\((.*?)\)", signature)
-        *inputs, output = (tuple(re.findall(r"\w+", operand)) for operand in operands)
+        inputs, (output, *more) = Gufunc.parse(signature)
+        if more:
+            raise ValueError(
+                f"signature={signature!r} is no gufunc signature with one output, such as '(n),()->()'"
+            )
         if len(inputs) == n_params:  # that of the draws
             return cls(output, tuple(inputs))
         if len(inputs) == n_params + 1 and not output:  # that of the density
@@ -106,13 +100,21 @@ class Events:
     @property
     def of_density(self) -> str:
         """The gufunc signature of the density, such as `(n),(n),()->()`."""
-        return f"{_join([self.value, *self.params])}->()"
+        return str(Gufunc((self.value, *self.params), ((),)))
 
     @property
     def of_draws(self) -> str:
         """The gufunc signature of the draws, such as `(n),()->(n)`."""
-        return f"{_join(self.params)}->{_join([self.value])}"
+        return str(Gufunc(self.params, (self.value,)))
 
 
-def _join(operands: Sequence[Dims]) -> str:
-    return ",".join(f"({','.join(dims)})" for dims in operands)
+def declared_signature(op: object) -> str | None:
+    """That of a density whose kernel declares one, without its aux outputs."""
+    gufunc = getattr(op, "gufunc", None)
+    if not isinstance(gufunc, Gufunc):
+        return None
+    if gufunc.outputs[0]:
+        raise TypeError(
+            f"a distribution's kernel must give one number for each event, and this one is {gufunc}"
+        )
+    return str(Gufunc(gufunc.inputs, ((),)))

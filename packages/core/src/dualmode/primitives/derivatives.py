@@ -90,6 +90,9 @@ def _fused_jvp(term: Term, moves: ByIndex, batch: Batch) -> ResultsAndDots:
     if gradients:
         one = jnp.ones((1,) * len(batch), dtype)
         curvature = Term(term.kernel, Rule.hvp, gradients, term.primals, cotangents={0: one}, tangents=moves)
+        if (saving := curvature.saving()).wanted:
+            saved = bind(replace(saving, primals=jax.lax.stop_gradient(term.primals)), batch)
+            curvature = replace(curvature, residuals=tuple(saved.values()))
         dots |= {first_gradient + i: dot for i, dot in bind(curvature, batch).items()}
     return _select(term.wanted, results, dots)
 

@@ -1,0 +1,52 @@
+"""A generalised ufunc's signature, such as `(n),()->(n)`, which gives a kernel's shapes without a call."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
+
+Dims: TypeAlias = tuple[str, ...]
+"""The core dimensions of one operand, as a signature writes them: names, or digits for a length."""
+
+Length = TypeVar("Length")
+"""That of an axis: an integer, or a framework's symbolic one."""
+
+_OPERAND = r"\((?:\w+(?:,\w+)*)?\)"  # (), (n) or (n,m)
+_OPERANDS = rf"{_OPERAND}(?:,{_OPERAND})*"
+
+
+class Gufunc(NamedTuple):
+    """The core dimensions of each input and output."""
+
+    inputs: tuple[Dims, ...]
+    outputs: tuple[Dims, ...]
+
+    @staticmethod
+    @functools.cache
+    def parse(text: str) -> "Gufunc":
+        if not re.fullmatch(rf"(?:{_OPERANDS})?->{_OPERANDS}", text.replace(" ", "")):
+            raise ValueError(f"signature={text!r} is no gufunc signature, such as '(n),(n),()->()'")
+
+        def operands(side: str) -> tuple[Dims, ...]:
+            return tuple(tuple(re.findall(r"\w+", operand)) for operand in re.findall(r"\((.*?)\)", side))
+
+        return Gufunc(*map(operands, text.split("->")))
+
+    def __str__(self) -> str:
+        return "->".join(",".join(f"({','.join(dims)})" for dims in side) for side in self)
+
+    @property
+    def core_shapes(self) -> tuple[tuple[int | None, ...], ...]:
+        """Of the inputs, with None for any length."""
+        return tuple(tuple(int(dim) if dim.isdigit() else None for dim in dims) for dims in self.inputs)
+
+    def lengths(self, shapes: Sequence[Sequence[Length | None]]) -> dict[str, Length | int]:
+        """Of the dimensions that are fixed, or that these core shapes of the inputs know."""
+        found: dict[str, Length | int] = {
+            dim: int(dim) for side in self for dims in side for dim in dims if dim.isdigit()
+        }
+        for dims, shape in zip(self.inputs, shapes, strict=True):
+            for dim, length in zip(dims, shape, strict=False):  # the kernel reports a wrong rank
+                if length is not None:
+                    found.setdefault(dim, length)
+        return found
