@@ -45,8 +45,8 @@ struct DeviceLikelihood {
       const double expected = plain(mean);
       Term<double> term =
           i < poissons ? poisson_term(n, expected) : normal_term(n, expected, scale);
-      if (i < poissons && is_past_wall(n, expected, variant.wall_stiffness))
-        term = past_wall_term(expected, variant.wall_stiffness);
+      if (i < bins && is_continued(n, expected, variant))
+        term = continued_term(n, expected, variant);
       else if (i < poissons && !is_ordinary(n, expected))
         term.value = extreme_poisson(n, expected);
       sum += term.value;

@@ -241,8 +241,8 @@ struct Hessian {
   double curvature(size_t term) const {
     if (term >= kLanes * likelihood.data.poissons()) return -t.scale[term - kLanes * t.rates()];
     const double n = likelihood.data.arranged[term], mean = likelihood.mean_of(term);
-    if (is_past_wall(n, mean, likelihood.wall_stiffness))
-      return past_wall_term(mean, likelihood.wall_stiffness).curvature;
+    if (term < kLanes * t.rates() && is_continued(n, mean, likelihood.variant))
+      return continued_term(n, mean, likelihood.variant).curvature;
     return n == 0 ? 0 : -n / mean / mean;
   }
 

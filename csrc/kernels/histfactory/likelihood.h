@@ -66,11 +66,11 @@ struct Likelihood {
 
   Sweep<T> sweep;
   Observations data;
-  const double wall_stiffness;
+  const Variant variant;
   W *mean = nullptr;  // what each term expects
 
   Likelihood(const Table &table, Variant variant)
-      : sweep{table}, data{table, variant.constrained}, wall_stiffness(variant.wall_stiffness) {}
+      : sweep{table}, data{table, variant.constrained}, variant(variant) {}
 
   void lay_out(Arena &arena) {
     sweep.lay_out(arena);
@@ -102,6 +102,8 @@ struct Likelihood {
       if constexpr (kValue) total += term.value;
       slope[q] = chain(mean[q], term.slope, term.curvature, Lanes{});
     }
+    if (variant.soft_barriers)
+      for (size_t q = 0; q < rates; ++q) ordinary &= ~is_at_barrier(observed[q], plain(mean[q]));
     if (!all(ordinary)) total = Lanes{redo_poissons()};
 
     for (size_t q = poissons; q < terms; ++q) {
@@ -143,18 +145,18 @@ struct Likelihood {
         visit(term, datum);
   }
 
-  // Their sum, one by one, for when a rate is extreme. It corrects the slopes of any past a wall.
+  // Their sum, one by one, for when a rate is extreme. It corrects the slopes of any that go on.
   [[gnu::cold]] double redo_poissons() {
     double total = 0;
     for (size_t q = 0; q < data.poissons(); ++q) {
       const Lanes n = lanes(data.arranged)[q], rate = plain(mean[q]);
       Term<Lanes> terms = poisson_term(n, rate);
       for (int i = 0; i < kLanes; ++i) {
-        if (!is_past_wall(n[i], rate[i], wall_stiffness)) {
+        if (q >= sweep.table.rates() || !is_continued(n[i], rate[i], variant)) {
           total += extreme_poisson(n[i], rate[i]);
           continue;
         }
-        const Term<double> term = past_wall_term(rate[i], wall_stiffness);
+        const Term<double> term = continued_term(n[i], rate[i], variant);
         total += term.value;
         terms.slope[i] = term.slope;
         terms.curvature[i] = term.curvature;

@@ -4,7 +4,7 @@
 //   histfactory.logpdf(pars, table, data) -> the log-likelihood
 //
 // Their options are a Sizes. logpdf has one more, which packs a Variant as
-// constrained + 2 * wall_stiffness.
+// constrained + 2 * soft_barriers + 4 * wall_stiffness.
 #pragma once
 
 #include "dualmode/kernel.h"
@@ -18,12 +18,13 @@ constexpr int64_t kSizeOptions = sizeof(Sizes) / sizeof(dm_option);
 // Which likelihood of a table is meant.
 struct Variant {
   bool constrained;       // with the constraint terms, whose auxiliary data follow the counts
-  double wall_stiffness;  // 0 for the true likelihood; see `past_wall_term`
+  bool soft_barriers;     // false for the true likelihood; see `continued_term`
+  double wall_stiffness;  // likewise 0
 };
 
 static inline Variant variant_of(const dm_call *call) {
   const int64_t packed = call->options[kSizeOptions].integer;
-  return {bool(packed & 1), double(packed >> 1)};
+  return {bool(packed & 1), bool(packed & 2), double(packed >> 2)};
 }
 
 // With everything but their rules.

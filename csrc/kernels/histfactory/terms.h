@@ -7,6 +7,7 @@
 // The first part is flat in u at its peak, so the rounding of u costs only |rate - n| ulps.
 #pragma once
 
+#include "kernels/histfactory/signature.h"
 #include "simd/dual.h"
 
 namespace dualmode::histfactory::DM_BUILD {
@@ -49,15 +50,30 @@ DM_INLINE double extreme_poisson(double n, double rate) {
                               : n * (::log(rate) - ::log(n)) - (rate - n);
 }
 
-// A bin with no events has its highest density at rate 0, and none below: a wall, at which every
-// sampler diverges. For samplers the term can go on past it, as a parabola of width 1 / stiffness.
-DM_INLINE bool is_past_wall(double n, double rate, double stiffness) {
-  return stiffness > 0 && n == 0 && rate < 0 && rate > -INFINITY;
+// Samplers diverge where a bin's rate nears 0, so for them its term can go on past that as a
+// parabola. histfactory/model/walls.py has the reasons. With no events the parabola starts at 0,
+// and with soft barriers and n events at kBarrier sqrt(n).
+constexpr double kBarrier = 0.5;
+
+template <class V>
+DM_INLINE auto is_at_barrier(V n, V rate) {
+  return (n > 0) & ((rate < 0) | (rate * rate < kBarrier * kBarrier * n));
 }
 
-DM_INLINE Term<double> past_wall_term(double rate, double stiffness) {
-  const Term<double> parabola = normal_term(0.0, rate, stiffness * stiffness);
-  return {parabola.value - rate, parabola.slope - 1, parabola.curvature};
+DM_INLINE bool is_continued(double n, double rate, const Variant &variant) {
+  if (rate == -INFINITY) return false;
+  if (n == 0) return variant.wall_stiffness > 0 && rate < 0;
+  return variant.soft_barriers && is_at_barrier(n, rate);
+}
+
+DM_INLINE Term<double> continued_term(double n, double rate, const Variant &variant) {
+  if (n == 0) {
+    const auto parabola = normal_term(0.0, rate, variant.wall_stiffness * variant.wall_stiffness);
+    return {parabola.value - rate, parabola.slope - 1, parabola.curvature};
+  }
+  const double start = kBarrier * ::sqrt(n), x = rate / start - 1;
+  return {n * (::log(start / n) + x - x * x / 2) - (rate - n), n * (1 - x) / start - 1,
+          -1 / (kBarrier * kBarrier)};
 }
 
 // lgamma(n + 1) - (n log(n) - n + log(2 pi n) / 2)

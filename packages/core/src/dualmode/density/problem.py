@@ -131,16 +131,17 @@ class Problem:
             self._densities[wide] = trace(function, self.size, wide)
         return self._densities[wide]
 
-    def past_walls(self, steepness: int) -> "Problem":
+    def past_walls(self, steepness: int, *, barriers: bool = False) -> "Problem":
         """For samplers: the same, except that it falls off smoothly where this density drops to nothing.
 
-        The fall is steeper for each whole number from 0 up.
+        The fall is steeper for each whole number from 0 up. With `barriers`, it is also gentler where this
+        density falls ever more steeply. It is nowhere lower than this one.
         """
         return self
 
-    def is_inside(self, x: Floats) -> Mask:
-        """Whether `past_walls` has this problem's own density there. Leading axes are a batch."""
-        return np.ones(x.shape[:-1], bool)
+    def log_chance(self, x: Floats) -> Floats:
+        """Of a problem from `past_walls`: the true log density less its own, for (chain, draw, x)."""
+        return np.zeros(x.shape[:-1])
 
     def locate(self, x: Floats, marked: Mask) -> str | None:
         """What sets the marked draws apart from the others, in a few words, if the family can say."""

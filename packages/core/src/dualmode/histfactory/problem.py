@@ -14,9 +14,11 @@ from dualmode.histfactory.kernel.kernels import density_kernel
 from dualmode.histfactory.kernel.table import Sizes
 from dualmode.histfactory.model.binned import BinnedModel
 from dualmode.histfactory.model.poisson import log_poisson
+from dualmode.histfactory.model.walls import Walls
 from dualmode.histfactory.replacement import replacement_attributes
 
 _SOFTEST_WALL, _STEEPEST = 10, 10  # the first falls off over 0.1 events, and each next one 4 times as fast
+_FEW_EVENTS = 15  # a bin with more has no chance of a rate near 0
 _NEARLY_EMPTY = 0.3  # of a bin's usual rate
 
 
@@ -38,23 +40,25 @@ class Predictor(Protocol):
 class WorkspaceProblem(Problem):
     """What `Likelihood.as_problem` gives. Nothing here starts JAX."""
 
-    def __init__(self, model: Predictor, density: Density) -> None:
+    def __init__(self, model: Predictor, density: Density, walls: Walls | None = None) -> None:
         parameters = model.binned.parameters
         super().__init__(density, parameters.init, bounds=parameters.bounds, names=parameters.names)
-        self.model, self._density = model, density
+        self.model, self._density, self._walls = model, density, walls
 
-    def past_walls(self, steepness: int) -> "WorkspaceProblem":
-        """A bin with no events is likeliest at rate 0, and impossible below."""
-        formula = self._density.formula
+    def past_walls(self, steepness: int, *, barriers: bool = False) -> "WorkspaceProblem":
+        formula, counts = self._density.formula, self.model.counts
         assert isinstance(formula, KernelFormula)
-        stiffness = _SOFTEST_WALL * 4 ** min(steepness, _STEEPEST)
-        kernel = density_kernel(self.model.sizes, constrained=True, wall_stiffness=stiffness)
-        return WorkspaceProblem(self.model, replace(self._density, formula=replace(formula, kernel=kernel)))
+        has_barriers = bool(((counts > 0) & (counts <= _FEW_EVENTS)).any())
+        walls = Walls(barriers and has_barriers, _SOFTEST_WALL * 4 ** min(steepness, _STEEPEST))
+        kernel = density_kernel(self.model.sizes, constrained=True, walls=walls)
+        density = replace(self._density, formula=replace(formula, kernel=kernel))
+        return WorkspaceProblem(self.model, density, walls)
 
-    def is_inside(self, x: Floats) -> Mask:
-        if self.model.counts.all():
-            return super().is_inside(x)
-        return np.array([(self.model.numpy_yields(rows) >= 0).all(-1) for rows in x])
+    def log_chance(self, x: Floats) -> Floats:
+        counts = np.asarray(self.model.counts, float)
+        if self._walls is None or (counts.all() and not self._walls.soft_barriers):
+            return super().log_chance(x)
+        return np.array([self._walls.log_chance(counts, self.model.numpy_yields(rows)) for rows in x])
 
     def locate(self, x: Floats, marked: Mask) -> str | None:
         usual, there = (np.median(self.model.numpy_yields(rows[:1000]), axis=0) for rows in (x[0], x[marked]))

@@ -11,6 +11,7 @@ import numpy as np
 from dualmode.histfactory.kernel.curves import ScalingCurves, bend
 from dualmode.histfactory.kernel.table import LANES, SCALING_CODES, SHIFT_CODES, Sizes
 from dualmode.histfactory.model.poisson import log_poisson
+from dualmode.histfactory.model.walls import Walls
 
 Table = SimpleNamespace
 """An array for each of `Sizes.sections`."""
@@ -23,15 +24,13 @@ def yields(options: Sequence[int], pars: jax.Array, packed: jax.Array) -> list[j
 
 def logpdf(options: Sequence[int], pars: jax.Array, packed: jax.Array, data: jax.Array) -> list[jax.Array]:
     *lengths, variant = options
-    wall_stiffness, constrained = divmod(variant, 2)
+    walls, constrained = divmod(variant, 2)
     sizes = Sizes(*lengths)
     table, theta = _unpack(sizes, packed), _widest(pars)
     by_term = _widest(data).at[table.term_datum.ravel()].get(mode="fill", fill_value=0)
     counts, poisson_aux, normal_aux = jnp.split(by_term, np.cumsum([sizes.rates, sizes.poissons]) * LANES)
     rates = _rates(sizes, table, theta)
-    is_past_wall = (counts == 0) & (rates < 0) & (wall_stiffness > 0)
-    inside, past = jnp.where(is_past_wall, 0, rates), jnp.where(is_past_wall, rates, 0)
-    total = (log_poisson(counts, inside, jnp, jax.lax.lgamma) - past - (wall_stiffness * past) ** 2 / 2).sum()
+    total = Walls.decode(walls).log_terms(counts, rates, jnp, jax.lax.lgamma).sum()
     if constrained:
         gamma, mean = jnp.split(jnp.append(theta, 1)[table.constraint_par.ravel()], [sizes.poissons * LANES])
         tau, precision = jnp.split(table.scale.ravel(), [sizes.poissons * LANES])

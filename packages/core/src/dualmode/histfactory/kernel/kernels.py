@@ -8,6 +8,9 @@ from dualmode.histfactory.kernel.table import Sizes
 
 if TYPE_CHECKING:
     from jax import Array
+from dualmode.histfactory.model.walls import Walls
+
+_TRUE_WALLS = Walls()
 
 
 def yields_kernel(sizes: Sizes) -> Kernel:
@@ -15,13 +18,10 @@ def yields_kernel(sizes: Sizes) -> Kernel:
     return Kernel("histfactory.yields", tuple(sizes), ((sizes.pars,), (None,)), _yields_from_table)
 
 
-def density_kernel(sizes: Sizes, *, constrained: bool, wall_stiffness: int = 0) -> Kernel:
-    """(inputs, table, data) -> the log-likelihood. Without the constraints, the data are the counts alone.
-
-    With a stiffness s, a bin with no events may have a negative rate, at a cost of (s × rate)² / 2.
-    """
+def density_kernel(sizes: Sizes, *, constrained: bool, walls: Walls = _TRUE_WALLS) -> Kernel:
+    """(inputs, table, data) -> the log-likelihood. Without the constraints, the data are the counts alone."""
     cores = (sizes.pars,), (None,), (sizes.data if constrained else sizes.bins,)
-    return Kernel("histfactory.logpdf", (*sizes, constrained + 2 * wall_stiffness), cores, _logpdf_from_table)
+    return Kernel("histfactory.logpdf", (*sizes, constrained + 2 * walls.encode()), cores, _logpdf_from_table)
 
 
 # These import JAX only if they are ever needed.
