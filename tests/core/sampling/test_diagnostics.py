@@ -58,6 +58,14 @@ def test_divergences_are_placed_and_the_advice_is_new(done, advice):
     assert advice in text
 
 
+def test_advice_is_not_to_try_harder_where_that_is_hopeless():
+    [at_an_edge] = concerns(evidence(diverging=evidence().draws[..., 1] < 0))
+    assert "Shorter steps won't help" in at_an_edge
+    draws = evidence().draws
+    draws[0, :, 2] += 100
+    assert all("a chain in each mode" in text for text in concerns(evidence(draws=draws)))
+
+
 def test_chains_that_disagree_are_named():
     draws = evidence().draws
     draws[0, :, 2] += 1

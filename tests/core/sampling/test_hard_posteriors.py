@@ -68,6 +68,57 @@ def test_two_modes_get_their_weights(seed):
     assert dm.credible_limit(model, posterior).value == pytest.approx(limit, abs=0.15)
 
 
+def test_two_modes_without_preconditioning():
+    model = one_sided()
+    mass, points = on_a_grid(model, np.linspace(-3, 3, 600), np.linspace(0.01, 9.99, 500))
+    a = pars_of(native.sample(model, draws=4000, precondition=False, init={"a": 1.0}, progress=False))[..., 0]
+    assert (a < 0).mean() == pytest.approx(mass[points[..., 0] < 0].sum(), abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sampled(one_in=3)
+def test_eight_one_sided_systematics_make_256_modes(seed):
+    def region(name):
+        return [2330], sample(
+            "b", [2000.0], modifier("histosys", name, {"hi_data": [2300], "lo_data": [2250]})
+        )
+
+    signal = {"SR": ([4], sample("s", [2.0], MU))}
+    alone = histfactory.load(workspace({"a": region("a"), **signal}))
+    mass, points = on_a_grid(alone, np.linspace(-3, 3, 3000), np.ones(1))
+    model = histfactory.load(workspace({name: region(name) for name in "abcdefgh"} | signal))
+    is_up = pars_of(native.sample(model, seed=seed, draws=3000, progress=False))[..., :8] > 0
+    assert is_up.mean((0, 1)) == pytest.approx(np.full(8, mass[points[..., 0] > 0].sum()), abs=0.04)
+    assert len(np.unique(is_up.reshape(-1, 8), axis=0)) > 240
+
+
+def mixture(weights, means, sds):
+    def logdensity(x):
+        terms = jax.scipy.stats.norm.logpdf(x, np.array(means), np.array(sds)).sum(1)
+        return jax.nn.logsumexp(terms + np.log(weights))
+
+    return logdensity
+
+
+@pytest.mark.parametrize(
+    ("means", "sds", "start", "init"),
+    [
+        ([[-3, 0], [0, 2], [3, -1]], [[0.05, 0.1], [0.4, 0.4], [0.2, 0.1]], [0.0, 0.0], None),
+        ([[0.01], [0.02], [0.03]], [[0.0005]] * 3, [0.012], None),
+        ([[-300], [2], [500]], [[0.01], [1], [0.01]], [0.0], [[2.0], [500.0], [-300.0], [-300.0]]),
+    ],
+    ids=["narrow", "close", "declared"],
+)
+@pytest.mark.sampled(one_in=3)
+def test_three_modes_are_found(means, sds, start, init):
+    problem = dm.Problem(mixture([0.2, 0.5, 0.3], means, sds), start)
+    x = pars_of(native.sample(problem, init=init, seed=1, draws=1500, progress=False))
+    nearest = np.linalg.norm(x[..., None, :] - np.array(means), axis=-1).argmin(-1)
+    assert np.bincount(nearest.ravel(), minlength=3) / nearest.size == pytest.approx(
+        [0.2, 0.5, 0.3], abs=0.04
+    )
+
+
 @pytest.mark.slow
 def test_modes_of_unlike_shapes_get_their_weights():
     def mixture(x):
@@ -99,6 +150,49 @@ def test_a_wall_at_zero_rate(sampler):
     assert a.min() >= -0.5
     cdf = functools.partial(np.interp, xp=points[:, 0, 0], fp=mass.sum(1).cumsum())
     assert stats.kstest(a.ravel(), cdf).statistic < 0.03
+
+
+@every_sampler
+def test_a_barrier_before_zero_rate(sampler):
+    """One event, and a rate of 1 + 2a: a tenth of the posterior lies where the term is continued."""
+    shift = modifier("histosys", "a", {"hi_data": [3.0], "lo_data": [-1.0]})
+    model = histfactory.load(
+        workspace({"few": ([1], sample("b", [1.0], shift)), "SR": ([4], sample("s", [2.0], MU))})
+    )
+    mass, points = on_a_grid(model, np.linspace(-0.4995, 4.9995, 5500), np.linspace(0.01, 9.99, 20))
+    posterior = find_sampler(sampler)(model, draws=5000, progress=False)
+    a = pars_of(posterior)[..., 0]
+    cdf = functools.partial(np.interp, xp=points[:, 0, 0], fp=mass.sum(1).cumsum())
+    assert stats.kstest(a.ravel(), cdf).statistic < 0.02
+    assert (a < -0.4).mean() == pytest.approx(cdf(-0.4), rel=0.25)
+
+
+def test_one_event_where_next_to_none_can_be_expected():
+    """The posterior lies deep within the barrier. mu has the density mu / 50."""
+    model = histfactory.load(workspace({"SR": ([1], sample("s", [1e-6], MU))}))
+    mu = pars_of(native.sample(model, draws=3000, progress=False))
+    assert stats.kstest(mu.ravel(), lambda x: (x / 10) ** 2).statistic < 0.03
+
+
+@pytest.mark.parametrize("a", [-0.3, -0.9])
+def test_the_kernel_at_a_barrier(build, a):
+    shift = modifier("histosys", "a", {"hi_data": [3.0], "lo_data": [-1.0]})
+    model = histfactory.load(workspace({"few": ([4], sample("b", [1.0], shift, MU))}))
+    continued, x = model.as_problem().past_walls(0, barriers=True), np.array([a, 1.0])
+    density = continued.density()
+
+    def plain(x):
+        rate = (1 + 2 * x[0]) * x[1]
+        return 4 * (rate - 1 - (rate - 1) ** 2 / 2) - rate - np.log(24) + jax.scipy.stats.norm.logpdf(x[0])
+
+    def reference(x):
+        return from_table.logpdf(density.formula.kernel.options, x, *map(jnp.asarray, density.operands))[0]
+
+    expected = jax.value_and_grad(plain)(x)
+    assert_agree(density.value_and_grad(x), expected)
+    assert_agree(jax.jit(jax.value_and_grad(reference))(x), expected)
+    assert_agree(density.hessian(x), jax.hessian(plain)(x))
+    assert continued.log_chance(x[None, None]) == pytest.approx(float(model.logpdf(x) - plain(x)))
 
 
 @pytest.mark.parametrize("precondition", [True, False])

@@ -1,6 +1,6 @@
 """The Hessian of a whole PyMC model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pymc as pm
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from pymc.model.transform.conditioning import remove_value_transforms
 
 from dualmode.plugin import labelled_hessian, require_point
-from dualmode_pymc.flat import FlatModel, compile_briefly
+from dualmode_pymc.flat import FlatModel, compile_briefly, parameter_names
 
 
 def hessian(model: pm.Model, point: Mapping[str, ArrayLike], *, unconstrained: bool = False) -> xr.DataArray:
@@ -32,14 +32,4 @@ def hessian(model: pm.Model, point: Mapping[str, ArrayLike], *, unconstrained: b
     vector, held = flat.vector(), model.discrete_value_vars
     function = compile_briefly([vector, *held], flat.hessian(vector))
     matrix = function(flat.ravel(point), *(point[value.name] for value in held))
-    return labelled_hessian(matrix, flat.shapes, _parameter_names(model))
-
-
-def _parameter_names(model: pm.Model) -> dict[str, Sequence[str]]:
-    """The labels of each vector that `priors` made, by the name of its value variable."""
-    labels = {}
-    for rv in model.free_RVs:
-        dims = model.named_vars_to_dims.get(rv.name, ())
-        if len(dims) == 1 and str(dims[0]).startswith("free_"):
-            labels[model.rvs_to_values[rv].name] = model.coords[dims[0]]
-    return labels
+    return labelled_hessian(matrix, flat.shapes, parameter_names(model))

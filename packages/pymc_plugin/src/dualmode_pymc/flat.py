@@ -63,3 +63,13 @@ def compile_briefly(
     """
     mode = pytensor.compile.mode.Mode("py", "fast_run").excluding("fusion", "inplace", "cxx_only", "BlasOpt")
     return pm.compile(list(inputs), outputs, mode=mode, on_unused_input="ignore")
+
+
+def parameter_names(model: pm.Model) -> dict[str, Sequence[str]]:
+    """The labels of each vector that `priors` made, by the name of its value variable."""
+    labels = {}
+    for rv in model.free_RVs:
+        dims = model.named_vars_to_dims.get(rv.name, ())
+        if len(dims) == 1 and str(dims[0]).startswith("free_"):
+            labels[model.rvs_to_values[rv].name] = model.coords[dims[0]]
+    return labels

@@ -11,7 +11,7 @@ from pytensor.graph.utils import MethodNotDefined
 from pytensor.tensor import TensorVariable
 
 from dualmode.plugin import Density, Floats, MissingRuleError, Problem, Tensor, entry_names
-from dualmode_pymc.flat import FlatModel, compile_briefly
+from dualmode_pymc.flat import FlatModel, compile_briefly, parameter_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,9 @@ class ModelProblem(Problem):
 
     def __init__(self, model: pm.Model, point: Mapping[str, Floats]) -> None:
         self.flat = FlatModel(model, {value.name: point[value.name].shape for value in model.value_vars})
-        super().__init__(self._in_jax, self.flat.ravel(point), names=entry_names(self.flat.shapes, {}))
+        super().__init__(
+            self._in_jax, self.flat.ravel(point), names=entry_names(self.flat.shapes, parameter_names(model))
+        )
         self._graph = Density(GraphFormula(self.flat))
 
     def density(self, *, in_jax: bool = False) -> Density:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmode.arrays import Mask
+from dualmode.arrays import Floats, Mask
 from dualmode.density.bounds import SoftBounds
 from dualmode.density.chart import Chart
 from dualmode.density.charted import Charted
 from dualmode.optimize.large_peaks import LargeTerrain
-from dualmode.optimize.peaks import NoLaplaceError, Peak, Terrain, climbed_again, find_peaks
+from dualmode.optimize.peaks import NoLaplaceError, Peak, Terrain
+from dualmode.optimize.search import climbed_again, find_peaks
 from dualmode.threads import one_blas_thread
 
 LARGEST_DENSE = 1500
@@ -32,15 +33,18 @@ class Laplace(NamedTuple):
     """All the peaks in that chart, from the heaviest down; or none, if there is only one."""
 
 
-def laplace(charted: Charted, mirrored: Mask, rng: np.random.Generator) -> Laplace:
+def laplace(
+    charted: Charted, mirrored: Mask, rng: np.random.Generator, starts: Floats | None = None
+) -> Laplace:
     """Searches an unwhitened chart for peaks, and rounds each bound's corner to suit them.
 
-    `mirrored` marks the parameters whose effect may be the same on both sides of 0.
+    `mirrored` marks the parameters whose effect may be the same on both sides of 0. `starts` are more
+    places to search from.
     """
     chart = charted.chart
     terrain = Terrain(charted) if chart.size <= LARGEST_DENSE else LargeTerrain(charted)
     with np.errstate(all="ignore"), one_blas_thread():
-        peaks = find_peaks(terrain, mirrored[chart.index], rng)
+        peaks = find_peaks(terrain, mirrored[chart.index], rng, starts)
         for _ in range(2 if chart.bounds.has_a_bound else 0):  # the modes move with the corners
             places = [chart.constrain(peak.mean) for peak in peaks]
             chart = _with_fitting_corners(chart, peaks)
@@ -51,6 +55,18 @@ def laplace(charted: Charted, mirrored: Mask, rng: np.random.Generator) -> Lapla
             _refuse_funnel(Charted(charted.density, whitened))
         modes = tuple(peak.moved(chart, whitened) for peak in peaks) if len(peaks) > 1 else ()
         return Laplace(whitened, modes)
+
+
+def modes_of(charted: Charted, mirrored: Mask, rng: np.random.Generator) -> tuple[Peak, ...]:
+    """The peaks in the chart as it is, for a run that keeps that; or none, unless there are several."""
+    if charted.chart.size > LARGEST_DENSE:
+        return ()
+    with np.errstate(all="ignore"), one_blas_thread():
+        try:
+            peaks = find_peaks(Terrain(charted), mirrored[charted.chart.index], rng)
+        except NoLaplaceError:
+            return ()
+    return tuple(peaks) if len(peaks) > 1 else ()
 
 
 def _with_fitting_corners(chart: Chart, peaks: Sequence[Peak]) -> Chart:

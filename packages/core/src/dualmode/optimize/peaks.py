@@ -7,20 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from dualmode.arrays import Floats, Indices, Mask
+from dualmode.arrays import Floats, Indices
 from dualmode.contract import MissingRuleError
 from dualmode.density.chart import Chart
 from dualmode.density.charted import Charted
 from dualmode.optimize.in_numpy import climb
 from dualmode.optimize.newton import ROUGH
 
-MOST_PEAKS = 8
 NO_PEAK = "the density has no peak"
 NOT_CONVERGED = "the search for a mode didn't converge, as in a funnel or at a hard edge"
-
-_APART = 2.0  # in standard deviations
-_NEGLIGIBLE = 1e-4  # of the heaviest peak's mass
-_MOST_MIRRORS = 24
 
 
 class NoLaplaceError(Exception):
@@ -158,62 +153,3 @@ class Terrain:
             except RuntimeError:  # a user's rule may fail this far out, where no chain would have gone
                 continue
         return peaks
-
-
-def find_peaks(terrain: Terrain, mirrored: Mask, rng: np.random.Generator) -> list[Peak]:
-    """From the chart's origin, from all around it, and from mirror images. The heaviest comes first.
-
-    `mirrored` marks the free parameters whose effect may be the same on both sides of 0.
-    """
-    size = terrain.charted.chart.size
-    around = _dispersed(size, rng)
-    try:
-        peaks = _distinct([terrain.peak_above(np.zeros(size)), *terrain.peaks_above(around)])
-    except NoLaplaceError:
-        if not (peaks := _distinct(terrain.peaks_above(around))):
-            raise
-    unmirrored, budget = list(peaks), _MOST_MIRRORS
-    while unmirrored and budget > 0:
-        images = _mirror_images(terrain.charted.chart, unmirrored.pop(0), mirrored)[:budget]
-        budget -= len(images)
-        known, peaks = peaks, _distinct([*peaks, *terrain.peaks_above(images)])
-        unmirrored += [peak for peak in peaks if not any(_are_one(peak, old) for old in known)]
-    return peaks
-
-
-def climbed_again(terrain: Terrain, starts: Sequence[Floats]) -> list[Peak]:
-    """The peaks after a change of chart, from their old places. The first must still be there."""
-    first, *others = starts
-    return _distinct([terrain.peak_above(first), *terrain.peaks_above(others)])
-
-
-def _dispersed(size: int, rng: np.random.Generator) -> Floats:
-    """Opposite pairs. With more parameters a search costs more, and each parameter need be less far out."""
-    pairs = 6 if size <= 16 else 2 if size <= 256 else 1
-    reach = np.geomspace(2, max(2, 24 / size**0.75), pairs)
-    points = reach[:, None] * rng.choice([-1, 1], (pairs, size)) * rng.uniform(0.5, 1, (pairs, size))
-    return np.concatenate([points, -points])
-
-
-def _mirror_images(chart: Chart, peak: Peak, mirrored: Mask) -> list[Floats]:
-    """Each has one parameter's sign changed. Those that move furthest come first."""
-    x = chart.constrain(peak.mean)[chart.index]
-    is_inside = (chart.bounds.lower < -x) & (-x < chart.bounds.upper)
-    opposite = chart.bounds.unconstrain(np.where(is_inside, -x, x))
-    moves = np.where(mirrored & is_inside, np.abs(opposite - peak.mean) / peak.widths, 0)
-    chosen = [index for index in np.argsort(-moves) if moves[index] > _APART]
-    return [np.where(np.arange(chart.size) == index, opposite, peak.mean) for index in chosen]
-
-
-def _distinct(peaks: Sequence[Peak]) -> list[Peak]:
-    """Those that hold mass, each once, from the heaviest down."""
-    kept: list[Peak] = []
-    for peak in sorted(peaks, key=lambda peak: -peak.log_mass):
-        holds_mass = not kept or peak.log_mass > kept[0].log_mass + np.log(_NEGLIGIBLE)
-        if holds_mass and not any(_are_one(peak, other) for other in kept):
-            kept.append(peak)
-    return kept[:MOST_PEAKS]
-
-
-def _are_one(first: Peak, second: Peak) -> bool:
-    return bool(max(first.distances(second.mean[None])[0], second.distances(first.mean[None])[0]) < _APART)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualmode.arrays import Floats, Indices, Mask
 from dualmode.errors import ConvergenceWarning, printable
+from dualmode.optimize.search import FEW_PEAKS, MOST_PEAKS
 from dualmode.sampling.convergence import convergence
 from dualmode.sampling.settings import Settings
 
@@ -20,6 +21,8 @@ SECOND_MODE = "The posterior has a second mode"
 
 _MOST_NAMED = 3
 _TOLERATED_EXHAUSTION = 0.01  # of the transitions
+_AT_AN_EDGE = 0.3  # of the transitions, that diverge
+_HOPELESS = 10  # times too few effective draws
 _SLIGHTEST_MODE = 0.005  # of the mass
 _ENOUGH_ENTRIES = 30
 
@@ -38,6 +41,8 @@ class Evidence(NamedTuple):
     """That of the kept draws, which warm-up may have raised."""
     could_be_native: bool = False
     """Whether the native sampler takes this model, and wasn't used."""
+    is_unconstrained: bool = False
+    """Whether the draws are in a framework's unconstrained coordinates."""
     locate: Callable[[Mask], str | None] = lambda marked: None
     """What the model's family can say of where the marked draws lie, such as "in bin 3"."""
 
@@ -80,9 +85,16 @@ def warn_of(found: Sequence[str], stacklevel: int) -> None:
 
 def _unvisited_modes(evidence: Evidence, visits: Visits) -> str | None:
     """A mode's weight is only as good as the number of times that the chains entered it."""
+    if len(visits.weights) >= MOST_PEAKS:
+        return (
+            f"{SECOND_MODE}, and at least {MOST_PEAKS} in all, which are too many to weigh. Remove a "
+            "symmetry of the model, with a bound or an ordering."
+        )
     after, before = visits.nearest[:, 1:], visits.nearest[:, :-1]
     entries = np.bincount(after[after != before], minlength=len(visits.weights))
     needed = np.minimum(_ENOUGH_ENTRIES, visits.weights * visits.nearest.size / 10)
+    if len(visits.weights) > FEW_PEAKS:  # unlisted modes may hold most of the mass, and of the entries
+        needed = np.minimum(needed, _ENOUGH_ENTRIES / len(visits.weights))
     is_missed = (visits.weights > _SLIGHTEST_MODE) & (entries < needed)
     heaviest = visits.weights.argmax()
     is_missed[heaviest] = False
@@ -97,13 +109,14 @@ def _unvisited_modes(evidence: Evidence, visits: Visits) -> str | None:
         f"{evidence.names[index]} ({here[index]:.3g} and {there[index]:.3g})"
         for index in _greatest(gaps, at_least=min(1, gaps.max()))
     ]
+    units = ", in unconstrained coordinates" if evidence.is_unconstrained else ""
     advice = "Sample each by itself, from its own init, or change the model so that it has one."
     if evidence.could_be_native:
         advice = "Use the sampler native, which jumps between modes."
     return (
         f"{SECOND_MODE}, with about {visits.weights[other]:.0%} of the mass. They differ "
-        f"in {', '.join(differing)}. The chains crossed to it {_times(entries[other])}, so the draws don't "
-        f"give the modes their right weights. {advice}"
+        f"in {', '.join(differing)}{units}. The chains crossed to it {_times(entries[other])}, so the "
+        f"draws don't give the modes their right weights. {advice}"
     )
 
 
@@ -116,6 +129,11 @@ def _divergences(evidence: Evidence) -> str | None:
     advice = "Look there for a funnel or a hard edge, and give the model other parameters or a bound."
     if not evidence.settings.precondition:
         advice = "Leave preconditioning on."
+    elif evidence.diverging.mean() > _AT_AN_EDGE:
+        advice = (
+            "So many mean a hard edge, where the density drops to 0, as it does at a Poisson rate of 0. "
+            "Shorter steps won't help: make the edge a bound of one parameter."
+        )
     elif evidence.could_be_native:
         advice = "Use the sampler native, which shortens its steps where it must."
     elif higher:
@@ -162,6 +180,10 @@ def _poor_mixing(evidence: Evidence) -> list[str]:
     ess = np.where(is_stuck, np.inf, ess)
     shortfall = GOOD_ESS_PER_CHAIN * chains / ess.min()
     more = f"Try --draws {_round_up(max(2, 1.5 * shortfall) * length)} (draws= in Python)."
+    if not evidence.settings.precondition:
+        more = "Leave preconditioning on, which also searches for modes."
+    elif shortfall > _HOPELESS and length >= Settings().draws:
+        more = "Start a chain in each mode that you know of, with init=, or give a funnel a non-centred form."
     if (is_unmixed := r_hat > GOOD_R_HAT).any():
         worst = [f"{r_hat[index]:.3f} for {names[index]}" for index in _greatest(r_hat, GOOD_R_HAT)]
         found.append(

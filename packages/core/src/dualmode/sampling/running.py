@@ -12,7 +12,7 @@ from dualmode.arrays import Floats, Mask, Tensor
 from dualmode.density.charted import Charted
 from dualmode.density.problem import ByName, MakesProblem, Problem, as_problem
 from dualmode.errors import InputError
-from dualmode.optimize.laplace import Laplace, laplace
+from dualmode.optimize.laplace import Laplace, laplace, modes_of
 from dualmode.optimize.peaks import NoLaplaceError, nearest_peak, weights_of
 from dualmode.sampling.diagnostics import Evidence, Visits, concerns, warn_of
 from dualmode.sampling.memory import require_room
@@ -59,6 +59,7 @@ class Run:
     def __init__(self, sampler: Sampler, settings: Settings, *, native_takes_it: bool = False) -> None:
         self.sampler, self.settings = sampler, settings
         self.could_be_native = native_takes_it and sampler.name != "native"
+        self.is_unconstrained = not native_takes_it  # a framework's model is a problem in such coordinates
         self.began = time.perf_counter()
         self.rng = np.random.default_rng(settings.seed)
 
@@ -66,8 +67,10 @@ class Run:
         """The first whitened chart; or None, after a warning if that wasn't the user's choice."""
         if not self.settings.precondition:
             return None
+        charted = Charted(problem.past_walls(0).density(), starts.chart)
+        chosen = np.unique(starts.points, axis=0) if starts.are_chosen else None
         try:
-            return laplace(Charted(problem.past_walls(0).density(), starts.chart), problem.mirrored, self.rng)
+            return laplace(charted, problem.mirrored, self.rng, chosen)
         except NoLaplaceError as reason:
             message = f"Not preconditioning: {reason}. The sampler's own adaptation is in charge."
             warnings.warn(message, stacklevel=4)
@@ -77,8 +80,10 @@ class Run:
         """Raises a `ConvergenceWarning` for each reason to distrust the draws, and records them too."""
         chart, modes = whitened or (starts.chart, ())
         charted = Charted(problem.past_walls(0).density(), chart)
+        if not whitened and problem.mirrored.any():
+            modes = modes_of(charted, problem.mirrored, self.rng)
         with one_blas_thread():
-            points = starts.whitened(charted, modes, self.rng) if whitened else starts.points
+            points = starts.spread(charted, modes, self.rng) if whitened or modes else starts.points
         chains = Chains(problem, self.sampler.make_runner, self.settings, chart, points, modes, self.rng)
         statistics = chains.run()
         u, x = statistics.pop("position"), statistics.pop("x")
@@ -97,6 +102,7 @@ class Run:
             settings=self.settings,
             target_accept=chains.target_accept,
             could_be_native=self.could_be_native,
+            is_unconstrained=self.is_unconstrained,
             locate=functools.partial(problem.locate, x),
         )
         if not modes:

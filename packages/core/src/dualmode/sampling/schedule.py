@@ -11,6 +11,7 @@ from dualmode.density.charted import Charted
 from dualmode.density.problem import Problem
 from dualmode.errors import InputError
 from dualmode.optimize.peaks import Peak, nearest_peak
+from dualmode.optimize.search import FEW_PEAKS
 from dualmode.sampling.metric import refine, widest
 from dualmode.sampling.settings import Settings
 from dualmode.sampling.stages import MakeRunner, Record, Stage
@@ -28,16 +29,16 @@ _ROUNDS = (_Round(0.05, 0.15), _Round(0.05, 0.5))
 _SHORTEST_STAGED_WARMUP = 150
 _SHORTEST_PART = 20
 _MOST_POINTS = 20_000  # for one refinement, from however many chains
-_MANY_DIVERGENCES = 0.005
-_TOO_FEW_INSIDE = 0.7  # of a stage's draws; then the walls are made steeper
+_MANY_DIVERGENCES, _CAUTIOUS_TARGETS = 0.002, (0.9, 0.96)  # one for each round that has so many
+_TOO_FEW_INSIDE = 0.7  # of a stage's draws; then the walls are made steeper, and the barriers true
 _MOST_TOP_UPS = 10
 
 
 class Chains:
     """All the chains of a run, as they stand between stages.
 
-    They run on the problem's density as it is continued past any walls. Of a Markov chain for that, the
-    draws that lie inside are one for the true density.
+    They run on the problem's density as it is continued past any walls. Each draw is kept with the chance
+    true / continued, which leaves the true density. "Inside" is short for kept.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class Chains:
         self.chart, self.positions, self.modes = chart, starts, modes
         self.target_accept = settings.first_target_accept
         self.steps_done, self.widest = 0, 1.0
-        self._set_walls(steepness=0)
+        self._set_walls(steepness=0, barriers=self._barriers_can_be_soft())
 
     def run(self) -> Record:
         """The kept draws, whose "position" is in `self.chart`, and whose "x" is the problem's."""
@@ -63,9 +64,14 @@ class Chains:
                 self._warm_up(shares)
         return self._draw()
 
-    def _set_walls(self, steepness: int) -> None:
+    def _barriers_can_be_soft(self) -> bool:
+        """Not if the posterior lies deep within one, since few draws would be kept."""
+        centre = self.chart.constrain(np.zeros((1, 1, self.chart.size)))
+        return bool(self.problem.past_walls(0, barriers=True).log_chance(centre) > math.log(_TOO_FEW_INSIDE))
+
+    def _set_walls(self, steepness: int, *, barriers: bool = False) -> None:
         self.steepness, self.share_inside = steepness, 1.0
-        self.continued = self.problem.past_walls(steepness)
+        self.continued = self.problem.past_walls(steepness, barriers=barriers)
         self.runner = self.make_runner(self.continued, self.chart, self.settings)
 
     def _run_stage(self, warmup: int, draws: int, *, final: bool) -> tuple[Record, Mask]:
@@ -87,7 +93,11 @@ class Chains:
         record = self.runner(stage)
         record["position"] = np.asarray(record["position"], float)
         record["x"] = self.chart.constrain(record["position"])
-        is_inside = self.problem.is_inside(record["x"])
+        log_chance = self.continued.log_chance(record["x"])
+        is_inside = log_chance == 0
+        is_open = ~is_inside & (log_chance > -np.inf)
+        is_inside[is_open] = self.rng.random(is_open.sum()) < np.exp(log_chance[is_open])
+        record["lp"] = record["lp"] + log_chance.astype(record["lp"].dtype)
         self.positions, self.share_inside = record["position"][:, -1], float(is_inside.mean())
         self.steps_done += warmup + draws
         return record, is_inside
@@ -96,7 +106,9 @@ class Chains:
         warmup, draws = (max(_SHORTEST_PART, int(share * self.settings.warmup)) for share in shares)
         record, _ = self._run_stage(warmup, draws, final=False)
         if self.settings.target_accept is None and record["diverging"].mean() > _MANY_DIVERGENCES:
-            self.target_accept = 0.9
+            self.target_accept = next(each for each in _CAUTIOUS_TARGETS if each > self.target_accept)
+        if len(self.modes) > FEW_PEAKS:  # the chains visit others too, which would pass for width
+            return
         old, points = self.chart, _thinned(record["position"])
         with one_blas_thread():
             labels = nearest_peak(self.modes, points) if self.modes else None

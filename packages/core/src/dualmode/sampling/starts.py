@@ -59,8 +59,8 @@ class Starts(NamedTuple):
         points = np.broadcast_to(chart.unconstrain(rows), (settings.chains, chart.size))
         return cls(chart.centred(points[0]), points - points[0], True)
 
-    def whitened(self, charted: Charted, modes: Sequence[Peak], rng: np.random.Generator) -> Floats:
-        """The starts in a chart whose origin is the heaviest mode. They are spread over all the modes."""
+    def spread(self, charted: Charted, modes: Sequence[Peak], rng: np.random.Generator) -> Floats:
+        """The starts, over all the modes; or without any, around the origin of a whitened chart."""
         noise = rng.normal(size=self.points.shape)
         if self.are_chosen:
             chosen = charted.chart.unconstrain(self.chart.constrain(self.points))
