@@ -77,3 +77,16 @@ def test_constant_yields_come_with_their_model(model, stacks, tmp_path):
     with warnings.catch_warnings(action="error"):
         dm.save_plots(replaced, posterior, tmp_path)
     assert stacks[-1]["signal"] == pytest.approx([0, 300])
+
+
+@pytest.mark.parametrize(("top", "is_cut"), [(1.0, True), (1000.0, False)])
+def test_a_limit_is_judged_by_the_prior_that_was_sampled(top, is_cut, stacks, tmp_path):
+    """The workspace's own bound is 10, and without any the limit is about 46."""
+    model = histfactory.load(workspace({"SR": ([11], sample("s", [0.2], MU), sample("b", [10.0]))}))
+    posterior = native.sample(model.with_priors({"mu": f"Uniform(0, {top})"}), progress=False)
+    del posterior["posterior"].attrs["workspace_digest"]  # as for a model of one's own
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        limit = dm.credible_limit(model, posterior)
+    assert limit.set_by_bound == any("upper bound, 1," in str(each.message) for each in caught) == is_cut
+    assert dm.save_plots(model, posterior, tmp_path, limit=limit, yields={})[-1].name == "poi.png"

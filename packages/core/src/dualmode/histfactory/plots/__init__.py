@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, SupportsFloat
 
 from dualmode.histfactory.draws import doubt_about_yields, yields_in
 from dualmode.histfactory.likelihood import Likelihood
@@ -21,7 +21,7 @@ def save_plots(
     posterior: "Posterior",
     folder: str | os.PathLike[str],
     *,
-    limit: float | None = None,
+    limit: SupportsFloat | None = None,
     yields: Mapping[str, str] | None = None,
 ) -> list[Path]:
     """Writes PNG files for what any `sample` gives for `model`, and returns their paths.
@@ -50,6 +50,6 @@ def save_plots(
     }
     if draws.poi is not None:
         plots["impacts"] = lambda: parameters.impacts(draws)
-        plots["poi"] = lambda: parameters.poi(draws, limit)
+        plots["poi"] = lambda: parameters.poi(draws, None if limit is None else float(limit))
     with drawing():
         return [save(plot(), folder / f"{name}.png") for name, plot in plots.items()]
