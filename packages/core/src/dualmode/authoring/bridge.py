@@ -1,8 +1,9 @@
 """The Python side of `csrc/host/python_kernel.cpp`, through which native callers reach a Python kernel."""
 
+import itertools
 import traceback
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, cast
 
 import jax
 import numpy as np
@@ -11,9 +12,12 @@ from jax.typing import ArrayLike
 from dualmode import _host
 from dualmode.arrays import Shape
 from dualmode.authoring.definition import Definition, Reject
+from dualmode.authoring.derivation import derived_rules
 from dualmode.authoring.flattening import FlatRule, flat_rule, mismatch
 from dualmode.authoring.layout import Layout, describe, differentiable
-from dualmode.contract import DTYPES, Rule, RuleError, Spec, is_inexact
+from dualmode.authoring.second_differences import differenced
+from dualmode.contract import DTYPES, Kernel, Operand, Rule, RuleError, Spec, Term, is_inexact
+from dualmode.primitives.jax_kernels import JaxKernel
 
 EncodedSpec: TypeAlias = tuple[Sequence[int], int]
 """A `Spec` as the host has it: a shape, and the code of a dtype."""
@@ -28,7 +32,9 @@ class Bridge:
     The host keeps it for good, and calls `shapes`, `flat_rule`, `conform` and `explain` by name.
     """
 
-    def __init__(self, definition: Definition, layout: Layout) -> None:
+    def __init__(self, definition: Definition, layout: Layout, kernel: Callable[[], Kernel]) -> None:
+        """`kernel` gives the one that it serves, once that is registered."""
+        self._kernel = kernel
         self.definition = definition
         self.layout = layout
         self._differentiable = differentiable(definition, layout)
@@ -87,6 +93,8 @@ class Bridge:
     def flat_rule(self, number: int) -> FlatRule | None:
         """The rule with this number as a function of NumPy arrays, or None if the kernel lacks it."""
         rule = Rule(number)
+        if rule in derived_rules(self.definition):
+            return self._traced(rule) if self.definition.backend == "jax" else self._hvp_by_differences()
         if rule not in self._functions:
             return None
         run = flat_rule(self.definition, self.layout, rule, self._functions[rule])
@@ -97,6 +105,75 @@ class Bridge:
                 return _with_numbers_for_scalars(run)
             case "jax":
                 return _jitted(run, self.layout.invocation.wide)
+
+    def _groups(self, operands: Sequence[Operand]) -> list[Sequence[Operand]]:
+        """The primals, residuals, cotangents, tangents and tangents2."""
+        layout = self.layout
+        trees = layout.arguments, layout.residuals, layout.outputs, layout.arguments, layout.arguments
+        ends = itertools.accumulate((tree.num_leaves for tree in trees), initial=0)
+        return [operands[start:end] for start, end in itertools.pairwise(ends)]
+
+    def _traced(self, rule: Rule) -> FlatRule:
+        """A rule that JAX derives. Zeros are left out, as in JAX, since their slopes may be infinite."""
+        is_smooth = self._differentiable
+        if rule in (Rule.jvp, Rule.d2):
+            is_smooth = [
+                is_inexact(leaf.dtype) for leaf in self.layout.values[: self.layout.outputs.num_leaves]
+            ]
+        wanted = tuple(i for i, smooth in enumerate(is_smooth) if smooth)
+
+        def run(operands: Sequence[Operand]) -> list[Operand]:
+            primals, residuals, *linear = self._groups(operands)
+            saved = tuple(residuals) if rule in (Rule.jvp, Rule.vjp) else ()
+            groups = [{i: x for i, x in enumerate(group) if x is not None} for group in linear]
+            kernel = cast(JaxKernel, self._kernel())
+            results = dict(
+                zip(
+                    wanted,
+                    kernel.trace(Term(kernel, rule, wanted, tuple(primals), saved, *groups)),
+                    strict=True,
+                )
+            )
+            if rule in (Rule.jvp, Rule.d2):  # the host has room for an integer output's too
+                outputs = kernel.signature([Spec(x.shape, x.dtype) for x in primals]).outputs
+                return [results[i] if i in results else np.zeros(*spec) for i, spec in enumerate(outputs)]
+            return [results.get(i) for i in range(len(primals))]
+
+        compiled = _jitted(run, self.layout.invocation.wide)
+
+        def without_zeros(operands: Sequence[Operand]) -> list[Operand]:
+            primals, residuals, *linear = self._groups(operands)
+            return compiled([*primals, *residuals, *itertools.chain(*map(_without_zeros, linear))])
+
+        return without_zeros
+
+    def _hvp_by_differences(self) -> FlatRule:
+        value, vjp, fused = map(self.flat_rule, (Rule.value, Rule.vjp, Rule.value_and_grad))
+        n_values = self.layout.outputs.num_leaves + self.layout.aux.num_leaves
+
+        def run(operands: Sequence[Operand]) -> list[Operand]:
+            primals, residuals, cotangents, tangents, _ = self._groups(operands)
+            moving = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
+            rest = [*cotangents, *[None] * (2 * len(primals))]
+
+            def gradient(at: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
+                def arguments(saved: Sequence[Operand]) -> list[Operand]:  # copies, which a rule may change
+                    return [None if x is None else np.array(x) for x in (*at, *saved, *rest)]
+
+                if fused:
+                    slopes = [
+                        x if x is None else cotangents[0] * x for x in fused(arguments(residuals))[n_values:]
+                    ]
+                else:
+                    assert value is not None
+                    assert vjp is not None
+                    slopes = vjp(arguments(value(arguments(residuals))[n_values:] if residuals else ()))
+                return {i: np.array(slopes[i], primals[i].dtype) for i in moving}
+
+            products = differenced(gradient, primals, moving)
+            return [products.get(i) for i in range(len(primals))]
+
+        return run
 
     def conform(self, rule: int, index: int, value: ArrayLike, shape: Shape, dtype: np.dtype) -> np.ndarray:
         """A result as a contiguous array of exactly this shape and dtype, or an error."""
@@ -116,6 +193,12 @@ class Bridge:
         where = "".join(traceback.format_list(users_frames[-_FRAMES_SHOWN:]))
         message = f"{type(error).__name__}: {error}\n{where}".rstrip()
         return message.encode(errors="backslashreplace").decode()  # the host takes only valid UTF-8
+
+
+def _without_zeros(group: Sequence[np.ndarray | None]) -> Sequence[np.ndarray | None]:
+    """Unless they all are."""
+    is_kept = [x is not None and x.any() for x in group]
+    return [x if kept else None for x, kept in zip(group, is_kept, strict=True)] if any(is_kept) else group
 
 
 def _with_numbers_for_scalars(run: FlatRule) -> FlatRule:

@@ -3,7 +3,7 @@
 As in `contract/call.py`, t and u are tangents, c is a cotangent, and J and H are the value's derivatives.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NoReturn
 
 import jax
@@ -17,8 +17,11 @@ from dualmode.primitives import bind
 class Checker:
     """Tests one kernel at one point, along random directions. `run` raises at the first fault."""
 
-    def __init__(self, kernel: Kernel, point: Point, rtol: float | None, seed: int) -> None:
-        self.kernel = kernel
+    def __init__(
+        self, kernel: Kernel, point: Point, rtol: float | None, seed: int, rules: Collection[Rule]
+    ) -> None:
+        """It leaves out those of the kernel's rules that are not among `rules`."""
+        self.kernel, self.rules = kernel, rules
         self.point = point
         specs = kernel.signature([Spec(x.shape, x.dtype) for x in point]).outputs
         self.outputs = {i: spec for i, spec in enumerate(specs) if is_inexact(spec.dtype)}
@@ -31,7 +34,10 @@ class Checker:
         self.eps = max(float(np.finfo(dtype).eps) for dtype in dtypes)
         self.rtol = rtol or (1e-6 if self.eps < 1e-10 else 1e-2)
         self.rng = np.random.default_rng(seed)
-        self.reverse_rules = [rule for rule in (Rule.vjp, Rule.value_and_grad) if kernel.has(rule)]
+        self.reverse_rules = [rule for rule in (Rule.vjp, Rule.value_and_grad) if self._has(rule)]
+
+    def _has(self, rule: Rule) -> bool:
+        return rule in self.rules and self.kernel.has(rule)
 
     # The identities
 
@@ -42,7 +48,7 @@ class Checker:
             t = {primal: self._random(self.point[primal])}
             u = {i: self._random(self.point[i]) for i in self.moving}
             self._check_first_order(c, t)
-            if self.reverse_rules or self.kernel.has(Rule.jvp):
+            if self.reverse_rules or self._has(Rule.jvp):
                 self._check_second_order(c, t, u)
 
     def _check_value(self) -> None:
@@ -51,7 +57,7 @@ class Checker:
             raise ValueError(f"kernel '{self.kernel.label}' is not finite at this point; check it at another")
         again = self._value(self.point)
         self._require_same(Rule.value, "gives different results for the same arguments", again, value)
-        if self.kernel.has(Rule.value_and_grad):
+        if self._has(Rule.value_and_grad):
             fused = self._apply(Rule.value_and_grad, (0, *self._gradients), self.point)
             self._require_same(Rule.value_and_grad, "gives another value than the value rule", fused, value)
 
@@ -62,7 +68,7 @@ class Checker:
             return {i: c[i] * y for i, y in self._value(at).items()}
 
         pushed = None
-        if self.kernel.has(Rule.jvp):
+        if self._has(Rule.jvp):
             pushed = self._push(self.point, t)
             self._require_derivative(Rule.jvp, self._value, t, pushed)
         for rule in self.reverse_rules:
@@ -83,15 +89,15 @@ class Checker:
         def hvp(tangents: Parts) -> Parts:
             return self._apply(Rule.hvp, self.moving, self.point, cotangents=c, tangents=tangents)
 
-        if self.kernel.has(Rule.hessian):
+        if self._has(Rule.hessian):
             self._require_derivative(Rule.hessian, slope, t, dot(self._hvp_from_hessian(c, t), u))
-        if self.kernel.has(Rule.hvp):
+        if self._has(Rule.hvp):
             product = dot(hvp(t), u)
             self._require_derivative(Rule.hvp, slope, t, product)
-        if self.kernel.has(Rule.d2):
+        if self._has(Rule.d2):
             curvature = self._apply(Rule.d2, tuple(self.outputs), self.point, tangents=u, tangents2=t)
             self._require_derivative(Rule.d2, slope, t, dot(curvature, c))
-        if self.kernel.has(Rule.hvp):
+        if self._has(Rule.hvp):
             self._require_equal(Rule.hvp, "gives a Hessian that is not symmetric", dot(hvp(u), t), product)
 
     def _random(self, like: np.ndarray) -> np.ndarray:
@@ -174,14 +180,14 @@ class Checker:
                 f"kernel '{self.kernel.label}' is not finite near this point; check it at another"
             )
         [primal] = t
-        self._fail(
-            rule, f"disagrees with finite differences along array {primal}, by a relative {closest:.2g}"
-        )
+        fault = f"disagrees with finite differences along array {primal}, by a relative {closest:.2g}"
+        self._fail(rule, fault + _how_to_loosen(closest))
 
     def _require_equal(self, rule: Rule, fault: str, found: Sum, expected: Sum) -> None:
         agrees = abs(found.total - expected.total) <= self.rtol * max(found.size, expected.size)
         if not agrees:
-            self._fail(rule, f"{fault}: {found.total:.9g} against {expected.total:.9g}")
+            gap = abs(found.total - expected.total) / max(found.size, expected.size)
+            self._fail(rule, f"{fault}: {found.total:.9g} against {expected.total:.9g}{_how_to_loosen(gap)}")
 
     def _require_same(self, rule: Rule, fault: str, found: Parts, expected: Parts) -> None:
         for i, y in expected.items():
@@ -193,3 +199,14 @@ class Checker:
 
     def _fail(self, rule: Rule, fault: str) -> NoReturn:
         raise RuleError(f"kernel '{self.kernel.label}': the {rule.name} rule {fault}")
+
+
+def _how_to_loosen(gap: float) -> str:
+    """For a gap that a solver's tolerance could explain."""
+    if not 0 < gap < 0.05:
+        return ""
+    enough = min(0.05, 10 ** np.ceil(np.log10(2 * gap)))
+    return (
+        ". An adaptive solver is only as smooth as its tolerance: if this is one, pass "
+        f"rtol={enough:g} to check, and see that the gap shrinks with that tolerance"
+    )

@@ -35,6 +35,8 @@ class Definition:
     thread_safe: bool = False
     is_linear: bool = False
     inverse: Function | None = None
+    differences: bool = False
+    """Whether its hvp is taken from differences of its gradient."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Tells it from every other definition, and survives pickling."""
     owner: str | None = None

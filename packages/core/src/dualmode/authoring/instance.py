@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from dualmode.arrays import PyTree
 from dualmode.authoring.bridge import Bridge
 from dualmode.authoring.definition import Definition
+from dualmode.authoring.derivation import derive, derived_rules
 from dualmode.authoring.flattening import flat_rule, mismatch
 from dualmode.authoring.layout import Invocation, Layout, describe
 from dualmode.authoring.naming import claim_name
@@ -37,6 +38,10 @@ class Instance(Kernel):
     def is_linear(self) -> bool:
         return self.bridge.definition.is_linear
 
+    @property
+    def derived(self) -> frozenset[Rule]:
+        return frozenset(derived_rules(self.bridge.definition))
+
     def prepare(self, rule: Rule) -> None:
         self.bridge.compile(self.name, rule)
         if rule is Rule.hvp:  # which the host may take from the dense Hessian
@@ -57,6 +62,8 @@ class JaxInstance(Instance, JaxKernel):
         if not self.has(call.rule):
             return self._hvp_from_hessian(term)
         definition = self.bridge.definition
+        if call.rule not in definition.rules:
+            return derive(definition, self.trace, term)
         specs = [Spec(x.shape, x.dtype) for x in term.primals]
         run = flat_rule(definition, self.bridge.layout, call.rule, definition.rules[call.rule])
         results = run(self._all_operands(term, specs))
@@ -144,7 +151,7 @@ def instance(definition: Definition, layout: Layout) -> Instance:
     key = definition.token, layout, option_types
     with _lock:
         if key not in _instances:
-            bridge = Bridge(definition, layout)
+            bridge = Bridge(definition, layout, lambda: _instances[key])
             name = claim_name(definition, layout)
             bridge.register(name)
             kind = JaxInstance if definition.backend == "jax" else Instance

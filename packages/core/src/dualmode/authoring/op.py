@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Hashable, Sequence
-from typing import SupportsIndex, get_args
+from typing import Literal, SupportsIndex, get_args
 
 import cloudpickle
 
@@ -37,7 +37,7 @@ def kernel(
     *,
     jvp: Function | None = None,
     vjp: Function | None = None,
-    hvp: Function | None = None,
+    hvp: Function | Literal["differences"] | None = None,
     d2: Function | None = None,
     value_and_grad: Function | None = None,
     hessian: Function | None = None,
@@ -55,7 +55,9 @@ def kernel(
     The rules are `value(*primals)`, `jvp(primals, tangents)`, `vjp(primals, cotangent)`,
     `hvp(primals, cotangent, tangents)` and `d2(primals, tangents, tangents)`; and for a scalar output
     `value_and_grad(*primals)` and `hessian(*primals)`. Those that give cotangents or gradients return a
-    tuple with one entry per primal. `docs/kernels.md` describes each, and `check` tests them.
+    tuple with one entry per primal. `docs/kernels.md` describes each, and `check` tests them. With the "jax"
+    back end, those that are missing are derived from those that are given. With any, `hvp="differences"`
+    takes second derivatives from 23 runs of the gradient.
 
     `out` maps the primals' `ShapeDtypeStruct`s to those of what `value` returns; only the "jax" back end
     can do without it. With `has_aux`, `value` returns `(y, aux)`. With `residuals` it returns one more
@@ -74,7 +76,16 @@ def kernel(
     >>> float(jax.grad(sine)(0.0)), float(jax.jacfwd(sine)(0.0))
     (1.0, 1.0)
     """
-    given = zip(Rule, (value, jvp, vjp, hvp, d2, value_and_grad, hessian), strict=True)
+    if isinstance(hvp, str) and hvp != "differences":
+        raise TypeError(f'hvp must be a function or "differences", not {hvp!r}')
+    differences = hvp == "differences"
+    if differences and backend != "jax" and vjp is None and value_and_grad is None:
+        raise TypeError('hvp="differences" takes differences of the gradient, so give vjp or value_and_grad')
+    given = zip(
+        Rule,
+        (value, jvp, vjp, None if isinstance(hvp, str) else hvp, d2, value_and_grad, hessian),
+        strict=True,
+    )
     rules = {rule: function for rule, function in given if function is not None}
     _validate(rules, out, backend)
     if residuals and (value is None or value_and_grad is not None):
@@ -90,6 +101,7 @@ def kernel(
         density=density,
         thread_safe=thread_safe,
         inverse=inverse,
+        differences=differences,
     )
 
 

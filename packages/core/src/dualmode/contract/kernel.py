@@ -163,6 +163,11 @@ class Kernel:
         return False
 
     @property
+    def derived(self) -> frozenset[Rule]:
+        """The rules that were made for it from Python ones. Running one may show that it has no such rule."""
+        return frozenset()
+
+    @property
     def on_cuda(self) -> "Kernel | None":
         """The same kernel with the rules that it has on a GPU, in a build that has them."""
         name = f"cuda:{self.name}"

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import linalg
 
 from dualmode.arrays import Floats, Indices
-from dualmode.contract import MissingRuleError
 from dualmode.density.chart import Chart
 from dualmode.density.charted import Charted
 from dualmode.optimize.in_numpy import climb
@@ -115,7 +114,7 @@ class Terrain:
         if self.has_hessian:
             try:
                 return self.charted.hessian(u)
-            except MissingRuleError:
+            except RuntimeError:  # a MissingRuleError, or the message of one from compiled code
                 self.has_hessian = False
         first_steps = np.full(len(u), 1e-3)
         first = self._differences(u, first_steps)
