@@ -1,4 +1,4 @@
-"""The same three kernels, written each of the four ways."""
+"""The same three kernels, written each of the five ways."""
 
 import functools
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import dualmode as dm
 from support import builds
 
-WAYS = ["jax", "numpy", "numba", "c"]
+WAYS = ["jax", "numpy", "numba", "c", "cpp"]
 
 
 @functools.cache
@@ -84,9 +84,21 @@ def swirl_rules(xp):
     }
 
 
+def from_cpp(name):
+    signature, settings = {
+        "wave": ("(n),(),(),()->(n),(),()", {"nondiff": 3}),
+        "normal": ("(),(),()->(),()", {"density": True}),
+        "swirl": ("(n)->(n)", {}),
+    }[name]
+    op = builds.cpp(Path(__file__).with_suffix(".cpp"), name, signature, **settings)
+    return (lambda pair, k, gain: op(pair, k, gain)) if name == "wave" else op
+
+
 @functools.cache
 def kernel(name, way):
     if way == "c":
         return dm.load_kernel(library(), name)
+    if way == "cpp":
+        return from_cpp(name)
     rules = {"wave": wave_rules, "normal": normal_rules, "swirl": swirl_rules}[name]
     return dm.kernel(**rules(jnp if way == "jax" else np), backend=way)

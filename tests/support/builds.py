@@ -6,6 +6,9 @@ import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
+
+import dualmode as dm
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER = ROOT / "build/tests"
@@ -25,6 +28,12 @@ def shared_library(name, command, sources, libraries=()):
         for stale in set(FOLDER.glob(f"{name}-*.so")) - {library}:
             stale.unlink(missing_ok=True)
     return library
+
+
+def cpp(source, name, signature, **settings):
+    """`dm.cpp`, with a cache that outlasts the test run."""
+    with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(FOLDER)):
+        return dm.cpp(source, name, signature, **{"flags": ["-O1"], **settings})
 
 
 def _compile(command, sources, libraries, folder):

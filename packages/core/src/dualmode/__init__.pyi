@@ -1,12 +1,17 @@
 from . import histfactory as histfactory, simd as simd
 from .authoring.checking import check as check
+from .authoring.cpp import cpp as cpp
 from .authoring.definition import Reject as Reject
 from .authoring.fisher import metric as metric
 from .authoring.library import include_dir as include_dir, load_kernel as load_kernel
 from .authoring.op import kernel as kernel, linear as linear
 from .contract import MissingRuleError as MissingRuleError, RuleError as RuleError
 from .density.problem import Problem as Problem
-from .errors import ConvergenceWarning as ConvergenceWarning, InputError as InputError
+from .errors import (
+    CompileError as CompileError,
+    ConvergenceWarning as ConvergenceWarning,
+    InputError as InputError,
+)
 from .histfactory.analysis.asymptotics import CLs as CLs, cls as cls, cls_limit as cls_limit
 from .histfactory.analysis.credible import CredibleLimit as CredibleLimit, credible_limit as credible_limit
 from .histfactory.analysis.pyhf_optimizer import PyhfOptimizer as PyhfOptimizer

@@ -34,6 +34,13 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     )
 
 
+class CompileError(InputError):
+    """A kernel's source doesn't compile. The message holds the compiler's own lines."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, ValueError.__str__(self).splitlines()))
+
+
 class NoLimitError(InputError):
     """A valid model has no CLs limit that the fits can find."""
 

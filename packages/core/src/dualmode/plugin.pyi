@@ -16,7 +16,7 @@ from .contract import (
     is_traced as is_traced,
     register_frontend as register_frontend,
 )
-from .contract.gufunc import Dims as Dims
+from .contract.gufunc import Dims as Dims, Gufunc as Gufunc
 from .density.bounds import SoftBounds as SoftBounds
 from .density.chart import Chart as Chart, apply_chart as apply_chart
 from .density.densities import Density as Density, Formula as Formula

@@ -74,6 +74,15 @@ def writable_folder(path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
+def cache_folder(*parts: str) -> Path | None:
+    """The user's folder for compiled code. None with a read-only home, or none, which costs only time."""
+    try:
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        return writable_folder(Path(home, "dualmode", *parts))
+    except (InputError, RuntimeError):
+        return None
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, "utf-8", errors="backslashreplace", newline="")

@@ -1,5 +1,6 @@
-"""Kernels from a shared library that is built against `kernel.h`."""
+"""Kernels from a shared library that is built against `kernel.h` or `kernel.hpp`."""
 
+import contextlib
 import ctypes
 import hashlib
 import operator
@@ -15,15 +16,16 @@ import jax
 
 from dualmode import _host
 from dualmode.arrays import PyTree
-from dualmode.contract import Kernel, Operand, frontend_for
-from dualmode.errors import InputError
+from dualmode.contract import Description, Kernel, Operand, frontend_for
+from dualmode.contract.gufunc import Gufunc
+from dualmode.errors import InputError, errors_in
 
 _libraries: dict[str, ctypes.CDLL] = {}  # by content
 _opened: set[Path] = set()
 
 
 def include_dir() -> str:
-    """The folder to add to a compiler's include path, for `#include <dualmode/kernel.h>`."""
+    """The folder to add to a compiler's include path, for `#include <dualmode/kernel.h>` or `kernel.hpp`."""
     return str(Path(_host.__file__).parent / "include")
 
 
@@ -55,8 +57,14 @@ class LibraryOp:
     def has_aux(self) -> bool:
         return Kernel(self.name).description.n_aux > 0
 
+    @property
+    def gufunc(self) -> Gufunc | None:
+        """Its signature, if it declares one."""
+        return Kernel(self.name).description.gufunc
+
     def __call__(self, *args: PyTree, **options: float) -> PyTree:
-        kernel = LibraryKernel(self.name, self._packed(options), op=self)
+        cores = self.gufunc.core_shapes if self.gufunc else None
+        kernel = LibraryKernel(self.name, self._packed(options), cores, op=self)
         described = kernel.description
         primals = jax.tree.leaves(args)
         if len(primals) != described.n_primals:
@@ -106,6 +114,8 @@ def _in_one_precision(kernel: Kernel, primals: list[Operand]) -> list[Operand]:
     settled = frontend.settle_weak([frontend.as_array(x) for x in primals])
     if settled is None:
         return primals
+    if kernel.core_shapes is not None:  # they may be a batch, which has no one signature to try
+        return settled
     try:
         frontend.with_specs(kernel.signature, settled)
     except ValueError:
@@ -120,28 +130,43 @@ def load_kernel(library: str | os.PathLike[str], name: str) -> LibraryOp:
     """
     path = Path(library).resolve()
     try:
-        digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-        if digest not in _libraries:
-            _libraries[digest] = _open(path)
+        op = LibraryOp(path, name, hashlib.sha256(path.read_bytes()).hexdigest()[:16])
     except OSError as error:
         raise InputError(f"can't load {library}: {error.strerror or error}") from None
-    op = LibraryOp(path, name, digest)
-    try:
-        address = _address(op)
-    except ValueError:
-        raise InputError(
-            f"{library} exports no {name!r}; define it as `DM_EXPORT const dm_kernel {name}`"
-        ) from None
-    try:
-        _host.add_kernel(op.name, address)
-    except ValueError as error:
-        raise InputError(f"{library}: {error}") from None
+    register(op)
     return op
 
 
+def register(op: LibraryOp) -> None:
+    """Opens its library unless that is open, and adds its kernel to the host's."""
+    try:
+        if op.digest not in _libraries:
+            _libraries[op.digest] = _open(op.path)
+    except OSError as error:
+        raise InputError(f"can't load {op.path}: {error.strerror or error}") from None
+    with errors_in(str(op.path)):
+        try:
+            _host.add_kernel(op.name, _address(op))
+            _check_signature(Kernel(op.name).description)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+
 def _address(op: LibraryOp) -> int:
-    """Where its `dm_kernel` is, in a library that is already open."""
-    return ctypes.addressof(ctypes.c_char.in_dll(_libraries[op.digest], op.symbol))
+    """Where its `dm_kernel` is. `DM_KERNEL` adds a prefix, since the function itself has the name."""
+    for symbol in (f"dm_kernel_{op.symbol}", op.symbol):
+        with contextlib.suppress(ValueError):
+            return ctypes.addressof(ctypes.c_char.in_dll(_libraries[op.digest], symbol))
+    raise InputError(
+        f"it exports no {op.symbol!r}; define it as `DM_EXPORT const dm_kernel {op.symbol}`, "
+        "or with DM_KERNEL"
+    )
+
+
+def _check_signature(described: Description) -> None:
+    gufunc = described.gufunc
+    if gufunc and (len(gufunc.inputs), len(gufunc.outputs)) != (described.n_primals, described.n_values):
+        raise InputError(f"the signature {gufunc} must list each primal, and then each output and aux output")
 
 
 def _open(path: Path) -> ctypes.CDLL:
@@ -157,7 +182,7 @@ def _reload(path: Path, symbol: str, digest: str) -> LibraryOp:
     """Unpickles a `LibraryOp`, with the very code that it had."""
     op = LibraryOp(path, symbol, digest)
     if digest in _libraries:
-        _host.add_kernel(op.name, _address(op))
+        register(op)
     elif load_kernel(path, symbol).digest != digest:
         raise InputError(f"{path} has changed since the kernel {symbol!r} was pickled; load it again")
     return op

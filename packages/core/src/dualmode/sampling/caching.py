@@ -2,14 +2,12 @@
 
 import contextlib
 import importlib
-import os
 import zlib
 from pathlib import Path
 
 import jax
 
-from dualmode.errors import InputError
-from dualmode.storage import writable_folder
+from dualmode.storage import cache_folder
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
@@ -21,9 +19,7 @@ def keep_compiled_code() -> None:
     """
     if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
         return
-    try:
-        folder = writable_folder(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dualmode"))
-    except (InputError, RuntimeError):  # a read-only home, or none, costs only time
+    if (folder := cache_folder()) is None:
         return
     with contextlib.suppress(OSError):  # a full disk, or another run doing the same, costs only time too
         _remove_damaged_entries(folder)

@@ -108,7 +108,7 @@ def test_pickles_and_cached_programs_in_new_processes(tmp_path):
         )
 
     ops = [*(authored.kernel("normal", way) for way in authored.WAYS), scaled(2), scaled(3)]
-    expected = [stats.norm.logpdf(1, 0, 2)] * 4 + [2, 3]
+    expected = [stats.norm.logpdf(1, 0, 2)] * 5 + [2, 3]
     code = (
         "import pickle, sys, jax; hits = [];"
         "jax.monitoring.register_event_listener(lambda e, **_: hits.append(e.endswith('/cache_hits')));"
