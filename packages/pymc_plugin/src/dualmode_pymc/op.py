@@ -17,7 +17,7 @@ from pytensor.tensor.exceptions import ShapeError
 from dualmode.plugin import LINEAR_GROUPS, Call, Rule, Term, evaluate
 from dualmode_pymc.broadcasting import batch_shape, check_batch
 from dualmode_pymc.graphs import Storage, SymbolicShape, TensorLike
-from dualmode_pymc.shapes import result_types
+from dualmode_pymc.shapes import declared_core, result_types
 
 Tensors = Mapping[int, TensorVariable]
 """Some of a kernel's primals or results, or their derivatives, by index."""
@@ -81,12 +81,18 @@ class KernelOp(VersionedOp):
 
     def shapes(self, node: Apply, input_shapes: Sequence[SymbolicShape]) -> list[SymbolicShape]:
         batch = batch_shape(node.inputs, input_shapes, self.batch_rank)
+        of_primals = [shape[self.batch_rank :] for shape in self.call.bind(input_shapes).primals]
         cores = []
         for index, output in zip(self.call.wanted, node.outputs, strict=True):
             primal, static = self.call.primal_like(index), output.type.shape[self.batch_rank :]
-            if primal is None and None in static:
+            if primal is not None:
+                cores.append(of_primals[primal])
+            elif None not in static:
+                cores.append(static)
+            elif (declared := declared_core(self.call, index, of_primals, static)) is not None:
+                cores.append(declared)
+            else:
                 raise ShapeError("only the kernel knows this shape")
-            cores.append(static if primal is None else input_shapes[primal][self.batch_rank :])
         return [tuple(pt.as_tensor_variable(n, dtype="int64") for n in (*batch, *core)) for core in cores]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:

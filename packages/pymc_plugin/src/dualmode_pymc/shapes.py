@@ -8,7 +8,7 @@ import pytensor
 from pytensor.graph.utils import MissingInputError
 from pytensor.tensor import TensorType, TensorVariable
 
-from dualmode.plugin import Call, Spec
+from dualmode.plugin import Call, Gufunc, Rule, Spec
 
 T = TypeVar("T")
 
@@ -17,14 +17,48 @@ def result_types(call: Call, operands: Sequence[TensorVariable], batch_rank: int
     primals = call.bind(operands).primals
     batch = [_static_length(call, operands, axis) for axis in range(batch_rank)]
     is_static = not any(None in x.type.shape[batch_rank:] for x in primals)
+    cores = [x.type.shape[batch_rank:] for x in primals]
+    if gufunc := call.kernel.description.gufunc:
+        specs = call.result_specs(_declared_specs(gufunc, primals, cores))
+    else:
+        specs = with_specs(call.result_specs, primals, batch_rank)
     types = []
-    for index, spec in zip(call.wanted, with_specs(call.result_specs, primals, batch_rank), strict=True):
+    for index, spec in zip(call.wanted, specs, strict=True):
         if (primal := call.primal_like(index)) is not None:
             core = primals[primal].type.shape[batch_rank:]
         else:
-            core = spec.shape if is_static else (None,) * len(spec.shape)
+            core = declared_core(call, index, cores, spec.shape)
+            if core is None:
+                core = spec.shape if is_static else (None,) * len(spec.shape)
         types.append(TensorType(spec.dtype.name, (*batch, *core)))
     return types
+
+
+def declared_core(
+    call: Call, index: int, cores: Sequence[Sequence[T | None]], static: Sequence[int | None]
+) -> tuple[T | int | None, ...] | None:
+    """A result's core shape from the primals' and the kernel's signature, if that has the result.
+
+    `static` gives the lengths that no primal has, which are the kernel's options.
+    """
+    gufunc = call.kernel.description.gufunc
+    if gufunc is None or index >= len(gufunc.outputs) or call.rule is Rule.hessian:
+        return None
+    lengths, of_inputs = gufunc.lengths(cores), {dim for dims in gufunc.inputs for dim in dims}
+    pairs = zip(gufunc.outputs[index], static, strict=True)
+    return tuple(lengths.get(dim) if dim in of_inputs else length for dim, length in pairs)
+
+
+def _declared_specs(
+    gufunc: Gufunc, primals: Sequence[TensorVariable], cores: Sequence[Sequence[int | None]]
+) -> list[Spec]:
+    """Specs that fit the signature. A length that no type knows may be any."""
+    lengths, specs = gufunc.lengths(cores), []
+    for x, dims, core in zip(primals, gufunc.inputs, cores, strict=True):
+        names = dims if len(dims) == len(core) else ("",) * len(core)  # the kernel reports a wrong rank
+        shape = tuple(lengths.get(dim, 2) if n is None else n for dim, n in zip(names, core, strict=True))
+        specs.append(Spec(shape, x.type.numpy_dtype))
+    return specs
 
 
 def _static_length(call: Call, operands: Sequence[TensorVariable], axis: int) -> int | None:

@@ -19,6 +19,7 @@ from dualmode.plugin import (
     Kernel,
     Rule,
     Term,
+    kernel,
     named_aux,
     named_leaves,
     register_frontend,
@@ -38,7 +39,8 @@ _shared: weakref.WeakValueDictionary[str, TensorVariable] = weakref.WeakValueDic
 def as_op(op: Function) -> Function:
     """`op` as a function of PyTensor variables, with derivatives, on every back end.
 
-    `op` is a kernel, a method such as `model.logpdf`, or a function that passes its arguments to those.
+    `op` is a kernel, a method such as `model.logpdf`, a function that passes its arguments to those, or any
+    JAX function.
 
     >>> from dualmode import histfactory
     >>> model = histfactory.load(histfactory.example())
@@ -52,11 +54,20 @@ def _call_on_tensors(op: Function, /, *args: PyTree, **options: object) -> PyTre
     def is_array(node: object) -> bool:
         return isinstance(node, list) and all(isinstance(x, int | float) for x in node)
 
+    tensors = jax.tree.map(_as_array, args, is_leaf=is_array)
     try:
-        return op(*jax.tree.map(_as_array, args, is_leaf=is_array), **options)
-    except TypeError as error:
-        error.add_note("If this is a plain JAX function, make it a kernel first, with dualmode.kernel.")
-        raise
+        return op(*tensors, **options)
+    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:  # as JAX refuses a variable
+        try:
+            return _as_kernel(op)(*tensors, **options)
+        except Exception as in_jax:
+            error.add_note(f"Tried as a JAX function, it gives {type(in_jax).__name__}: {in_jax}")
+            raise error from None
+
+
+@functools.cache
+def _as_kernel(function: Function) -> Function:
+    return kernel(function, has_aux=getattr(function, "has_aux", False))
 
 
 def Potential(
