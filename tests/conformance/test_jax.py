@@ -20,7 +20,7 @@ VECTOR = np.array([0.3, -1.2, 2.0])
 def pendulum(scan, state, stiffness):
     def step(state, kick):
         speed = state[1] - 0.1 * stiffness * jnp.sin(state[0]) + kick
-        return state[0] + 0.1 * speed, speed
+        return (state[0] + 0.1 * speed, speed), speed**2
 
     def inverse(state, kick):
         angle = state[0] - 0.1 * state[1]
@@ -30,7 +30,7 @@ def pendulum(scan, state, stiffness):
 
 
 def plain_scan(step, inverse, init, xs):
-    return jax.lax.scan(lambda carry, x: (step(carry, x), None), init, xs)[0]
+    return jax.lax.scan(step, init, xs)
 
 
 def flow(x, weight):

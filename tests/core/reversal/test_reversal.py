@@ -102,7 +102,7 @@ def test_a_wrong_inverse_and_bad_arguments():
     with pytest.raises(dm.InputError, match="needs `length`"):
         dm.reversible_scan(lambda c, _: c, lambda c, _: c, 1.0)
     with pytest.raises(TypeError, match="step must return a carry like init"):
-        dm.reversible_scan(lambda c, _: (c, c), lambda c, _: c, 1.0, length=2)
+        dm.reversible_scan(lambda c, _: (c, c, c), lambda c, _: c, 1.0, length=2)
 
 
 def coupling(x, w):

@@ -81,7 +81,7 @@ def _flattened(
     return flat_ivjp
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class CustomPasses(Passes):
     """The passes of a `custom_ivjp` function, whose only residuals are its outputs.
 

@@ -22,7 +22,7 @@ class Passes(abc.ABC):
     """A function of flat arrays, given as a forward pass and a backward pass of its own.
 
     `reversible_scan`, `invertible` and `custom_ivjp` each make one, and `apply` does the rest. JAX hashes it
-    as part of a primitive's parameters, so a subclass must compare by identity.
+    as part of a primitive's parameters, so two may be equal only if they compute alike.
     """
 
     @abc.abstractmethod

@@ -1,8 +1,8 @@
 """`invertible`: a backward pass that walks a function in reverse."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -72,7 +72,7 @@ class invertible:
         args = as_arrays(args)
         hoisted, consts, shapes = hoist(functools.partial(self.function, **static), *args)
         graph = Graph.of(hoisted.jaxpr)
-        passes = _WalkPasses(graph, plan(graph), self.guard)
+        passes = _WalkPasses(graph, plan(graph), self.guard, (hoisted, *RULES.items()))
         return passes, [*consts, *jax.tree.leaves(args)], jax.tree.structure(shapes)
 
 
@@ -97,13 +97,15 @@ def _run(operations: Sequence[Operation], known: Known) -> None:
             known.setdefault(value, array)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _WalkPasses(Passes):
     """The passes of an `invertible` function: its graph forwards, and the planned steps backwards."""
 
-    graph: Graph
-    steps: list[Step]
+    graph: Graph = field(compare=False)
+    steps: list[Step] = field(compare=False)
     guard: Guard
+    origin: Hashable
+    """The function and the inverse rules, which decide the graph and the steps."""
 
     @property
     def saved(self) -> list[Value]:

@@ -1,0 +1,115 @@
+"""Drift within a stretch of a scan, for each element and in constant memory.
+
+An error can grow and fade again before the stretch's beginning, where the truth is known. So the forward pass
+adds up the carries with random signs, and the backward pass takes away the ones that it rebuilds. What is
+left is about √steps times the root mean square of each element's error.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from dualmode.primitives.partial import Arrays
+
+_MARGIN = 16
+"""How many times the rounding of other elements an error must be, to count as an element's own."""
+
+
+def empty_sums(carry: Arrays) -> Arrays:
+    return [jnp.zeros_like(x, jnp.promote_types(x.dtype, jnp.float32)) for x in carry]
+
+
+def added(sums: Arrays, carry: Arrays, step: jax.Array, times: int = 1) -> Arrays:
+    """With the carry before this step. Each array here and below is one of the carry's floats."""
+    count = step.astype(jnp.uint32)
+    is_odd = (count * count * jnp.uint32(2654435761)) >> 31  # the top bit of a quadratic Weyl sequence
+    sign = jnp.where(is_odd, -times, times)
+    return [
+        total + sign.astype(total.dtype) * _finite(x).astype(total.dtype)
+        for total, x in zip(sums, carry, strict=True)
+    ]
+
+
+class Trail(NamedTuple):
+    """What the backward pass has seen of each element in this stretch."""
+
+    remainders: Arrays
+    peaks: Arrays
+    """Its largest size."""
+    weights: Arrays
+    """That of its cotangent."""
+
+    @classmethod
+    def from_end(cls, sums: Arrays, carry: Arrays, cotangents: Arrays) -> "Trail":
+        zeros = [jnp.abs(jnp.zeros_like(x)) for x in carry]
+        return cls(sums, _larger(zeros, carry), _larger(zeros, jax.lax.stop_gradient(cotangents)))
+
+    def past(self, step: jax.Array, carry: Arrays, cotangents: Arrays) -> "Trail":
+        return Trail(
+            added(self.remainders, carry, step, -1),
+            _larger(self.peaks, carry),
+            _larger(self.weights, jax.lax.stop_gradient(cotangents)),
+        )
+
+    def drift(self, rebuilt: Arrays, true: Arrays, steps: int, rtol: float | None) -> jax.Array:
+        """The worst error, in tolerances. As with `Guard.measure`, its tangent is that of the tangents."""
+
+        def measure(errors: Arrays, remainders: Arrays, peaks: Arrays, weights: Arrays) -> jax.Array:
+            gaps = [
+                jnp.maximum(jnp.abs(error), jnp.abs(left) / steps**0.5).astype(float)
+                for error, left in zip(errors, remainders, strict=True)
+            ]
+            return _worst(gaps, peaks, weights, steps, rtol)
+
+        both = jax.custom_jvp(measure)
+        both.defjvp(lambda primals, dots: (measure(*primals), measure(*dots[:3], primals[3])))
+        errors = [_finite(ours) - _finite(theirs) for ours, theirs in zip(rebuilt, true, strict=True)]
+        return both(errors, *self)
+
+
+def _worst(gaps: Arrays, peaks: Arrays, weights: Arrays, steps: int, rtol: float | None) -> jax.Array:
+    """Each element is measured by its own peak.
+
+    But one that is all but 0, as a standing wave's node is, holds only the rounding of its neighbours. So an
+    error is excused if it is as small as those of the sound elements, both as it stands and times its
+    cotangent. The second comparison has no units, so it holds for a state of metres and microns too.
+    """
+    own, sound = [], []
+    for gap, peak in zip(gaps, peaks, strict=True):
+        eps, size = float(jnp.finfo(peak.dtype).eps), peak.astype(float)
+        own.append(_ratio(gap, (rtol or eps**0.5) * size))
+        sound.append(jnp.where(own[-1] <= 1, jnp.maximum(gap, eps * steps**0.5 * size), 0))
+    weights = [weight.astype(float) for weight in weights]
+    noise = _MARGIN * _largest(sound)
+    weighted_noise = _MARGIN * _largest([x * weight for x, weight in zip(sound, weights, strict=True)])
+    return _largest(
+        [
+            jnp.minimum(error, jnp.maximum(_ratio(gap, noise), _ratio(gap * weight, weighted_noise)))
+            for error, gap, weight in zip(own, gaps, weights, strict=True)
+        ]
+    )
+
+
+def _ratio(gap: jax.Array, allowed: jax.Array) -> jax.Array:
+    ratio = jnp.where(gap == 0, 0, gap / allowed)
+    return jnp.where(jnp.isnan(ratio), jnp.inf, ratio)
+
+
+def _largest(arrays: Arrays) -> jax.Array:
+    return functools.reduce(jnp.maximum, [x.max(initial=0) for x in arrays], jnp.zeros(()))
+
+
+def _finite(x: jax.Array) -> jax.Array:
+    """A carry may rightly hold -inf, as the logarithm of a probability does."""
+    return jnp.where(jnp.isfinite(x), x, 0)
+
+
+@jax.custom_jvp
+def _larger(peaks: Arrays, arrays: Arrays) -> Arrays:
+    """Its tangent is the same of the tangents."""
+    return [jnp.maximum(peak, jnp.abs(_finite(x))) for peak, x in zip(peaks, arrays, strict=True)]
+
+
+_larger.defjvp(lambda primals, dots: (_larger(*primals), _larger(*dots)))
