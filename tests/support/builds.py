@@ -1,5 +1,6 @@
 """Native code that the tests compile, kept in `build/tests` until its sources or the compiler change."""
 
+import functools
 import hashlib
 import os
 import subprocess
@@ -28,6 +29,22 @@ def shared_library(name, command, sources, libraries=()):
         for stale in set(FOLDER.glob(f"{name}-*.so")) - {library}:
             stale.unlink(missing_ok=True)
     return library
+
+
+@functools.cache
+def ahead_of_time(source):
+    """The library of a file in `tests/native/` that exports kernels with `DM_KERNEL`."""
+    command = [
+        "g++",
+        "-std=c++20",
+        "-O1",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-Wno-psabi",
+        f"-I{dm.include_dir()}",
+    ]
+    return shared_library(source, command, [ROOT / f"tests/native/{source}.cpp"])
 
 
 def cpp(source, name, signature, **settings):
