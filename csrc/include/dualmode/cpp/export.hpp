@@ -192,6 +192,7 @@ class Exported {
       function<Value, Dual<double>, has_jvp && !is_written<Jvp>>(),
       function<Value, Dual<Dual<double>>, derives_d2 && !is_written<Jvp>>(),
       function<Value, Dual<double, Lanes>, derives_reverse>(),
+      function<Value, Dual<Dual<double, Lanes>>, derives_reverse && derives_hvp>(),
       function<Value, Taped<double>, derives_reverse>(),
       function<Value, Taped<Dual<double>>, derives_reverse && derives_hvp>(),
       function<Jvp, double>(),

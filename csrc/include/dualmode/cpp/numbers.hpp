@@ -1,7 +1,7 @@
 // The scalar types that carry derivatives.
 //
 // Each has a `value`, and `chain` functions that make a result from its value and its partial
-// derivatives. The value is a double, or for second derivatives a Dual<double>. All the arithmetic
+// derivatives. The value is a double, or for second derivatives a Dual. All the arithmetic
 // is written once, in terms of those.
 #pragma once
 
@@ -30,16 +30,35 @@ DM_DETAIL_INLINE double value_of(const X &x) {
     return x;
 }
 
-// The tangents of several directions, as one vector. Its loose alignment keeps a Dual at 72 bytes.
+// The tangents of several directions. They are held in vectors no wider than the processor's, since
+// GCC takes wider ones through memory. Their loose alignment keeps a Dual at 72 bytes.
 constexpr int kLanes = 8;
 struct Lanes {
-  typedef double Vector __attribute__((vector_size(kLanes * sizeof(double)), aligned(8)));
-  Vector each{};
+#if defined(__AVX512F__)
+  static constexpr int kWidth = 8;
+#elif defined(__AVX__)
+  static constexpr int kWidth = 4;
+#else
+  static constexpr int kWidth = 2;
+#endif
+  typedef double Vector __attribute__((vector_size(kWidth * sizeof(double)), aligned(8)));
+  Vector parts[kLanes / kWidth]{};
+
+  double operator[](int lane) const { return parts[lane / kWidth][lane % kWidth]; }
+  void set(int lane, double tangent) { parts[lane / kWidth][lane % kWidth] = tangent; }
 
   DM_DETAIL_INLINE friend Lanes operator+(const Lanes &a, const Lanes &b) {
-    return {a.each + b.each};
+    Lanes sum;
+#pragma GCC unroll 4
+    for (int i = 0; i < kLanes / kWidth; ++i) sum.parts[i] = a.parts[i] + b.parts[i];
+    return sum;
   }
-  DM_DETAIL_INLINE friend Lanes operator*(double a, const Lanes &b) { return {a * b.each}; }
+  DM_DETAIL_INLINE friend Lanes operator*(double a, const Lanes &b) {
+    Lanes product;
+#pragma GCC unroll 4
+    for (int i = 0; i < kLanes / kWidth; ++i) product.parts[i] = a * b.parts[i];
+    return product;
+  }
 };
 
 // Forward mode: a value, and its derivative along one direction or along several.
@@ -66,13 +85,26 @@ DM_DETAIL_INLINE Lanes carefully(double slope, const Lanes &tangent) {
   if (__builtin_isfinite(slope)) [[likely]]
     return slope * tangent;
   Lanes product;
-  for (int i = 0; i < kLanes; ++i) product.each[i] = carefully(slope, tangent.each[i]);
+#pragma GCC unroll 4
+  for (int i = 0; i < kLanes / Lanes::kWidth; ++i) {
+    const Lanes::Vector part = tangent.parts[i];
+    product.parts[i] = part == 0 ? part : slope * part;
+  }
   return product;
 }
 
-DM_DETAIL_INLINE Dual<double> carefully(const Dual<double> &slope, const Dual<double> &tangent) {
-  const double moved = carefully(slope.value, tangent.tangent);
-  return {carefully(slope.value, tangent.value), moved + carefully(slope.tangent, tangent.value)};
+template <class Tangent>
+DM_DETAIL_INLINE Dual<double, Tangent> carefully(double slope,
+                                                 const Dual<double, Tangent> &tangent) {
+  return {carefully(slope, tangent.value), carefully(slope, tangent.tangent)};
+}
+
+template <class Tangent>
+DM_DETAIL_INLINE Dual<double, Tangent> carefully(const Dual<double, Tangent> &slope,
+                                                 const Dual<double, Tangent> &tangent) {
+  Dual<double, Tangent> product = carefully(slope.value, tangent);
+  if (tangent.value != 0) product.tangent = product.tangent + tangent.value * slope.tangent;
+  return product;
 }
 
 // How a `chain` multiplies. A sum or product has an infinite slope only where it is infinite.

@@ -17,7 +17,8 @@ struct Definition {
   const Signature &signature;
   const Parameters &parameters;
   int n_inputs, n_outputs;
-  Function value, value_dual, value_dual_twice, value_lanes, value_taped, value_taped_dual;
+  Function value, value_dual, value_dual_twice;
+  Function value_lanes, value_lanes_dual, value_taped, value_taped_dual;
   Function jvp, jvp_dual, vjp, vjp_dual, grad, grad_dual, hvp, d2, hessian;
 };
 

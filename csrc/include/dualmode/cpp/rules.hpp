@@ -2,7 +2,7 @@
 //
 //   jvp       from the value, with dual numbers
 //   vjp       from the value: with tangents in lanes if few inputs move, and else with a tape
-//   hvp       from the author's vjp or grad with dual numbers, or else with a tape of dual numbers
+//   hvp       from the author's vjp or grad with dual numbers, or else as vjp is, in dual numbers
 //   d2        from the author's jvp with dual numbers, or else from the value with duals of duals
 #pragma once
 
@@ -92,33 +92,45 @@ struct Moving {
   int64_t count = 0;
 };
 
-inline void pull_in_lanes(const Point &point, const Pull &pull, const Moving &moving) {
-  using X = Dual<double, Lanes>;
+// For an hvp the primals also move along the call's tangents, and it pulls back how the outputs
+// move.
+template <bool is_hvp>
+void pull_in_lanes(const Point &point, const Pull &pull, const Moving &moving) {
+  using InLanes = Dual<double, Lanes>;
+  using X = std::conditional_t<is_hvp, Dual<InLanes>, InLanes>;
   Lanes totals[kMostInLanes / kLanes];
   for (int pass = 0; pass == 0 || pass * kLanes < moving.count; ++pass) {
     const Group inputs = point.inputs<X>([&](int i) {
       const double *const x = reals(point.call.primals[i]);
+      const double *const t = is_hvp ? reals(point.call.tangents[i]) : nullptr;
       const int64_t first_lane = pull.per_input[i].data ? moving.first[i] - pass * kLanes : kLanes;
       return [=](int64_t j) {
-        X number = x[j];
-        if (first_lane + j >= 0 && first_lane + j < kLanes) number.tangent.each[first_lane + j] = 1;
-        return number;
+        InLanes number = x[j];
+        if (first_lane + j >= 0 && first_lane + j < kLanes) number.tangent.set(first_lane + j, 1);
+        if constexpr (is_hvp)
+          return X(number, t[j]);
+        else
+          return number;
       };
     });
     const Group outputs = point.zeros_like_outputs<X>();
-    point.run_with_aux(point.kernel.value_lanes, inputs, outputs, pull.aux());
-    Lanes &total = totals[pass];
-    pull.each_weighted<X>(outputs, [&](const X &y, double c) { total = total + c * y.tangent; });
+    const Function value = is_hvp ? point.kernel.value_lanes_dual : point.kernel.value_lanes;
+    point.run_with_aux(value, inputs, outputs, pull.aux());
+    pull.each_weighted<X>(outputs, [&total = totals[pass]](const X &y, double c) {
+      if constexpr (is_hvp)
+        total = total + c * y.tangent.tangent;
+      else
+        total = total + c * y.tangent;
+    });
   }
   moving.store_all(point.kernel.n_inputs,
-                   [&](int64_t k) { return totals[k / kLanes].each[k % kLanes]; });
+                   [&](int64_t k) { return totals[k / kLanes][k % kLanes]; });
 }
 
-// With Value = Dual<double>, the primals move along the call's tangents, and it gives the hvp.
-template <class Value>
+template <bool is_hvp>
 void pull_on_tape(const Point &point, const Pull &pull, const Moving &moving) {
+  using Value = std::conditional_t<is_hvp, Dual<double>, double>;
   using X = Taped<Value>;
-  constexpr bool is_hvp = Active<Value>;
   Tape<Value> tape(moving.count);
   const Group inputs = point.inputs<X>([&](int i) {
     const double *const x = reals(point.call.primals[i]);
@@ -146,12 +158,13 @@ void pull_on_tape(const Point &point, const Pull &pull, const Moving &moving) {
   });
 }
 
-inline void pull_from_value(const Point &point, const Pull &pull) {
+template <bool is_hvp = false>
+void pull_from_value(const Point &point, const Pull &pull) {
   const Moving moving(point, pull.per_input);
   if (moving.count <= kMostInLanes)
-    pull_in_lanes(point, pull, moving);
+    pull_in_lanes<is_hvp>(point, pull, moving);
   else
-    pull_on_tape<double>(point, pull, moving);
+    pull_on_tape<is_hvp>(point, pull, moving);
 }
 
 inline void value(const Point &point) {
@@ -219,7 +232,7 @@ inline void hvp(const Point &point) {
     point.run(kernel.vjp_dual, {&x, &c, &pulled});
     store_all<X>(call.results, pulled, tangent_of);
   } else {
-    pull_on_tape<X>(point, {call.cotangents, call.results, nullptr}, Moving(point, call.results));
+    pull_from_value<true>(point, {call.cotangents, call.results, nullptr});
   }
 }
 
