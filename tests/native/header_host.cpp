@@ -83,11 +83,13 @@ void run_all(const dm_kernel &kernel, const std::vector<Input> &inputs, int64_t 
     Host &host = *static_cast<Host *>(call->host);
     return host.pieces_left-- > 0 ? host.allocate(bytes) : nullptr;
   };
-  std::vector<dm_shape> described(kernel.n_outputs + kernel.n_aux);
+  std::vector<dm_shape> described(kernel.n_outputs + kernel.n_aux + kernel.n_residuals);
   if (kernel.shapes(&call, described.data()) != DM_OK) abort();
   for (const dm_shape &each : described)
     values.push_back(host.array({each.shape, each.shape + each.rank}, each.dtype));
   const std::vector<dm_array> outputs(values.begin(), values.begin() + kernel.n_outputs);
+
+  call.residuals = &values.back();
 
   const uint64_t fixed = kernel.nondifferentiable;
   const auto run = [&](dm_rule rule, const std::vector<dm_array> &results) {

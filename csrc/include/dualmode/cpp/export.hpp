@@ -61,12 +61,18 @@ inline int32_t shapes(const dm_call *call, dm_shape *out) {
       any_wide |= is_wide(dtype);
     }
     const Lengths lengths(kernel.signature, *call);
+    const bool wide = any_float ? wide_float : any_wide;
+    int64_t rows = 0;
     for (int i = kernel.n_inputs; i < kernel.parameters.count; ++i, ++out) {
       const Shape shape = lengths.shape(i);
-      out->dtype = dtype_of(kernel.parameters[i].element, any_float ? wide_float : any_wide);
+      const Parameter &parameter = kernel.parameters[i];
+      if (parameter.is_active()) rows += shape.size() << (parameter.element == Element::complex);
+      out->dtype = dtype_of(parameter.element, wide);
       out->rank = shape.rank;
       std::copy_n(shape.lengths.begin(), shape.rank, out->shape);
     }
+    if (kernel.saves_jacobian)
+      *out = {dtype_of(Element::real, wide), 2, {rows, count_columns(kernel, *call)}};
   });
 }
 
@@ -172,6 +178,7 @@ class Exported {
                         has_jvp = !is_fused || is_written<Jvp>;
   static constexpr bool derives_reverse = !is_written<Grad> && !is_written<Vjp>;
   static constexpr bool derives_hvp = !is_written<Hvp> && !is_written<Hessian>;
+  static constexpr bool saves_jacobian = derives_reverse && !is_scalar && !is_written<Jvp>;
   // For a scalar, callers get d2 from one hvp.
   static constexpr bool derives_d2 = !is_written<D2> && !is_scalar;
 
@@ -188,6 +195,8 @@ class Exported {
       parameters,
       n_inputs,
       n_outputs,
+      Source::settings.nondiff.bits,
+      saves_jacobian,
       function<Value, double>(),
       function<Value, Dual<double>, has_jvp && !is_written<Jvp>>(),
       function<Value, Dual<Dual<double>>, derives_d2 && !is_written<Jvp>>(),
@@ -225,7 +234,7 @@ class Exported {
         .n_primals = n_inputs,
         .n_outputs = n_outputs,
         .n_aux = n_all - first_aux,
-        .n_residuals = 0,
+        .n_residuals = saves_jacobian,
         .nondifferentiable = fixed,
         .context = const_cast<Definition *>(&definition),
         .shapes = shapes,

@@ -17,9 +17,15 @@ struct Definition {
   const Signature &signature;
   const Parameters &parameters;
   int n_inputs, n_outputs;
+  uint64_t nondiff;
+  bool saves_jacobian;
   Function value, value_dual, value_dual_twice;
   Function value_lanes, value_lanes_dual, value_taped, value_taped_dual;
   Function jvp, jvp_dual, vjp, vjp_dual, grad, grad_dual, hvp, d2, hessian;
+
+  bool can_move(int input) const {
+    return parameters[input].is_active() && !(nondiff >> input & 1);
+  }
 };
 
 // The memory of some neighbouring parameters, such as all the inputs, or their tangents. It is
