@@ -167,6 +167,22 @@ def test_a_barrier_before_zero_rate(sampler):
     assert (a < -0.4).mean() == pytest.approx(cdf(-0.4), rel=0.25)
 
 
+@pytest.mark.parametrize("sampler", ["native", pytest.param("numpyro", marks=pytest.mark.slow)])
+def test_chains_that_are_past_a_barrier_when_it_is_made_true(sampler):
+    """Another bin presses `a` against the rate of 0, so the continued density has much of its mass beyond."""
+    shift = modifier("histosys", "a", {"hi_data": [0.35], "lo_data": [0.05]})
+    pull = modifier("histosys", "a", {"hi_data": [110.0], "lo_data": [90.0]})
+    channels = {"few": ([1], sample("b", [0.2], shift)), "many": ([85], sample("b", [100.0], pull))}
+    model = histfactory.load(workspace(channels | {"SR": ([4], sample("s", [2.0], MU))}))
+    mass, points = on_a_grid(model, np.linspace(-1.333, 4.999, 3000), np.linspace(0.01, 9.99, 20))
+    with warnings.catch_warnings():
+        if sampler != "native":  # their fixed steps diverge at a true barrier, and they say so
+            warnings.simplefilter("ignore", dm.ConvergenceWarning)
+        a = pars_of(find_sampler(sampler)(model, chains=16, draws=500, progress=False))[..., 0]
+    cdf = functools.partial(np.interp, xp=points[:, 0, 0], fp=mass.sum(1).cumsum())
+    assert stats.kstest(a.ravel(), cdf).statistic < 0.03
+
+
 def test_one_event_where_next_to_none_can_be_expected():
     """The posterior lies deep within the barrier. mu has the density mu / 50."""
     model = histfactory.load(workspace({"SR": ([1], sample("s", [1e-6], MU))}))

@@ -78,6 +78,8 @@ class Chains:
         """Also says which of its draws lie inside the walls."""
         if self.share_inside < _TOO_FEW_INSIDE:
             self._set_walls(self.steepness + 1)
+            # A chain may stand past a barrier, where the density is now 0.
+            self.positions = Charted(self.continued.density(), self.chart).possible(self.positions)
         stage = Stage(
             chart=self.chart,
             starts=self.positions,
