@@ -26,7 +26,7 @@ from dualmode.authoring.library import include_dir
 from dualmode.errors import CompileError, InputError
 from dualmode.storage import cache_folder, replacing, write_text
 
-_FLAGS = ("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-Wno-psabi")
+_FLAGS = ("-std=c++20", "-O3", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-Wno-psabi")
 _INSTRUCTIONS = {
     "avx2": ("-mavx2", "-mfma"),
     "avx512": ("-mavx2", "-mfma", "-mavx512f", "-mavx512vl", "-mavx512dq"),

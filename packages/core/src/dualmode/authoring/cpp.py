@@ -61,7 +61,7 @@ def cpp(
 
 def _read(source: str | os.PathLike[str]) -> tuple[str, str | None]:
     """The text, and the file that it is from."""
-    if isinstance(source, str) and any(mark in source for mark in "{#\n"):
+    if isinstance(source, str) and any(mark in source for mark in "{#\n") and not os.path.isfile(source):
         return source, None
     try:
         return Path(source).read_text("utf-8-sig", errors="replace"), str(Path(source).resolve())
