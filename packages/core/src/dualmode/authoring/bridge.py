@@ -94,7 +94,9 @@ class Bridge:
         """The rule with this number as a function of NumPy arrays, or None if the kernel lacks it."""
         rule = Rule(number)
         if rule in derived_rules(self.definition):
-            return self._traced(rule) if self.definition.backend == "jax" else self._hvp_by_differences()
+            if self.definition.backend == "jax":
+                return self._traced(rule)
+            return self._hvp_by_differences() if rule is Rule.hvp else self._jvp_from_vjp()
         if rule not in self._functions:
             return None
         run = flat_rule(self.definition, self.layout, rule, self._functions[rule])
@@ -146,6 +148,33 @@ class Bridge:
             return compiled([*primals, *residuals, *itertools.chain(*map(_without_zeros, linear))])
 
         return without_zeros
+
+    def _jvp_from_vjp(self) -> FlatRule:
+        """It is exact, and takes one vjp for each real number of the outputs."""
+        vjp = self.flat_rule(Rule.vjp)
+        assert vjp is not None
+
+        def run(operands: Sequence[Operand]) -> list[Operand]:
+            primals, residuals, _, tangents, _ = self._groups(operands)
+            specs = self._kernel().signature([Spec(x.shape, x.dtype) for x in primals]).outputs
+
+            def along(output: int, place: Shape, unit: complex) -> float:
+                """Re(unit × this element of the jvp)"""
+                cotangents = [np.zeros(*spec) for spec in specs]
+                cotangents[output][place] = unit
+                copies = map(np.array, (*primals, *residuals))  # which a rule may change
+                pulled = vjp([*copies, *cotangents, *[None] * (2 * len(primals))])
+                return sum(np.sum(x * t).real for x, t in zip(pulled, tangents, strict=True) if t is not None)
+
+            results = [np.zeros(*spec) for spec in specs]
+            for i, result in enumerate(results):
+                for place in np.ndindex(result.shape) if is_inexact(result.dtype) else ():
+                    result[place] = along(i, place, 1)
+                    if np.iscomplexobj(result):
+                        result[place] += 1j * along(i, place, -1j)
+            return results
+
+        return run
 
     def _hvp_by_differences(self) -> FlatRule:
         value, vjp, fused = map(self.flat_rule, (Rule.value, Rule.vjp, Rule.value_and_grad))

@@ -28,7 +28,9 @@ def derived_rules(definition: Definition) -> set[Rule]:
     """Those that the kernel has although its author didn't write them."""
     given, derived = definition.rules.keys(), {Rule.hvp} if definition.differences else set()
     if definition.backend != "jax" or definition.is_linear:
-        return derived
+        # `jax.hessian` pushes tangents through the value too, so differences would be of little use without.
+        needs_jvp = definition.differences and not given & {Rule.jvp, Rule.value_and_grad}
+        return derived | {Rule.jvp} if needs_jvp else derived
     if Rule.value_and_grad not in given:
         derived |= {Rule.jvp, Rule.vjp}
     if not (definition.differences or given & {Rule.hvp, Rule.hessian}):
