@@ -15,7 +15,7 @@ from jax.scipy import special, stats
 
 import dualmode as dm
 import dualmode_numpyro as dn
-from support import authored
+from support import authored, builds
 from support.kernels import SMALL_POINT, small_model, small_yields
 
 
@@ -80,6 +80,20 @@ def poisson_vector():
     return Case(ours, twin, np.array([2.0, 5.0, 9.0]), np.array(1.5))
 
 
+def from_cpp():
+    """Its event comes from the kernel's own signature."""
+    ours = dn.distribution(
+        dm.load_kernel(builds.ahead_of_time("models"), "normals"),
+        random=lambda key, means, sd: means + sd * jax.random.normal(key, means.shape),
+        mean=lambda means, sd: means,
+    )
+
+    def twin(means, sd):
+        return dist.Normal(means, sd[..., None]).to_event(1)
+
+    return Case(ours, twin, np.array([2.0, 5.0, 9.0]), np.array(1.5))
+
+
 def bounded():
     """A support with numbers in it, which are leaves of the distribution."""
     ours = dn.distribution(
@@ -129,5 +143,5 @@ def histfactory():
 
 CASES = {
     make.__name__: functools.cache(make)
-    for make in (normal, exponential, poisson_vector, bounded, truncated, histfactory)
+    for make in (normal, exponential, poisson_vector, from_cpp, bounded, truncated, histfactory)
 }

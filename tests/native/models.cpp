@@ -59,6 +59,14 @@ void settle(dm::In<T> W, dm::In<T> b, dm::Out<T> x) {
 }
 DM_KERNEL(settle, "(n,n),(n)->(n)");
 
+// Independent normal variables, as one event.
+template <class T>
+void normals(dm::In<T> x, dm::In<T> means, T sd, T &logp) {
+  for (int64_t i = 0; i < x.size(); ++i)
+    logp -= pow((x[i] - means[i]) / sd, 2) / 2 + log(sd * sqrt(2 * M_PI));
+}
+DM_KERNEL(normals, "(n),(n),()->()", .density = true);
+
 // Its length is a keyword, and `shift` is data that isn't listed in nondiff.
 template <class T>
 void powers(T x, double shift, dm::Out<T> y) {

@@ -132,3 +132,43 @@ DM_EXPORT const dm_kernel gammas = {KERNEL, .flags = DM_DENSITY | DM_THREAD_SAFE
     .nondifferentiable = 6, .shapes = gammas_shapes, .value_and_grad = gammas_both, .hvp = gammas_hvp};
 
 DM_EXPORT const dm_kernel from_the_future = {.struct_size = sizeof(dm_kernel), .abi_version = 99};
+
+/* cubes(x) -> sum(x^3), with the squares as a residual. The hvp reads only those, so x must be positive.
+ * Its aux counts the pieces of scratch that are aligned and still hold what was put there. */
+static int32_t cubes_shapes(const dm_call *c, dm_shape *out) {
+  out[0] = (dm_shape){DM_FLOAT64, 0, {0}};
+  out[1] = (dm_shape){DM_INT32, 0, {0}};
+  like(out + 2, c->primals);
+  return DM_HAS(c, scratch) ? DM_OK : dm_fail(c, "the host has no scratch");
+}
+static int32_t cubes_value(const dm_call *c) {
+  const double *x = D(c->primals[0]);
+  double *pieces[20];
+  for (int k = 0; k < 20; ++k) {
+    pieces[k] = c->scratch(c, sizeof(double) << k);
+    pieces[k][0] = pieces[k][(1 << k) - 1] = k;
+  }
+  if (c->scratch(c, SIZE_MAX / 2)) return dm_fail(c, "there can't be that much memory");
+  int32_t *whole = c->results[1].data;
+  *whole = 0;
+  for (int k = 0; k < 20; ++k) *whole += (uintptr_t)pieces[k] % 64 == 0 && pieces[k][0] == k && pieces[k][(1 << k) - 1] == k;
+  *D(c->results[0]) = 0;
+  EACH *D(c->results[0]) += x[i] * (D(c->results[2])[i] = x[i] * x[i]);
+  return DM_OK;
+}
+static int32_t cubes_jvp(const dm_call *c) {
+  *D(c->results[0]) = 0;
+  EACH *D(c->results[0]) += 3 * D(c->residuals[0])[i] * D(c->tangents[0])[i];
+  return DM_OK;
+}
+static int32_t cubes_vjp(const dm_call *c) {
+  EACH D(c->results[0])[i] = 3 * D(c->residuals[0])[i] * *D(c->cotangents[0]);
+  return DM_OK;
+}
+static int32_t cubes_hvp(const dm_call *c) {
+  EACH D(c->results[0])[i] = 6 * sqrt(D(c->residuals[0])[i]) * *D(c->cotangents[0]) * D(c->tangents[0])[i];
+  return DM_OK;
+}
+DM_EXPORT const dm_kernel cubes = {KERNEL, .flags = DM_THREAD_SAFE | DM_SECOND_ORDER_RESIDUALS, .n_primals = 1,
+    .n_outputs = 1, .n_aux = 1, .n_residuals = 1, .shapes = cubes_shapes, .value = cubes_value, .jvp = cubes_jvp,
+    .vjp = cubes_vjp, .hvp = cubes_hvp};

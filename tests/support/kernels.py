@@ -74,6 +74,12 @@ def running_sums():
     return Case(op, jnp.cumsum, (np.array([0.3, -1.2, 2.0]),))
 
 
+def cubes():
+    """In C, with residuals for its hvp."""
+    op = dm.load_kernel(authored.library(), "cubes")
+    return Case(lambda x: op(x)[0], lambda x: (x**3).sum(), (np.array([0.3, 1.2, 2.0]),))
+
+
 def each_way(make):
     return {f"{make.__name__}-{way}": functools.partial(make, way) for way in authored.WAYS}
 
@@ -82,6 +88,7 @@ REAL_CASES = {
     "logpdf": lambda: Case(small_model().logpdf, small_logpdf, (SMALL_POINT, small_model().data)),
     "yields": lambda: Case(small_model().expected_yields, small_yields, (SMALL_POINT,)),
     "linear": running_sums,
+    "cubes": cubes,
     "cumprod": lambda: Case(
         functools.partial(dm.cumprod, axis=1), functools.partial(jnp.cumprod, axis=1), (GRID,)
     ),

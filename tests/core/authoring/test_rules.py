@@ -269,3 +269,8 @@ def test_check_never_passes_for_want_of_digits():
         dm.check(dm.kernel(value_and_grad=lambda x: (1e15 + jnp.sum(x**2), (-2 * x,))), np.ones(3))
     with pytest.raises(dm.RuleError, match="the jvp rule"):
         dm.check(dm.kernel(lambda x: jnp.where(x > 0.99, x**2, -jnp.inf), jvp=lambda p, t: -77 * t[0]), 1.0)
+
+
+def test_scratch_is_aligned_and_each_piece_is_a_threads_own():
+    _, whole = jax.jit(jax.vmap(dm.load_kernel(authored.library(), "cubes")))(np.ones((5000, 3)))
+    assert (whole == 20).all()

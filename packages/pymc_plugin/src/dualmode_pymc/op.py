@@ -13,6 +13,7 @@ from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.tensor import TensorType, TensorVariable
 from pytensor.tensor.exceptions import ShapeError
+from pytensor.tensor.shape import Shape_i
 
 from dualmode.plugin import LINEAR_GROUPS, Call, Rule, Term, evaluate
 from dualmode_pymc.broadcasting import batch_shape, check_batch
@@ -82,7 +83,7 @@ class KernelOp(VersionedOp):
     def shapes(self, node: Apply, input_shapes: Sequence[SymbolicShape]) -> list[SymbolicShape]:
         batch = batch_shape(node.inputs, input_shapes, self.batch_rank)
         of_primals = [shape[self.batch_rank :] for shape in self.call.bind(input_shapes).primals]
-        cores = []
+        cores, unknown = [], []
         for index, output in zip(self.call.wanted, node.outputs, strict=True):
             primal, static = self.call.primal_like(index), output.type.shape[self.batch_rank :]
             if primal is not None:
@@ -92,7 +93,10 @@ class KernelOp(VersionedOp):
             elif (declared := declared_core(self.call, index, of_primals, static)) is not None:
                 cores.append(declared)
             else:
-                raise ShapeError("only the kernel knows this shape")
+                unknown.append(output)
+                cores.append([Shape_i(axis)(output) for axis in range(self.batch_rank, output.ndim)])
+        if len(unknown) == len(cores):
+            raise ShapeError("only the kernel knows these shapes")
         return [tuple(pt.as_tensor_variable(n, dtype="int64") for n in (*batch, *core)) for core in cores]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:

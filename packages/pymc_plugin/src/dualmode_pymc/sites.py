@@ -19,7 +19,6 @@ from dualmode.plugin import (
     Kernel,
     Rule,
     Term,
-    kernel,
     named_aux,
     named_leaves,
     register_frontend,
@@ -67,6 +66,8 @@ def _call_on_tensors(op: Function, /, *args: PyTree, **options: object) -> PyTre
 
 @functools.cache
 def _as_kernel(function: Function) -> Function:
+    from dualmode.plugin import kernel  # here, since it imports the JAX front end
+
     return kernel(function, has_aux=getattr(function, "has_aux", False))
 
 
