@@ -2,11 +2,20 @@
 
 import re
 import runpy
+import shutil
+import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.special import logsumexp
+from scipy import integrate
+
+from support.agreement import assert_agree
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
@@ -28,12 +37,59 @@ def test_the_frameworks_examples_agree(capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "truth"),
-    [("numba_solver.py", 0.4), ("survival.py", 0.95 * 0.9 * 0.85 * 0.8 * 0.8 * 0.85), ("symplectic.py", 1)],
+    [
+        ("pharmacokinetics/population.py", 2),
+        ("numba_solver.py", 0.4),
+        ("survival.py", 0.95 * 0.9 * 0.85 * 0.8 * 0.8 * 0.85),
+        ("symplectic.py", 1),
+    ],
 )
 def test_both_frameworks_find_the_truth(capsys, script, truth):
     (first, sd), (second, _) = printed_estimates(script, capsys)
     assert abs(first - truth) < 3 * sd
     assert abs(first - second) < 0.5 * sd
+
+
+@pytest.mark.slow
+def test_the_pharmacokinetic_solver_matches_scipy():
+    example = runpy.run_path(str(EXAMPLES / "pharmacokinetics/population.py"))
+    hours, at = example["HOURS"], np.array([1.2, 35, 25, 2])
+
+    def by_scipy(parameters):
+        absorption, volume, capacity, half = parameters
+
+        def slope(time, y):
+            return -absorption * y[0], (absorption * y[0] - capacity * y[1] / (half + y[1])) / volume
+
+        return integrate.solve_ivp(slope, (0, 24), (200, 0), "DOP853", hours, rtol=1e-12, atol=1e-12).y[1]
+
+    def ours(parameters):
+        return example["concentration"](hours, 200.0, *parameters)
+
+    slopes = np.array([by_scipy(at + step) - by_scipy(at - step) for step in 1e-5 * np.eye(4)]).T / 2e-5
+    assert_agree([ours(at), jax.jacrev(ours)(at)], [by_scipy(at), slopes], 1e-6)
+
+
+@pytest.mark.slow
+def test_the_package_makes_a_wheel_with_a_hidden_markov_model(tmp_path):
+    project = shutil.copytree(EXAMPLES / "cpp_package", tmp_path / "project")
+    code = "from scikit_build_core.build import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", code], cwd=project, check=True)
+    [wheel] = project.glob("dist/*-py3-none-*.whl")
+    zipfile.ZipFile(wheel).extractall(tmp_path / "installed")
+    forward = runpy.run_path(str(tmp_path / "installed/hidden_markov/__init__.py"))["forward"]
+
+    def plain(initial, transition, emission):
+        def step(joint, seen):
+            return logsumexp(joint[:, None] + transition, 0) + seen, None
+
+        return logsumexp(jax.lax.scan(step, initial + emission[0], emission[1:])[0])
+
+    transition = jnp.log(jnp.array([[0.9, 0.1, 0], [0.2, 0.5, 0.3], [0, 0.4, 0.6]]))
+    args = np.log([0.2, 0.3, 0.5]), transition, np.random.default_rng(0).normal(size=(30, 3))
+    assert_agree(
+        *([jax.value_and_grad(f, (0, 1, 2))(*args), jax.hessian(f, 1)(*args)] for f in (forward, plain))
+    )
 
 
 def test_the_c_kernel(capfd):
