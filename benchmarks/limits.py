@@ -60,10 +60,12 @@ def time_scan(workspace: Path, patchset: Path) -> None:
         )
     points = json.loads(results[0])["points"].values()
     table = harness.Table(
-        "`dualmode scan`, cold", ["patchset", "points", "with a CLs limit", "least POI ESS", "s"]
+        "`dualmode scan`, cold",
+        ["patchset", "points", "with a CLs limit", "with a warning", "least POI ESS", "s"],
     )
     limits = sum(point["cls_observed"] is not None for point in points)
-    table.add(patchset.stem, [len(points), limits, min(point["ess_bulk"] for point in points), taken])
+    warned = sum(bool(point["warnings"]) for point in points)
+    table.add(patchset.stem, [len(points), limits, warned, min(point["ess_bulk"] for point in points), taken])
 
 
 def main() -> None:

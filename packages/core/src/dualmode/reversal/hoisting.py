@@ -3,10 +3,12 @@
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 
 from dualmode.arrays import PyTree
@@ -51,10 +53,11 @@ def without_numbers(hoisted: Hoisted) -> tuple[Hoisted, list[jax.Array]]:
     jaxpr, numbers = hoisted.jaxpr, {}
 
     def as_variable(atom: Var | Literal) -> Var | Literal:
-        if not (isinstance(atom, Literal) and is_smooth(atom.aval)):
+        aval = cast(ShapedArray, atom.aval)
+        if not (isinstance(atom, Literal) and jnp.issubdtype(aval.dtype, jnp.inexact)):
             return atom
-        variable = Var(atom.aval)
-        numbers[variable] = np.asarray(atom.val, atom.aval.dtype)
+        variable = Var(aval)
+        numbers[variable] = cast(jax.Array, np.asarray(atom.val, aval.dtype))
         return variable
 
     eqns = [eqn.replace(invars=list(map(as_variable, eqn.invars))) for eqn in jaxpr.eqns]

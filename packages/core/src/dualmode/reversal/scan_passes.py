@@ -159,7 +159,8 @@ class ScanPasses(Passes):
         for output in cotangents.keys() & range(n_carry):
             seeds[first_carry + output] = placed_like(cotangents[output], primals[first_carry + output])
         no_drift = self.guard.measure(last, last, last)  # 0, with the type that it has on a mesh
-        (_, totals, worst), _ = jax.lax.scan(undo_stretch, (last, seeds, no_drift), checkpoints, reverse=True)
+        at_end: tuple[Arrays, ByIndex, jax.Array] = last, seeds, no_drift
+        (_, totals, worst), _ = jax.lax.scan(undo_stretch, at_end, checkpoints, reverse=True)
         return self.guard.enforce(worst, {j: totals.get(j, jnp.zeros_like(primals[j])) for j in wanted})
 
 

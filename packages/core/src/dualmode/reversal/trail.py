@@ -63,8 +63,12 @@ class Trail(NamedTuple):
             ]
             return _worst(gaps, peaks, weights, steps, rtol)
 
+        def jvp(primals: tuple[Arrays, ...], dots: tuple[Arrays, ...]) -> tuple[jax.Array, jax.Array]:
+            errors, remainders, peaks, _ = dots
+            return measure(*primals), measure(errors, remainders, peaks, weights=primals[-1])
+
         both = jax.custom_jvp(measure)
-        both.defjvp(lambda primals, dots: (measure(*primals), measure(*dots[:3], primals[3])))
+        both.defjvp(jvp)
         errors = [_finite(ours) - _finite(theirs) for ours, theirs in zip(rebuilt, true, strict=True)]
         return both(errors, *self)
 
