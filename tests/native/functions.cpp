@@ -70,3 +70,18 @@ void function(dm::In<T> a, dm::In<T> b, dm::In<int> letters, dm::Out<T> y) {
   for (int64_t i = 0; i < a.size(); ++i) y[i] = apply(name, a[i], b[i]);
 }
 DM_KERNEL(function, "(n),(n),(k)->(n)");
+
+// In the order of `OF_COMPLEX` in test_cpp_mathematics.py.
+template <class T>
+void of_complex(T x, T y, dm::Out<std::complex<T>> all) {
+  const std::complex<T> z(x, y);
+  const std::complex<T> each[] = {
+      sqrt(z),     exp(z),       log(z),      log10(z),          sin(z),
+      cos(z),      tan(z),       sinh(z),     cosh(z),           tanh(z),
+      asin(z),     acos(z),      atan(z),     asinh(z),          acosh(z),
+      atanh(z),    std::sqrt(z), pow(z, 1.5), std::pow(z, -0.5), pow(z, 3),
+      pow(z, 2.0), pow(z, x),    pow(z, z),   pow(x + 3, z),     abs(z),
+      arg(z),      norm(z),      x / z};
+  all.assign(dm::In(each, std::size(each)));
+}
+DM_KERNEL(of_complex, "(),()->(28)");

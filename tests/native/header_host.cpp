@@ -120,6 +120,7 @@ int main() {
     run_all(dm_kernel_function, {series, series, {{9}, DM_INT32}});
     run_all(dm_kernel_kalman, {matrix, matrix, vector, scalar, series});
     run_all(dm_kernel_normals, {series, series, scalar});
+    run_all(dm_kernel_of_complex, {scalar, scalar});
     run_all(dm_kernel_kepler, {scalar, scalar});
     run_all(dm_kernel_settle, {matrix, vector});
     run_all(dm_kernel_powers, {scalar, scalar}, many);

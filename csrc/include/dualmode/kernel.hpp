@@ -12,6 +12,7 @@
 #pragma once
 
 #include "cpp/arrays.hpp"
+#include "cpp/complex.hpp"
 #include "cpp/export.hpp"
 #include "cpp/math.hpp"
 #include "cpp/roots.hpp"

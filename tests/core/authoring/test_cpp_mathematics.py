@@ -9,6 +9,7 @@ import pytest
 
 import dualmode as dm
 from support import builds
+from support.agreement import assert_agree
 
 INF, TINY, NEAR_1 = np.inf, 1e-100, 1 - 2.0**-50
 ANY, POSITIVE = [-3.1, -TINY, 0.0, TINY, 1e-9, 0.4, 2.7], [TINY, 1e-9, 0.4, 1.0, 2.7, 1e100]
@@ -175,3 +176,39 @@ def test_two_derivatives(expression):
 def test_limits(expression, a, b, expected):
     for way in computed(expression, [(a, b)]):
         np.testing.assert_allclose(way[[0, 1, 3], 0], expected, 1e-15, equal_nan=False)
+
+
+OF_COMPLEX = [
+    *(mp.sqrt, mp.exp, mp.log, mp.log10, mp.sin, mp.cos, mp.tan, mp.sinh, mp.cosh, mp.tanh),
+    *(mp.asin, mp.acos, mp.atan, mp.asinh, mp.acosh, mp.atanh, mp.sqrt),
+    *(lambda z, power=power: z**power for power in (1.5, -0.5, 3, 2)),
+    *(lambda z: z**z.real, lambda z: z**z, lambda z: (z.real + 3) ** z),
+    *(abs, mp.arg, lambda z: abs(z) ** 2, lambda z: z.real / z),
+]
+
+
+@pytest.mark.parametrize("point", [(1.0, 2.0), (-0.7, -0.4), (0.0, 0.6), (0.6, 0.0), (2.0, 0.0), (-2.0, 0.0)])
+@mp.workdps(30)
+def test_complex_functions_on_the_axes_too(point):
+    """A point on a branch cut belongs to the side above it."""
+    op = dm.load_kernel(builds.ahead_of_time("functions"), "of_complex")
+
+    def parts(xy):
+        values = op(*xy)
+        return jax.numpy.stack([values.real, values.imag], -1)
+
+    def expected(order):
+        above = mp.mpf(point[0]), point[1] + mp.mpf(10) ** -20
+        found = [complex(mp.diff(lambda x, y, f=f: f(mp.mpc(x, y)), above, order)) for f in OF_COMPLEX]
+        return np.array(found).view(float).reshape(-1, 2)
+
+    first = np.stack([expected((1, 0)), expected((0, 1))], -1)
+    second = np.stack([expected(order) for order in [(2, 0), (1, 1), (1, 1), (0, 2)]], -1).reshape(
+        -1, 2, 2, 2
+    )
+    found = [
+        f(np.array(point)) for f in (jax.jacrev(parts), jax.hessian(parts), jax.jacfwd(jax.jacfwd(parts)))
+    ]
+    assert_agree(
+        [jax.linearize(parts, np.array(point))[0], *found], [expected((0, 0)), first, second, second]
+    )
