@@ -82,6 +82,19 @@ def test_a_small_element_that_drifts_beside_a_large_one(scale):
     assert_caught_and_cured(functools.partial(relaxation, scale=scale, rates=np.full(300, 0.9)), 0.37)
 
 
+def test_a_small_signal_on_a_large_offset():
+    def f(scan, signal, date=2459000.0):
+        def step(x, _):
+            return date + 0.9 * (x - date), (x - date) ** 2
+
+        return scan(step, lambda x, _: date + (x - date) / 0.9, date + signal, length=150)[1].sum()
+
+    with pytest.raises(Exception, match="drifted"):
+        jax.grad(f, 1)(dm.reversible_scan, 0.01).block_until_ready()
+    cured = jax.grad(f, 1)(functools.partial(dm.reversible_scan, checkpoint_every=10), 0.01)
+    assert cured == pytest.approx(2 * 0.01 / (1 - 0.81), 1e-6)
+
+
 def test_an_error_that_fades_before_the_start():
     """The state rests on a repelling point, and then is drawn to another. Going back, that draws it home."""
 

@@ -13,8 +13,8 @@ from dualmode.reversal.hoisting import Hoisted, as_arrays, hoist, without_number
 from dualmode.reversal.scan_passes import ScanPasses
 
 _ADVICE = (
-    "Either `inverse` doesn't undo `step`, or the step loses information, as damping does; "
-    "for the second, pass checkpoint_every=k, with k small enough."
+    "Either `inverse` doesn't undo `step`; or rounding errors have grown, as they do with damping, chaos or "
+    "many steps in float32. For those, pass checkpoint_every=k with k small enough, or a larger rtol."
 )
 
 

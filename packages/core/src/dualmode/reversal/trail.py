@@ -36,56 +36,58 @@ class Trail(NamedTuple):
     """What the backward pass has seen of each element in this stretch."""
 
     remainders: Arrays
-    peaks: Arrays
-    """Its largest size."""
+    ends: Arrays
+    """Its value at the end."""
+    swings: Arrays
+    """How far it has been from that, at most."""
     weights: Arrays
-    """That of its cotangent."""
+    """The largest size of its cotangent."""
 
     @classmethod
     def from_end(cls, sums: Arrays, carry: Arrays, cotangents: Arrays) -> "Trail":
         zeros = [jnp.abs(jnp.zeros_like(x)) for x in carry]
-        return cls(sums, _larger(zeros, carry), _larger(zeros, jax.lax.stop_gradient(cotangents)))
+        return cls(sums, list(map(_finite, carry)), zeros, _larger(zeros, jax.lax.stop_gradient(cotangents)))
 
     def past(self, step: jax.Array, carry: Arrays, cotangents: Arrays) -> "Trail":
-        return Trail(
-            added(self.remainders, carry, step, -1),
-            _larger(self.peaks, carry),
-            _larger(self.weights, jax.lax.stop_gradient(cotangents)),
+        return self._replace(
+            remainders=added(self.remainders, carry, step, -1),
+            swings=_larger(self.swings, [x - end for x, end in zip(carry, self.ends, strict=True)]),
+            weights=_larger(self.weights, jax.lax.stop_gradient(cotangents)),
         )
 
     def drift(self, rebuilt: Arrays, true: Arrays, steps: int, rtol: float | None) -> jax.Array:
         """The worst error, in tolerances. As with `Guard.measure`, its tangent is that of the tangents."""
 
-        def measure(errors: Arrays, remainders: Arrays, peaks: Arrays, weights: Arrays) -> jax.Array:
-            gaps = [
-                jnp.maximum(jnp.abs(error), jnp.abs(left) / steps**0.5).astype(float)
-                for error, left in zip(errors, remainders, strict=True)
-            ]
-            return _worst(gaps, peaks, weights, steps, rtol)
+        def measure(errors: Arrays, trail: Trail) -> jax.Array:
+            return _worst(errors, trail, steps, rtol)
 
-        def jvp(primals: tuple[Arrays, ...], dots: tuple[Arrays, ...]) -> tuple[jax.Array, jax.Array]:
-            errors, remainders, peaks, _ = dots
-            return measure(*primals), measure(errors, remainders, peaks, weights=primals[-1])
+        def jvp(primals: tuple[Arrays, Trail], dots: tuple[Arrays, Trail]) -> tuple[jax.Array, jax.Array]:
+            (errors, trail), (error_dots, trail_dots) = primals, dots
+            return measure(errors, trail), measure(error_dots, trail_dots._replace(weights=trail.weights))
 
         both = jax.custom_jvp(measure)
         both.defjvp(jvp)
-        errors = [_finite(ours) - _finite(theirs) for ours, theirs in zip(rebuilt, true, strict=True)]
-        return both(errors, *self)
+        return both(
+            [_finite(ours) - _finite(theirs) for ours, theirs in zip(rebuilt, true, strict=True)], self
+        )
 
 
-def _worst(gaps: Arrays, peaks: Arrays, weights: Arrays, steps: int, rtol: float | None) -> jax.Array:
-    """Each element is measured by its own peak.
+def _worst(errors: Arrays, trail: Trail, steps: int, rtol: float | None) -> jax.Array:
+    """Each element is measured by its own swing, since its size may be a mere offset, as a Julian date's is.
 
-    But one that is all but 0, as a standing wave's node is, holds only the rounding of its neighbours. So an
-    error is excused if it is as small as those of the sound elements, both as it stands and times its
+    But one that hardly moves, as a standing wave's node, holds only rounding: its own, and its neighbours'.
+    So an error is excused if it is as small as those of the sound elements, both as it stands and times its
     cotangent. The second comparison has no units, so it holds for a state of metres and microns too.
     """
-    own, sound = [], []
-    for gap, peak in zip(gaps, peaks, strict=True):
-        eps, size = float(jnp.finfo(peak.dtype).eps), peak.astype(float)
-        own.append(_ratio(gap, (rtol or eps**0.5) * size))
-        sound.append(jnp.where(own[-1] <= 1, jnp.maximum(gap, eps * steps**0.5 * size), 0))
-    weights = [weight.astype(float) for weight in weights]
+    gaps, own, sound = [], [], []
+    for error, remainder, end, swing in zip(errors, trail.remainders, trail.ends, trail.swings, strict=True):
+        eps, swing = float(jnp.finfo(swing.dtype).eps), swing.astype(float)
+        gap = jnp.maximum(jnp.abs(error), jnp.abs(remainder) / steps**0.5).astype(float)
+        rounding = eps * steps**0.5 * (jnp.abs(end).astype(float) + swing)
+        gaps.append(gap)
+        own.append(_ratio(gap, (rtol or eps**0.5) * swing))
+        sound.append(jnp.maximum(jnp.where(own[-1] <= 1, gap, 0), rounding))
+    weights = [weight.astype(float) for weight in trail.weights]
     noise = _MARGIN * _largest(sound)
     weighted_noise = _MARGIN * _largest([x * weight for x, weight in zip(sound, weights, strict=True)])
     return _largest(
