@@ -98,13 +98,14 @@ def test_a_pickle_works_in_a_process_with_another_cache_and_on_a_dask_worker(pro
     ("body", "signature", "message"),
     [
         ("y = x * nonesuch;", "()->()", r"(?s)f\.cpp:3:\d+: error.*y = x \* nonesuch;"),
-        ("y = std::exp(x);", "()->()", r"(?s)f\.cpp:3:.*Write exp\(x\), not std::exp"),
-        ("double z = x; y = z;", "()->()", r"(?s)f\.cpp:3:.*value_of"),
+        ("y = std::exp(x);", "()->()", r"(?s)without std::.*f\.cpp:3:"),
+        ("double z = x; y = z;", "()->()", r"(?s)value_of.*f\.cpp:3:"),
+        ("y = x; } void f_vjp(double, double, double &) {", "()->()", "f_vjp, must each be one `template"),
         ("y = x;", "(n)->()", "doesn't fit its signature.*dm::In"),
         ("y = x;", "(),()->()", "doesn't fit its signature.*one operand for each parameter"),
     ],
 )
-@pytest.mark.sampled(one_in=5)
+@pytest.mark.sampled(one_in=6)
 def test_a_compile_error_shows_the_users_line(body, signature, message):
     with pytest.raises(dm.CompileError, match=message):
         dm.cpp(f"template <class T>\nvoid f(T x, T &y) {{\n  {body}\n}}", "f", signature, flags=QUICKLY)

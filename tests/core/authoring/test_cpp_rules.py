@@ -95,7 +95,7 @@ def test_a_rule_by_hand_wins_and_gives_the_next_order(name, factors):
 
 def test_a_length_that_no_input_has_is_a_keyword_and_leading_axes_are_a_batch():
     expected = X[:, None] ** np.arange(4) + np.array([0, 0, 10, 0])
-    assert_agree(kernel("powers")(X, 10, count=4), expected)
+    assert_agree(kernel("powers")(X.tolist(), 10, count=4), expected)
     assert_agree(jax.grad(lambda x: kernel("powers")(x, 10.0, count=4).sum())(X), 1 + 2 * X + 3 * X**2)
     assert kernel("powers")(np.float32(X), 10.0, count=2).dtype == np.float32
 

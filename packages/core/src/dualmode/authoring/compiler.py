@@ -149,7 +149,7 @@ def _explained(name: str, output: str) -> str:
     if "static assert" in blocks[first] or "static_assert" in blocks[first]:
         reason = blocks[first].splitlines()[0].partition("error: ")[2]
         return f"kernel '{name}' doesn't fit its signature: {reason}"
-    ours = include_dir(), "/usr/include/", "In file included", "<signature>: In"
+    ours = include_dir(), "/usr/include/", "In file included", "<signature>:"
     is_inside = blocks[first].startswith(ours)
     # An error inside a header comes after the line of the user's that led there.
     causes = [
@@ -159,17 +159,20 @@ def _explained(name: str, output: str) -> str:
     ]
     rest = [block for block in blocks[first + 1 :] if not block.startswith(ours) and ": In " not in block]
     lines = "\n".join(dict.fromkeys([*causes[:2], blocks[first], *rest])).splitlines()[:_MOST_LINES]
-    return "\n".join([f"kernel '{name}' doesn't compile:", *lines, *_hints(blocks[first])])
+    return "\n".join([" ".join([f"kernel '{name}' doesn't compile.", *_hints(name, blocks[first])]), *lines])
 
 
-def _hints(error: str) -> list[str]:
+def _hints(name: str, error: str) -> list[str]:
     if "c++20" in error:
         return [_HOW_TO_INSTALL]
-    if error.startswith("<signature>"):
-        return ["The source must define this name as a `template <class T> void`, outside any namespace."]
+    if error.startswith("<signature>") or "&function<T>" in error:
+        return [
+            f"{name}, and any rule such as {name}_vjp, must each be one `template <class T> void`, "
+            "outside any namespace."
+        ]
     if re.search(r"dm::(Dual|Taped)|\b(Dual|Taped)<", error):
         return [
-            "T is not always a double. Write exp(x), not std::exp(x); keep results in a T; and use "
-            "value_of(x) for a double without derivatives."
+            "T is not always a double. Write exp(x) and max(x, 0), without std::; keep results in a T; give "
+            "an at_root equation each T as an argument; and use value_of(x) for a double without derivatives."
         ]
     return []

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import cast
 
 import jax
+import numpy as np
 
 from dualmode import _host
 from dualmode.arrays import PyTree
@@ -66,7 +67,10 @@ class LibraryOp:
         cores = self.gufunc.core_shapes if self.gufunc else None
         kernel = LibraryKernel(self.name, self._packed(options), cores, op=self)
         described = kernel.description
-        primals = jax.tree.leaves(args)
+        primals = jax.tree.leaves(
+            args, is_leaf=_is_list_of_numbers if cores and len(args) == len(cores) else None
+        )
+        primals = [np.array(x) if isinstance(x, list) else x for x in primals]
         if len(primals) != described.n_primals:
             raise TypeError(f"kernel '{self.symbol}' takes {described.n_primals} arrays, not {len(primals)}")
         results = kernel(*_in_one_precision(kernel, primals))
@@ -106,6 +110,10 @@ def _as_word(option: float, kind: str) -> int:
 
 def _one_or_tuple(arrays: list[Operand]) -> PyTree:
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def _is_list_of_numbers(node: object) -> bool:
+    return isinstance(node, list) and all(isinstance(x, int | float | complex) for x in jax.tree.leaves(node))
 
 
 def _in_one_precision(kernel: Kernel, primals: list[Operand]) -> list[Operand]:
