@@ -51,7 +51,9 @@ def test_a_workspace_starts_at_init_and_gives_a_term_per_bin(sampler, sign):
 
 @pytest.mark.parametrize(("sampler", "precondition"), [("blackjax", True), ("native", False)])
 def test_each_chain_may_have_its_own_start(sampler, precondition):
-    result = find_sampler(sampler)(two_peaks(), init=[[-1.0], [1.0]], precondition=precondition, **SHORT)
+    """A chain shows where it started, since neither of these jumps between the modes of a plain problem."""
+    problem = dm.Problem(two_peaks().logpdf, [0.5])
+    result = find_sampler(sampler)(problem, init=[[-1.0], [1.0]], precondition=precondition, **SHORT)
     assert result["posterior"]["pars"].mean("draw").values.ravel() == pytest.approx([-1, 1], abs=0.05)
 
 

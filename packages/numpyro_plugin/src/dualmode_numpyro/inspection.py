@@ -12,9 +12,8 @@ from numpyro.distributions import Distribution, ExpandedDistribution, Independen
 from numpyro.infer import init_to_uniform, init_to_value
 from numpyro.infer.util import ModelInfo, initialize_model
 
-from dualmode.plugin import InputError, Settings, named_leaves, replacement_attributes
+from dualmode.plugin import InputError, Settings, named_leaves
 from dualmode_numpyro.annotations import Site
-from dualmode_numpyro.histfactory import HistFactory
 from dualmode_numpyro.sites import PyTree
 from dualmode_numpyro.starts import starting_values
 
@@ -103,6 +102,10 @@ class Sites:
     @property
     def attributes(self) -> dict[str, str]:
         """What the posterior records of the model's workspaces."""
+        # These are imported here, so that sampling a `Problem` needn't load HistFactory.
+        from dualmode.plugin import replacement_attributes
+        from dualmode_numpyro.histfactory import HistFactory
+
         found = (_unwrapped(self.trace[name]["fn"]) for name in self.observed)
         return replacement_attributes([each.model.binned for each in found if isinstance(each, HistFactory)])
 
