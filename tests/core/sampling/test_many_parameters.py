@@ -1,6 +1,7 @@
 """Preconditioning above the size at which a dense metric is used."""
 
 import tracemalloc
+import warnings
 
 import jax.numpy as jnp
 import numpy as np
@@ -81,14 +82,18 @@ def test_a_workspace_with_a_factor_for_each_of_2000_bins():
     [pytest.param(name, marks=[pytest.mark.slow] * (name != "native")) for name in sorted(installed())],
 )
 def test_every_sampler_takes_a_low_rank_metric(sampler, monkeypatch):
+    """It can't straighten this model's ridge, on which a sampler with fixed steps diverges now and then."""
     model = many_bins(40)
     dense = native.sample(model, progress=False)["posterior"]["pars"].values[..., model.poi_index]
     monkeypatch.setattr(laplace, "LARGEST_DENSE", 10)
     assert not whitened(model.as_problem()).chart.is_dense
-    posterior = find_sampler(sampler)(model, warmup=300, progress=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* diverged", dm.ConvergenceWarning)
+        posterior = find_sampler(sampler)(model, warmup=300, progress=False)
     poi = posterior["posterior"]["pars"].values[..., model.poi_index]
     assert stats.ks_2samp(poi.ravel(), dense.ravel()).statistic < 0.06
     assert posterior["sample_stats"]["n_steps"].mean() < 20
+    assert posterior["sample_stats"]["diverging"].mean() <= (0 if sampler == "native" else 0.005)
 
 
 @pytest.mark.slow
