@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,7 +25,7 @@ import numpyro
 import xarray
 
 import harness
-from dualmode import histfactory
+from dualmode import ConvergenceWarning, histfactory
 from dualmode.sampling.registry import find_sampler
 from nextstat_peer import NextStat
 
@@ -117,7 +118,8 @@ def nextstat_rate(path: Path, model: histfactory.Model) -> tuple[float, bool]:
 def our_rate(model: histfactory.Model, sampler: str) -> float:
     """The median of three seeds, at the default settings, after a run that compiles."""
     sample, rates = functools.partial(find_sampler(sampler), model, progress=False), []
-    sample(**{} if sampler == "numpyro" else {"draws": 4, "warmup": 4})
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its draws are not used
+        sample(**{} if sampler == "numpyro" else {"draws": 4, "warmup": 4})
     for seed in range(1, 4):
         posterior = sample(seed=seed)["posterior"]
         rates.append(least_ess(posterior["pars"].values[..., ~model.held]) / posterior.attrs["seconds"])
