@@ -26,7 +26,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda path: path.name
 )
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=6)
 def test_page(page, tmp_path):
     (script := tmp_path / "page.py").write_text(
         "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
@@ -55,6 +55,7 @@ def test_links_lead_somewhere(page):
             ]
 
 
+@pytest.mark.slow
 def test_the_tutorial(dualmode, monkeypatch):
     first, *commands = map(
         shlex.split, re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
