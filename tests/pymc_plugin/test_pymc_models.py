@@ -115,20 +115,33 @@ def test_plain_pm_sample(options):
 @pytest.mark.slow
 def test_a_pickled_model_in_a_second_process_with_a_warm_cache(tmp_path):
     model = posterior()
-    expected = model.compile_dlogp(mode="NUMBA")(model.initial_point())
     (tmp_path / "model").write_bytes(cloudpickle.dumps(model))
     code = (
-        "import pickle, sys; model = pickle.load(open(sys.argv[1], 'rb'));"
-        "pickle.dump(model.compile_dlogp(mode='NUMBA')(model.initial_point()), open(sys.argv[1], 'wb'));"
+        "import pickle, sys; model = pickle.load(open('model', 'rb'));"
+        "pickle.dump(model.compile_dlogp(mode='NUMBA')(model.initial_point()), open('gradient', 'wb'));"
         "assert 'dualmode.primitives' not in sys.modules and 'pytensor.link.jax.dispatch' not in sys.modules"
     )
-    environment = os.environ | {"NUMBA_DEBUG_CACHE": "1", "PYTHONPATH": str(Path(__file__).parents[1])}
-    done = subprocess.run(
-        [sys.executable, "-c", code, tmp_path / "model"], env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert "data loaded from" in done.stdout
-    assert_agree(pickle.loads((tmp_path / "model").read_bytes()), expected, 0)
+    environment = os.environ | {
+        "NUMBA_DEBUG_CACHE": "1",
+        "NUMBA_OPT": "1",  # at the tests' 0, Numba can cache nothing of PyTensor's
+        "PYTENSOR_FLAGS": f"base_compiledir={tmp_path}",
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+    }
+
+    def run():
+        done = subprocess.run(
+            [sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        assert "Cannot cache" not in done.stderr
+        return done.stdout, pickle.loads((tmp_path / "gradient").read_bytes())
+
+    (cold_log, compiled), (warm_log, loaded) = run(), run()
+    assert "data saved to" in cold_log
+    assert "data loaded from" in warm_log
+    assert "data saved to" not in warm_log
+    assert_agree(loaded, compiled, 0)
+    assert_agree(loaded, model.compile_dlogp(**QUICK)(model.initial_point()))
 
 
 @pytest.mark.quick
