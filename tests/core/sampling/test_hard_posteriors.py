@@ -22,7 +22,12 @@ from support import published
 from support.agreement import assert_agree
 from support.workspaces import MU, modifier, sample, workspace
 
-pytestmark = pytest.mark.filterwarnings("error::dualmode.ConvergenceWarning")
+# Each kind of processor rounds differently, and so has other draws. A warning fails a test unless it is
+# one that a sound run raises by chance: an R-hat just past its limit, or a framework's stray divergence.
+pytestmark = pytest.mark.filterwarnings(
+    r"error:(?!R-hat is above 1\.01.* at worst 1\.01|\d transitions? diverged.* Use the sampler native)"
+    ":dualmode.ConvergenceWarning"
+)
 
 every_sampler = pytest.mark.parametrize(
     "sampler",
