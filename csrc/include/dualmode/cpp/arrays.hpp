@@ -103,7 +103,8 @@ class In {
 template <class E>
 class Out : public In<E> {
  public:
-  Out(E *data, const detail::Shape &shape) : In<E>(data, shape) {}
+  Out(E *data, const detail::Shape &shape, bool is_wanted = true)
+      : In<E>(data, shape), is_wanted_(is_wanted) {}
   Out(E *data, int64_t size) : In<E>(data, size) {}
   Out(const Out &) = default;
   // `y = x` would point y elsewhere and leave the output at zero. Use y.assign(x).
@@ -113,7 +114,12 @@ class Out : public In<E> {
   E &operator()(std::integral auto... indices) const {
     return this->data_[this->offset(indices...)];
   }
-  Out row(int64_t i) const { return {this->data_ + this->row_offset(i), this->row_shape()}; }
+  Out row(int64_t i) const {
+    return {this->data_ + this->row_offset(i), this->row_shape(), is_wanted_};
+  }
+
+  // False for a derivative that the caller won't read. It may still be written.
+  bool is_wanted() const { return is_wanted_; }
 
   E *data() const { return this->data_; }
   E *begin() const { return this->data_; }
@@ -124,6 +130,9 @@ class Out : public In<E> {
     if (from.size() != this->size_) fail("assign needs arrays of one size");
     std::copy(from.begin(), from.end(), begin());
   }
+
+ private:
+  bool is_wanted_ = true;
 };
 
 // An array with elements of its own, in the host's scratch memory. It must not outlive the call.

@@ -44,6 +44,7 @@ struct Parameters {
 struct Operand {
   void *data;
   const Shape *shape;
+  bool is_wanted = true;
 };
 
 template <class E>
@@ -83,7 +84,7 @@ template <class E>
 struct Passing<Out<E>> {
   static constexpr Parameter parameter{element_of<E>(), true, true};
   static Out<E> from(const Operand &operand) {
-    return {static_cast<E *>(operand.data), *operand.shape};
+    return {static_cast<E *>(operand.data), *operand.shape, operand.is_wanted};
   }
 };
 

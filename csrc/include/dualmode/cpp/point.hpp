@@ -33,6 +33,9 @@ struct Definition {
 struct Group {
   int first, count;  // among the kernel's parameters
   std::array<void *, kMostOperands> data;
+  const dm_array *results = nullptr;  // where it will be stored, if it holds derivatives
+
+  bool is_wanted(int i) const { return !results || results[i].data; }
 
   template <class X>
   X *of(int i) const {
@@ -63,9 +66,19 @@ class Point {
     return filled<X>(kernel.n_inputs, kernel.n_outputs, make);
   }
 
+  // Zeros for a derivative by each input. Doubles are the results' own memory where that can be,
+  // which spares a long series one copy.
   template <class X>
-  Group zeros_like_inputs() const {
-    return like_inputs<X>([](int) { return [](int64_t) { return X(); }; });
+  Group zeros_for(const dm_array *results) const {
+    Group group{0, kernel.n_inputs, {}, results};
+    for (int i = 0; i < group.count; ++i) {
+      if (!kernel.parameters[i].is_active()) continue;
+      const dm_array &result = results[i];
+      const bool is_in_place = std::is_same_v<X, double> && result.data && is_wide(result.dtype);
+      group.data[i] = is_in_place ? result.data : scratch<X>(count_reals(i));
+      std::uninitialized_fill_n(group.of<X>(i), count_reals(i), X());
+    }
+    return group;
   }
   template <class X>
   Group zeros_like_outputs() const {
@@ -107,7 +120,8 @@ class Point {
     Operand operands[3 * kMostOperands], *next = operands;
     for (const Group *group : groups)
       for (int i = 0; i < group->count; ++i)
-        if (group->data[i]) *next++ = {group->data[i], shapes_ + group->first + i};
+        if (group->data[i])
+          *next++ = {group->data[i], shapes_ + group->first + i, group->is_wanted(i)};
     *next = last;
     function(operands);
   }

@@ -29,7 +29,8 @@ inline double tangent_of(const Dual<double> &x) { return x.tangent; }
 template <class X, class Part>
 void store_all(const dm_array *results, const Group &group, const Part &part) {
   for (int i = 0; i < group.count; ++i)
-    store(results[i], [&, x = group.of<X>(i)](int64_t j) { return part(x[j]); });
+    if (results[i].data != group.data[i])
+      store(results[i], [&, x = group.of<X>(i)](int64_t j) { return part(x[j]); });
 }
 
 // A derivative that the author left out would otherwise be 0 in silence.
@@ -70,7 +71,7 @@ inline void vjp(const Point &point) {
   if (const Jacobian jacobian(point); jacobian.is_saved()) return jacobian.pull();
   if (!point.kernel.vjp) return pull_from_value(point, {call.cotangents, call.results, nullptr});
   const Group x = point.inputs(), c = point.like_outputs<double>(numbers_of(call.cotangents));
-  const Group pulled = point.zeros_like_inputs<double>();
+  const Group pulled = point.zeros_for<double>(call.results);
   point.run(point.kernel.vjp, {&x, &c, &pulled});
   store_all<double>(call.results, pulled, itself);
 }
@@ -80,7 +81,7 @@ inline void value_and_grad(const Point &point) {
   const dm_array *const gradients = values + point.kernel.parameters.count - point.kernel.n_inputs;
   refuse_constants(point, gradients);
   if (!point.kernel.grad) return pull_from_value(point, {nullptr, gradients, values});
-  const Group y = point.zeros_like_outputs<double>(), slopes = point.zeros_like_inputs<double>();
+  const Group y = point.zeros_like_outputs<double>(), slopes = point.zeros_for<double>(gradients);
   point.run_with_aux(point.kernel.grad, point.inputs(), y, values + 1, slopes);
   store_all<double>(values, y, itself);
   store_all<double>(gradients, slopes, itself);
@@ -95,16 +96,16 @@ inline void hvp(const Point &point) {
   if (kernel.hvp) {
     const Group x = point.inputs(), c = point.like_outputs<double>(numbers_of(call.cotangents));
     const Group t = point.like_inputs<double>(numbers_of(call.tangents));
-    const Group products = point.zeros_like_inputs<double>();
+    const Group products = point.zeros_for<double>(call.results);
     point.run(kernel.hvp, {&x, &c, &t, &products});
     store_all<double>(call.results, products, itself);
   } else if (kernel.grad_dual) {
-    const Group y = point.zeros_like_outputs<X>(), slopes = point.zeros_like_inputs<X>();
+    const Group y = point.zeros_like_outputs<X>(), slopes = point.zeros_for<X>(call.results);
     point.run_with_aux(kernel.grad_dual, inputs_along(point, call.tangents), y, nullptr, slopes);
     const double c = *reals(call.cotangents[0]);
     store_all<X>(call.results, slopes, [c](const X &slope) { return c * slope.tangent; });
   } else if (kernel.vjp_dual) {
-    const Group x = inputs_along(point, call.tangents), pulled = point.zeros_like_inputs<X>();
+    const Group x = inputs_along(point, call.tangents), pulled = point.zeros_for<X>(call.results);
     const Group c = point.like_outputs<X>(numbers_of(call.cotangents));
     point.run(kernel.vjp_dual, {&x, &c, &pulled});
     store_all<X>(call.results, pulled, tangent_of);
