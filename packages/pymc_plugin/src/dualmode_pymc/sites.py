@@ -113,6 +113,8 @@ def _recording_aux(name: str, op: Function, args: Sequence[PyTree], options: Map
 def _as_array(x: TensorLike) -> TensorVariable:
     if isinstance(x, Variable):
         return pt.as_tensor_variable(x)
+    if isinstance(x, list | tuple) and any(isinstance(leaf, Variable) for leaf in jax.tree.leaves(x)):
+        return pt.stack([_as_array(entry) for entry in x])
     # Not as_tensor_variable, which would make 0.5 a float32 and 3 an int8.
     array = np.asarray(x, pytensor.config.floatX if type(x) is float else None)
     if array.dtype != np.uint8 and array.nbytes < _LARGEST_CONSTANT:
@@ -156,4 +158,6 @@ def _with_core_shape(x: TensorVariable, batch_rank: int, core: Sequence[int | No
     return pt.specify_shape(x, [None] * batch_rank + specified)
 
 
-register_frontend(Variable, Frontend(_as_array, _as_float, _apply, with_specs, xp=pt))
+register_frontend(
+    Variable, Frontend(_as_array, _as_float, _apply, with_specs, xp=pt, static_shape=lambda x: x.type.shape)
+)

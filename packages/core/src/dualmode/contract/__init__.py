@@ -1,7 +1,7 @@
 """The kernel contract, free of any framework. Plugins build on these names."""
 
 from dualmode.contract.call import LINEAR_GROUPS, Call, Term
-from dualmode.contract.direct import entry_points, evaluate
+from dualmode.contract.direct import NUMPY, entry_points, evaluate
 from dualmode.contract.kernel import (
     DTYPES,
     Description,
@@ -23,6 +23,7 @@ from dualmode.contract.tracers import is_traced
 __all__ = [
     "DTYPES",
     "LINEAR_GROUPS",
+    "NUMPY",
     "Call",
     "Description",
     "Frontend",

@@ -1,12 +1,13 @@
 """Runs a rule on NumPy arrays, with no framework in between."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from dualmode import _host
 from dualmode.contract.call import Call, Term
-from dualmode.contract.kernel import Spec
+from dualmode.contract.kernel import Frontend, Kernel, Rule, Spec
 
 
 def evaluate(term: Term, batch_rank: int = 0) -> list[np.ndarray]:
@@ -19,6 +20,24 @@ def evaluate(term: Term, batch_rank: int = 0) -> list[np.ndarray]:
     results = [np.empty(batch + spec.shape, spec.dtype) for spec in specs]
     _host.run(term.kernel.name, plan, operands, results)
     return results
+
+
+def _apply(kernel: Kernel, primals: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The outputs and aux. The primals' leading axes broadcast, and become the batch."""
+    arrays = [np.asarray(x) for x in primals]
+    ranks = kernel.batch_ranks([x.ndim for x in arrays])
+    aligned = [x.reshape((1,) * (max(ranks) - rank) + x.shape) for x, rank in zip(arrays, ranks, strict=True)]
+    wanted = tuple(range(kernel.description.n_values))
+    return [result[()] for result in evaluate(Term(kernel, Rule.value, wanted, tuple(aligned)), max(ranks))]
+
+
+NUMPY = Frontend(
+    as_array=np.asarray,
+    as_float=functools.partial(np.asarray, dtype=float),
+    apply=_apply,
+    with_specs=lambda use, arrays: use([Spec(x.shape, x.dtype) for x in arrays]),
+)
+"""Values alone, in float64 whatever JAX's setting. No operand selects it: a caller asks for it by name."""
 
 
 def entry_points() -> dict[str, int]:

@@ -235,6 +235,8 @@ class Frontend:
     """If Python numbers stand beside arrays of less precision: all the operands, in that precision."""
     ready_to_join: Callable[[Sequence[Operand]], list[Operand]] = list
     """The arrays, such that they can be joined along their last axes wherever they lie."""
+    static_shape: Callable[[Operand], tuple[int | None, ...]] = np.shape
+    """An array's shape before anything runs, with None for a length that isn't known then."""
 
 
 _frontends: dict[type, Frontend] = {}
