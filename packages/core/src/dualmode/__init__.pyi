@@ -1,4 +1,4 @@
-from . import histfactory as histfactory, simd as simd
+from . import gp as gp, histfactory as histfactory, simd as simd, statespace as statespace
 from .authoring.checking import check as check
 from .authoring.cpp import cpp as cpp
 from .authoring.definition import Reject as Reject

@@ -21,6 +21,7 @@ from .density.bounds import SoftBounds as SoftBounds
 from .density.chart import Chart as Chart, apply_chart as apply_chart
 from .density.densities import Density as Density, Formula as Formula
 from .density.kernels import KernelFormula as KernelFormula
+from .density.laws import Law as Law
 from .density.problem import ByName as ByName, MakesProblem as MakesProblem, Problem as Problem
 from .density.signatures import (
     Events as Events,
@@ -30,6 +31,8 @@ from .density.signatures import (
 )
 from .density.sites import named_aux as named_aux, named_leaves as named_leaves, split_aux as split_aux
 from .errors import InputError as InputError, unknown_name as unknown_name
+from .gp.law import process_law as process_law
+from .gp.terms import Covariance as Covariance
 from .histfactory.jax_model import Model as Model
 from .histfactory.model.poisson import log_poisson as log_poisson
 from .histfactory.prior import Prior as Prior, default_prior as default_prior, partition as partition
@@ -64,6 +67,8 @@ from .sampling.running import (
 from .sampling.settings import Settings as Settings
 from .sampling.stages import Record as Record, Runner as Runner, Stage as Stage
 from .sampling.starts import Starts as Starts
+from .statespace.law import system_law as system_law
+from .statespace.system import System as System
 
 API_VERSION: int
 

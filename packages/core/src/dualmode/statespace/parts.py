@@ -1,0 +1,140 @@
+"""Systems for the usual parts of one series, which add together. Axes of their parameters are a batch.
+
+A part that isn't stationary has no natural start, so `initial_sd` must say how little is known of its first
+state, in the units of the series.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from dualmode.contract import Operand
+from dualmode.density.operands import as_real, require_accepted, static_shape
+from dualmode.errors import InputError
+from dualmode.statespace.kernels import stationary_moments
+from dualmode.statespace.system import System, arrays_of, padded
+
+
+def noise(sd: Operand) -> System:
+    """Independent noise on each observation. It has no state."""
+    none = np.zeros((0, 0))
+    return System(none, none, np.zeros((1, 0)), _constant_cov("sd", sd, np.eye(1)), np.zeros(0), none)
+
+
+def local_level(sd: Operand, *, initial_sd: Operand, initial_level: Operand = 0.0) -> System:
+    """A random walk, with steps of the size `sd`. Its state is the level."""
+    return _structural(np.eye(1), _constant_cov("sd", sd, np.eye(1)), np.ones(1), initial_sd, initial_level)
+
+
+def local_trend(
+    level_sd: Operand, slope_sd: Operand, *, initial_sd: Operand, initial_level: Operand = 0.0
+) -> System:
+    """A level that walks, and moves by a slope that walks too. Its states are those two."""
+    of_level = _constant_cov("level_sd", level_sd, np.diag([1.0, 0.0]))
+    of_slope = _constant_cov("slope_sd", slope_sd, np.diag([0.0, 1.0]))
+    transition = np.array([[1.0, 1.0], [0.0, 1.0]])
+    return _structural(transition, of_level + of_slope, np.array([1.0, 0.0]), initial_sd, initial_level)
+
+
+def seasonal(period: float, sd: Operand, *, initial_sd: Operand, harmonics: int | None = None) -> System:
+    """A pattern that repeats after `period` steps, adds up to zero, and drifts at a rate set by `sd`.
+
+    By default its states are the last period - 1 effects, the present one first. With `harmonics` they are
+    pairs, one for each of so many sine waves, and the period needn't be whole.
+    """
+    if not (isinstance(period, int | float | np.number) and 2 <= period < math.inf):
+        raise InputError(f"period must be a fixed number of steps, at least 2, not {period!r:.60}")
+    if harmonics is None:
+        if period != int(period):
+            raise InputError(f"a period of {period} steps isn't whole; give a number of harmonics too")
+        transition = np.eye(int(period) - 1, k=-1)
+        transition[0] = -1
+        observation = np.eye(len(transition))[0]
+        return _structural(transition, _constant_cov("sd", sd, np.diag(observation)), observation, initial_sd)
+    if harmonics not in range(1, int(period / 2) + 1):
+        raise InputError(f"harmonics is {harmonics!r}; a period of {period} has from 1 to {int(period / 2)}")
+    rotations = [_rotation(harmonic / period) for harmonic in range(1, int(harmonics) + 1)]
+    observation = np.concatenate([np.eye(len(rotation))[0] for rotation in rotations])
+    cov = _constant_cov("sd", sd, np.eye(len(observation)))
+    return _structural(scipy.linalg.block_diag(*rotations), cov, observation, initial_sd)
+
+
+def arma(ar: Operand = (), ma: Operand = (), *, sd: Operand) -> System:
+    """A stationary process with y[t] = Σ ar[i] y[t - 1 - i] + e[t] + Σ ma[i] e[t - 1 - i], and e ~ N(0, sd²).
+
+    It has max(p, q + 1) states, and the first is its value. `stationary` says what becomes of coefficients
+    that aren't stationary.
+    """
+    (ar, p), (ma, q) = _coefficients("ar", ar), _coefficients("ma", ma)
+    n = max(p, q + 1)
+    first = np.eye(n)[0]
+    transition = padded(ar, -1, 0, n - p)[..., None, :, None] * first + np.eye(n, k=1)
+    response = padded(ma, -1, 1, n - 1 - q) + first
+    cov = _constant_cov("sd", sd, response[..., None, :, None] * response[..., None, None, :])
+    return stationary(transition, cov, first, 0.0)
+
+
+def stationary(
+    transition: Operand,
+    transition_cov: Operand,
+    observation: Operand,
+    observation_cov: Operand,
+    *,
+    state_intercept: Operand = 0.0,
+    observation_intercept: Operand = 0.0,
+) -> System:
+    """The system whose initial state has the distribution that a transition leaves unchanged.
+
+    There is none unless the eigenvalues of `transition` are all inside the unit circle. Then NumPy's arrays
+    get an error, and a framework's a system whose density is -inf.
+    """
+    system = System(  # until the start is known, a covariance of the right shape stands in
+        transition, transition_cov, observation, observation_cov, 0.0, transition_cov, state_intercept,
+        observation_intercept,
+    )  # fmt: skip
+    arrays = arrays_of(system)
+    moves = arrays.transition, arrays.transition_cov, arrays.state_intercept[..., None]
+    for name, x in zip(("transition", "transition_cov", "state_intercept"), moves, strict=True):
+        if static_shape(x)[-3] != 1:
+            raise InputError(
+                f"{name} varies with time, so there is no stationary start. If that axis is a batch, put an "
+                "axis of length 1 after it"
+            )
+    mean, cov = stationary_moments(
+        arrays.transition[..., 0, :, :],
+        arrays.transition_cov[..., 0, :, :],
+        arrays.state_intercept[..., 0, :],
+    )
+    require_accepted(mean, "there is no stationary start: transition has an eigenvalue of modulus 1 or more")
+    return replace(system, initial_mean=mean, initial_cov=cov)
+
+
+def _constant_cov(name: str, sd: Operand, pattern: Operand) -> Operand:
+    """sd² times a matrix, with a time axis of length 1 after the batch."""
+    return as_real(name, sd)[..., None, None, None] ** 2 * pattern
+
+
+def _structural(
+    transition: np.ndarray, cov: Operand, observation: np.ndarray, initial_sd: Operand, level: Operand = 0.0
+) -> System:
+    identity = np.eye(len(transition))
+    initial_mean = as_real("initial_level", level)[..., None] * identity[0]
+    initial_cov = as_real("initial_sd", initial_sd)[..., None, None] ** 2 * identity
+    return System(transition, cov, observation, 0.0, initial_mean, initial_cov)
+
+
+def _rotation(turns: float) -> np.ndarray:
+    """Half a turn needs no second state."""
+    cos, sin = math.cos(2 * math.pi * turns), math.sin(2 * math.pi * turns)
+    return -np.eye(1) if turns == 0.5 else np.array([[cos, sin], [-sin, cos]])
+
+
+def _coefficients(name: str, given: Operand) -> tuple[Operand, int]:
+    """Along a last axis, and how many they are."""
+    array = as_real(name, given)
+    array = array if array.ndim else array[None]
+    if (count := static_shape(array)[-1]) is None:
+        raise InputError(f"{name} needs a fixed length; state it with pytensor.tensor.specify_shape")
+    return array, count
