@@ -5,7 +5,7 @@ Every check in `test_numpyro.py` runs on all of them, and one there fails for a 
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jax.scipy import special, stats
 
 import dualmode as dm
 import dualmode_numpyro as dn
+from dualmode import gp, statespace
 from support import authored, builds
 from support.kernels import SMALL_POINT, small_model, small_yields
 
@@ -141,7 +142,67 @@ def histfactory():
     return Case(ours, lambda *params: dist.Poisson(rates(*params)).to_event(1), SMALL_POINT, np.array(1.2))
 
 
+def gaussian_process():
+    t = np.array([0.0, 1.5, 0.4])
+
+    def ours(mean, scale):
+        return dn.GaussianProcess(gp.Exponential(1.2, scale), t, diag=0.3, mean=mean)
+
+    def twin(mean, scale):
+        cov = 1.2**2 * jnp.exp(-np.abs(t - t[:, None]) / scale[..., None, None]) + 0.3 * np.eye(3)
+        return dist.MultivariateNormal(mean, cov)
+
+    return Case(ours, twin, np.array([2.0, 5.0, 9.0]), np.array(1.5))
+
+
+class Column(dist.Distribution):
+    """A normal vector as a matrix with one column. NumPyro's `MatrixNormal` goes wrong in a scan."""
+
+    arg_constraints: ClassVar = {
+        "loc": dist.constraints.real_vector,
+        "cov": dist.constraints.positive_definite,
+    }
+    support = dist.constraints.real_matrix
+    mean = property(lambda self: self.normal.mean[..., None])
+    normal = property(lambda self: dist.MultivariateNormal(self.loc, self.cov))
+
+    def __init__(self, loc, cov):
+        batch = jnp.broadcast_shapes(loc.shape[:-1], cov.shape[:-2])
+        self.loc, self.cov = jnp.broadcast_to(loc, (*batch, 3)), jnp.broadcast_to(cov, (*batch, 3, 3))
+        super().__init__(batch, (3, 1))
+
+    def sample(self, key, sample_shape=()):
+        return self.normal.sample(key, sample_shape)[..., None]
+
+    def log_prob(self, value):
+        return self.normal.log_prob(value[..., 0])
+
+
+def state_space():
+    """Three steps of a random walk, seen in one series."""
+
+    def ours(level, sd):
+        walk = statespace.local_level(sd, initial_sd=2.0, initial_level=level)
+        return dn.StateSpace(walk + statespace.noise(0.5), 3)
+
+    def twin(level, sd):
+        cov = 4 + sd[..., None, None] ** 2 * np.minimum.outer(range(3), range(3)) + 0.25 * np.eye(3)
+        return Column(level[..., None] * np.ones(3), cov)
+
+    return Case(ours, twin, np.array(0.7), np.array(1.3))
+
+
 CASES = {
     make.__name__: functools.cache(make)
-    for make in (normal, exponential, poisson_vector, from_cpp, bounded, truncated, histfactory)
+    for make in (
+        normal,
+        exponential,
+        poisson_vector,
+        from_cpp,
+        bounded,
+        truncated,
+        histfactory,
+        gaussian_process,
+        state_space,
+    )
 }

@@ -94,9 +94,17 @@ def listed_mixture(family, case, inputs, count, batch):
     return with_gradients(pm.logp(mixture, case.values((batch,))), params[-1])
 
 
+def components_of(family, case, params):
+    """A batch of them. PyMC can't mix a batch of matrix events, not even its own, so those are listed."""
+    if case.event_rank < 2:
+        return family.dist(*params)
+    count = pt.as_tensor_variable(params[0]).type.shape[0]
+    return [family.dist(*(param[k] for param in params)) for k in range(count)]
+
+
 def batched_mixture(family, case, inputs, count, batch):
     params, weights = inputs.params(case, (count,)), np.random.default_rng(0).dirichlet(np.ones(count))
-    mixture = pm.Mixture.dist(weights, family.dist(*params))
+    mixture = pm.Mixture.dist(weights, components_of(family, case, params))
     return with_gradients(pm.logp(mixture, case.values((batch,))), params)
 
 
@@ -240,6 +248,8 @@ def layout(model):
 @every_case_and_back_end
 def test_observations_and_imputation(name, back_end, missing):
     case = CASES[name]()
+    if missing != "nothing" and not case.imputes:
+        pytest.skip("it integrates out what is missing, which tests/test_time_series.py checks")
     observed = case.values((2, 2))
     if missing == "element":
         observed = observed.astype(float)
@@ -268,7 +278,7 @@ def test_a_length_of_1_broadcasts_only_if_it_is_static(name, back_end):
         function = pytensor.function(variables, graph, mode=mode, on_unused_input="ignore")
         function(*(x[:1] for x in arrays))
         for short in (0, len(params)):
-            with pytest.raises((ValueError, AssertionError), match=r"(?i)broadcast"):
+            with pytest.raises((ValueError, AssertionError), match=r"(?i)broadcast|incompatible shape"):
                 function(*(x[:1] if i == short else x for i, x in enumerate(arrays)))
 
 
@@ -278,15 +288,17 @@ def test_size_shape_and_dims(name):
     event, params = (EVENT,) * case.event_rank, case.batch_of_params((2,))
 
     def variables(family):
-        with pm.Model(coords={"row": range(4), "column": range(2), "element": range(EVENT)}):
-            named = family("y", *params, dims=("row", "column", "element")[: 2 + len(event)])
+        with pm.Model(
+            coords={"row": range(4), "column": range(2), "element": range(EVENT), "entry": range(EVENT)}
+        ):
+            named = family("y", *params, dims=("row", "column", "element", "entry")[: 2 + len(event)])
         return [
             named,
             family.dist(*params),
             family.dist(*params, size=(4, 2)),
             family.dist(*params, shape=(4, 2, *event)),
             change_dist_size(family.dist(*params), (5,), expand=True),
-            pm.Mixture.dist([0.3, 0.7], family.dist(*params), size=(EVENT,)),
+            pm.Mixture.dist([0.3, 0.7], components_of(family, case, params), size=(EVENT,)),
         ]
 
     ours, twins = variables(case.ours), variables(case.twin)
@@ -302,7 +314,7 @@ def test_the_mean_of_a_mixture(name):
 
     def means(family):
         listed = [family.dist(*case.batch_of_params((EVENT,), seed)) for seed in range(len(weights))]
-        batched = family.dist(*case.batch_of_params((len(weights),)))
+        batched = components_of(family, case, case.batch_of_params((len(weights),)))
         return [mean(pm.Mixture.dist(weights, components)) for components in (listed, batched)]
 
     assert_alike(Inputs().run(means(case.ours), PERFORM), Inputs().run(means(case.twin), AS_WRITTEN))

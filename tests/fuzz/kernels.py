@@ -13,11 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dualmode import simd
+from dualmode import gp, simd, statespace
 from dualmode.contract import DTYPES, Call, Kernel, Rule, Spec, dtype_code
 from dualmode.density.chart import KERNEL as CHART
+from dualmode.gp.terms import flatten
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.likelihood import Likelihood
+from dualmode.statespace.system import arrays_of
 from fuzz import driver
 from support import builds
 from support.kernels import plain_chart
@@ -72,8 +74,43 @@ def model(number):
     return Likelihood.of(read_model(document, normsys=["code4", "code1"][number % 2]))
 
 
+def process_primals(rng):
+    terms = [gp.SHO(1.0, 2.0, 0.6), gp.Matern52(1.0, 2.0), gp.Exponential(0.5, 1.0)]
+    first, second, third = rng.choice(terms, 3)
+    kinds, parameters = flatten(rng.choice([first, first + second, first * second + third]))
+    name, n = rng.choice(["logpdf", "logpdf", "predict", "colour"]), rng.choice([0, 1, 2, 5, 70])
+    series = [*rng.normal(size=(2, n)), np.ones(rng.choice([1, n]))]
+    new_times = [rng.normal(size=rng.integers(3))] if name == "predict" else []
+    return Kernel(f"gp.{name}"), [np.array(kinds, np.int32), parameters, *series, *new_times]
+
+
+def system_primals(rng):
+    n, m, steps = rng.choice([0, 1, 2, 3, 5]), rng.choice([0, 1, 1, 2, 3]), rng.choice([0, 1, 2, 3, 12])
+
+    def in_time(x):
+        return x * np.ones((rng.choice([1, 1, steps]), 1, 1))
+
+    matrices = rng.normal(size=(n, n)) / 5, np.eye(n), rng.normal(size=(m, n)), np.eye(m)
+    arrays = [x.copy() for x in arrays_of(statespace.System(*map(in_time, matrices), 0.0, np.eye(n)))]
+    name = rng.choice(
+        ["logpdf", "logpdf", "per_step", "filter", "smooth", "simulate", "draw_states", "stationary"]
+    )
+    if name == "stationary":
+        return Kernel("statespace.stationary"), [*matrices[:2], np.ones(n)]
+    noises = [rng.normal(size=(steps, n)), rng.normal(size=(steps, m))]
+    y = np.where(noises[1] > 1.5, np.nan, 1.0)
+    series = {"simulate": noises, "draw_states": [y, *noises]}.get(name, [y])
+    return Kernel(f"statespace.{name}"), [*arrays, *series]
+
+
 def valid_primals(rng):
-    kind = rng.choice(["yields", "logpdf", "logpdf", "logpdf", "chart", "cumprod", "window", "priors"])
+    kind = rng.choice(
+        ["yields", "logpdf", "logpdf", "logpdf", "chart", "cumprod", "window", "priors", "gp", "statespace"]
+    )
+    if kind == "gp":
+        return process_primals(rng)
+    if kind == "statespace":
+        return system_primals(rng)
     if kind in ("yields", "logpdf"):
         m, constrained = model(int(rng.integers(12))), rng.random() < 0.7
         if kind == "yields":
@@ -107,7 +144,7 @@ def valid_primals(rng):
 def valid_call(rng):
     """The kernel's name, the plan, the operands and then the results."""
     kernel, primals = valid_primals(rng)
-    if rng.random() < 0.2 and kernel.name != "add_priors":
+    if rng.random() < 0.2 and kernel.name != "add_priors" and primals[0].dtype.kind == "f":
         primals[0] = primals[0].astype(np.float32)
     specs, rule = (
         [Spec(x.shape, x.dtype) for x in primals],

@@ -10,9 +10,9 @@ from jax.scipy import stats
 from jax.scipy.special import gammaln
 
 import dualmode as dm
-from dualmode import histfactory
+from dualmode import gp, histfactory, statespace
 from dualmode.density.chart import Chart
-from support import authored, workspaces
+from support import authored, dense, workspaces
 
 
 class Case(NamedTuple):
@@ -80,6 +80,28 @@ def cubes():
     return Case(lambda x: op(x)[0], lambda x: (x**3).sum(), (np.array([0.3, 1.2, 2.0]),))
 
 
+def process():
+    t = np.array([0.0, 1.5, 0.4])
+
+    def with_density(logpdf):
+        return lambda y, scale: logpdf(gp.Matern32(1.2, scale), t, y, 0.3)
+
+    args = np.array([0.2, -1.1, 2.1]), np.array(1.4)
+    return Case(with_density(gp.logpdf), with_density(dense.process_logpdf), args)
+
+
+def random_walk():
+    def op(y, sd):
+        walk = statespace.local_level(sd, initial_sd=2.0)
+        return statespace.logpdf(walk + walk + statespace.noise(0.5), y)
+
+    def plain(y, sd):
+        cov = 2 * (4 + sd**2 * np.minimum.outer(range(3), range(3))) + 0.25 * np.eye(3)
+        return stats.multivariate_normal.logpdf(y, np.zeros(3), cov)
+
+    return Case(op, plain, (np.array([0.4, -1.0, 2.5]), np.array(1.1)))
+
+
 def each_way(make):
     return {f"{make.__name__}-{way}": functools.partial(make, way) for way in authored.WAYS}
 
@@ -89,6 +111,8 @@ REAL_CASES = {
     "yields": lambda: Case(small_model().expected_yields, small_yields, (SMALL_POINT,)),
     "linear": running_sums,
     "cubes": cubes,
+    "gp": process,
+    "statespace": random_walk,
     "cumprod": lambda: Case(
         functools.partial(dm.cumprod, axis=1), functools.partial(jnp.cumprod, axis=1), (GRID,)
     ),

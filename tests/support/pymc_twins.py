@@ -16,7 +16,7 @@ from scipy import special
 
 import dualmode as dm
 import dualmode_pymc as dp
-from dualmode import histfactory
+from dualmode import gp, histfactory, statespace
 from support import authored, workspaces
 
 EVENT = 3
@@ -38,6 +38,8 @@ class Case:
     has_icdf: bool = False
     elementwise: Any = None
     """For a distribution whose own variables have a term per element: the twin of those."""
+    imputes: bool = True
+    """False if it integrates missing observations out."""
 
     def batch_of_params(self, batch, seed=0):
         rng = np.random.default_rng(seed)
@@ -59,12 +61,13 @@ class Adapted:
 
     distribution: Any
     arguments: Callable
+    keywords: Callable = lambda *params: {}
 
     def __call__(self, name, *params, **options):
-        return self.distribution(name, *self.arguments(*params), **options)
+        return self.distribution(name, *self.arguments(*params), **self.keywords(*params), **options)
 
     def dist(self, *params, **options):
-        return self.distribution.dist(*self.arguments(*params), **options)
+        return self.distribution.dist(*self.arguments(*params), **self.keywords(*params), **options)
 
 
 class PoissonsRV(RandomVariable):
@@ -203,7 +206,77 @@ def workspace_counts():
     return Case(ours, Adapted(Poissons, rates), params, outside=-1, elementwise=Adapted(pm.Poisson, rates))
 
 
-BUILT_IN = {"HistFactory": workspace_counts}
+def gaussian_process():
+    t = np.array([0.0, 1.5, 0.4])
+
+    def moments(mean, scale):
+        lags = np.abs(t - t[:, None]) / pt.as_tensor_variable(scale, dtype=float)[..., None, None]
+        return mean, 1.2**2 * pt.exp(-lags) + 0.3 * np.eye(EVENT)
+
+    ours = Adapted(
+        dp.GaussianProcess,
+        lambda mean, scale: (gp.Exponential(1.2, scale), t),
+        lambda mean, scale: {"mean": mean, "diag": 0.3},
+    )
+    return Case(ours, Adapted(pm.MvNormal, moments), (np.array([0.5, 2.0, 1.0]), np.array(1.5)))
+
+
+class NormalTableRV(RandomVariable):
+    name = "normal_table"
+    signature = "(t,m),(k,k)->(t,m)"
+    dtype = "floatX"
+
+    @classmethod
+    def rng_fn(cls, rng, mean, cov, size):
+        batch = np.broadcast_shapes(mean.shape[:-2], cov.shape[:-2]) if size is None else size
+        errors = np.linalg.cholesky(cov) @ rng.normal(size=(*batch, cov.shape[-1], 1))
+        return mean + errors.reshape(*batch, *mean.shape[-2:])
+
+
+class NormalTable(pm.Continuous):
+    """`pm.MvNormal` over the entries of a matrix, which is one event."""
+
+    rv_op = NormalTableRV()
+
+    @classmethod
+    def dist(cls, mean, cov, **options):
+        return super().dist([mean, cov], **options)
+
+    def logp(value, mean, cov):
+        entries = pt.concatenate([(value - mean)[..., row, :] for row in range(EVENT)], axis=-1)
+        return pm.logp(pm.MvNormal.dist(np.zeros(EVENT**2), cov), entries)
+
+    def support_point(rv, size, mean, cov):
+        return _table_mean(None, rv, None, size, mean, cov)
+
+
+@_mean.register(NormalTableRV)
+def _table_mean(op, rv, rng, size, mean, cov):
+    return (
+        mean + 0 * cov[..., :1, :1] if rv_size_is_none(size) else pt.broadcast_to(mean, (*size, EVENT, EVENT))
+    )
+
+
+def state_space():
+    """A random walk from about 1, seen in several series with their own loadings."""
+
+    def arguments(loadings, sd):
+        views, variance = loadings[..., None, :, None], sd[..., None, None, None] ** 2
+        return statespace.System(1.0, variance, views, 0.5 * np.eye(EVENT), 1.0, 0.3), EVENT
+
+    def moments(loadings, sd):
+        loadings, sd = pt.as_tensor_variable(loadings), pt.as_tensor_variable(sd, dtype=float)
+        step, series = np.divmod(np.arange(EVENT**2), EVENT)
+        views = loadings @ np.eye(EVENT)[:, series]
+        walk = 0.3 + sd[..., None, None] ** 2 * np.minimum.outer(step, step)
+        cov = walk * views[..., None] * views[..., None, :] + 0.5 * np.eye(EVENT**2)
+        return loadings[..., None, :] * np.ones((EVENT, EVENT)), cov
+
+    params = np.array([0.5, 2.0, 1.0]), np.array(0.6)
+    return Case(Adapted(dp.StateSpace, arguments), Adapted(NormalTable, moments), params, imputes=False)
+
+
+BUILT_IN = {"HistFactory": workspace_counts, "GaussianProcess": gaussian_process, "StateSpace": state_space}
 """By the name that `dualmode_pymc` exports."""
 
 _MAKERS = BUILT_IN | {

@@ -4,4 +4,5 @@ from .distributions import distribution as distribution
 from .histfactory import HistFactory as HistFactory, priors as priors
 from .op import KernelOp as KernelOp
 from .sampling import sample as sample
+from .series import GaussianProcess as GaussianProcess, StateSpace as StateSpace
 from .sites import Deterministic as Deterministic, Potential as Potential, as_op as as_op

@@ -1,0 +1,131 @@
+"""Time series in a PyMC model: Gaussian processes and state-space models."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from dualmode.plugin import Covariance, InputError, Law, System, frontend_for, process_law, system_law
+from dualmode_pymc.family import Family, FamilyDistribution
+from dualmode_pymc.graphs import Shape, TensorLike
+
+
+class GaussianProcess:
+    """A process's measurements at the times `t`: one event, as long as the last axis of `t`.
+
+    `term` is one of `dualmode.gp`'s. `diag`, the variance of the noise, and `mean` are each one number, or
+    one for each time. The other keywords are PyMC's, such as `observed` and `dims`.
+
+    >>> from dualmode import gp
+    >>> GaussianProcess.dist(gp.Matern32(sigma=1.0, scale=2.0), np.arange(5.0), diag=0.1).type.shape
+    (5,)
+    """
+
+    def __new__(  # as PyMC's distributions do, it gives a variable
+        cls,
+        name: str,
+        term: Covariance,
+        t: TensorLike,
+        *,
+        diag: TensorLike = 0.0,
+        mean: TensorLike = 0.0,
+        **options: Any,
+    ) -> TensorVariable:
+        return _variable(name, *process_law(term, t, diag, mean), options)
+
+    @classmethod
+    def dist(
+        cls,
+        term: Covariance,
+        t: TensorLike,
+        *,
+        diag: TensorLike = 0.0,
+        mean: TensorLike = 0.0,
+        **options: Any,
+    ) -> TensorVariable:
+        law, params = process_law(term, t, diag, mean)
+        return FamilyDistribution.dist(_family(law), *map(_as_tensor, params), **options)
+
+
+class StateSpace:
+    """So many steps of a system's observations: one event of the shape (steps, m).
+
+    The states are integrated out, and so are observations that are NaN: PyMC imputes none. `steps` may be
+    left to `observed`. The other keywords are PyMC's.
+
+    >>> from dualmode import statespace
+    >>> StateSpace.dist(statespace.arma([0.5], sd=1.0), steps=100).type.shape
+    (100, 1)
+    """
+
+    def __new__(cls, name: str, system: System, steps: int | None = None, **options: Any) -> TensorVariable:
+        return _variable(name, *system_law(system, _steps_of(options) if steps is None else steps), options)
+
+    @classmethod
+    def dist(cls, system: System, steps: int, **options: Any) -> TensorVariable:
+        law, params = system_law(system, steps)
+        return FamilyDistribution.dist(_family(law), *map(_as_tensor, params), **options)
+
+
+def _steps_of(options: dict[str, Any]) -> int:
+    observed = options.get("observed", 0)
+    shape = observed.type.shape if isinstance(observed, TensorVariable) else np.shape(observed)
+    steps = shape[-2:][0] if shape else None
+    if steps is None:
+        raise InputError("StateSpace needs steps, unless observed is an array of a fixed length")
+    return steps
+
+
+def _variable(name: str, law: Law, params: Sequence[TensorLike], options: dict[str, Any]) -> TensorVariable:
+    if law.allows_missing and options.get("observed") is not None:
+        observed = law.as_value(options["observed"], *params)
+        # PyMC would impute the NaNs of an array, but leaves those of a constant alone.
+        options["observed"] = _as_constant(observed) if isinstance(observed, np.ndarray) else observed
+    elif options.get("observed") is not None and not isinstance(options["observed"], TensorVariable):
+        law.as_value(np.zeros(np.shape(options["observed"])), *params)  # for the sake of its shape
+    return FamilyDistribution(name, _family(law), *map(_as_tensor, params), **options)
+
+
+def _as_constant(observed: np.ndarray) -> TensorVariable:
+    return pt.constant(observed.astype(pytensor.config.floatX))
+
+
+def _as_tensor(param: TensorLike) -> TensorVariable:
+    return frontend_for(pt.scalar()).as_array(param)
+
+
+@functools.cache
+def _family(law: Law) -> Family:
+    return Family(
+        law.name,
+        law.events,
+        logp=functools.partial(_logp, law),
+        random=functools.partial(_random, law),
+        start=functools.partial(_start, law),
+        mean=functools.partial(_mean, law),
+    )
+
+
+def _logp(law: Law, value: TensorVariable, *params: TensorVariable) -> TensorVariable:
+    return law.logpdf(law.as_value(value, *params), *params)
+
+
+def _random(law: Law, *params: np.ndarray, rng: np.random.Generator, size: Shape) -> np.ndarray:
+    return law.draw(rng, size, *params)
+
+
+def _mean(law: Law, *params: TensorVariable) -> TensorVariable:
+    """With the batch axes of every parameter."""
+    pairs = zip(params, law.events.params, strict=True)
+    batches = [
+        pt.zeros_like(param).sum(range(-len(dims), 0)) for param, dims in pairs if param.ndim > len(dims)
+    ]
+    return law.mean(*params) + pt.shape_padright(sum(batches, pt.zeros(())), len(law.events.value))
+
+
+def _start(law: Law, rv: TensorVariable, *params: TensorVariable) -> TensorVariable:
+    return law.mean(*params)
