@@ -1,6 +1,6 @@
 // The transition Φ = exp(A τ) of each kind of factor, for a pack of gaps τ, with its adjoint.
 //
-// `pull` takes the cotangent of Φ, and adds to those of the parameters and of the gap.
+// From the cotangent of Φ, `pull` adds to those of the parameters, and `by_gap` gives the gap's.
 #pragma once
 
 #include "kernels/linear/functions.h"
@@ -17,13 +17,17 @@ struct Exponential {
 
   DM_INLINE explicit Exponential(const T *parameters) : rate(Packs::splat(parameters[0])) {}
 
-  DM_INLINE void compute(const Pack &gap, Pack *phi) const { phi[0] = exponential(-rate * gap); }
+  DM_INLINE void compute(const Pack &gap, Pack *phi, Pack *) const {
+    phi[0] = exponential(-rate * gap);
+  }
 
-  DM_INLINE void pull(const Pack &gap, const Pack *phi, const Pack *by_phi, Pack *by_parameters,
-                      Pack &by_gap) const {
-    const Pack by_exponent = by_phi[0] * phi[0];
-    by_parameters[0] -= by_exponent * gap;
-    by_gap -= by_exponent * rate;
+  DM_INLINE void pull(const Pack &gap, const Pack *phi, const Pack *, const Pack *by_phi,
+                      Pack *by_parameters) const {
+    by_parameters[0] -= by_phi[0] * phi[0] * gap;
+  }
+
+  DM_INLINE Pack by_gap(const Pack *phi, const Pack *by_phi) const {
+    return -rate * by_phi[0] * phi[0];
   }
 };
 
@@ -38,7 +42,7 @@ struct Matern52 {
 
   DM_INLINE explicit Matern52(const T *parameters) : rate(Packs::splat(parameters[0])) {}
 
-  DM_INLINE void compute(const Pack &gap, Pack *phi) const {
+  DM_INLINE void compute(const Pack &gap, Pack *phi, Pack *) const {
     const Pack x = rate * gap, decay = exponential(-x), once = decay * x, twice = 0.5 * once * x;
     for (int i = 0; i < 3; ++i) {
       for (int k = 0; k < 3; ++k) {
@@ -49,16 +53,23 @@ struct Matern52 {
     }
   }
 
+  DM_INLINE void pull(const Pack &gap, const Pack *phi, const Pack *, const Pack *by_phi,
+                      Pack *by_parameters) const {
+    by_parameters[0] += by_x(phi, by_phi) * gap;
+  }
+
+  DM_INLINE Pack by_gap(const Pack *phi, const Pack *by_phi) const {
+    return by_x(phi, by_phi) * rate;
+  }
+
   // dΦ/dx = (B - I) Φ
-  DM_INLINE void pull(const Pack &gap, const Pack *phi, const Pack *by_phi, Pack *by_parameters,
-                      Pack &by_gap) const {
-    Pack by_x = 0.0;
+  DM_INLINE static Pack by_x(const Pack *phi, const Pack *by_phi) {
+    Pack total = 0.0;
     for (int i = 0; i < 3; ++i)
       for (int k = 0; k < 3; ++k)
-        by_x += by_phi[3 * i + k] * (kB[i][0] * phi[k] + kB[i][1] * phi[3 + k] +
-                                     kB[i][2] * phi[6 + k] - phi[3 * i + k]);
-    by_parameters[0] += by_x * gap;
-    by_gap += by_x * rate;
+        total += by_phi[3 * i + k] * (kB[i][0] * phi[k] + kB[i][1] * phi[3 + k] +
+                                      kB[i][2] * phi[6 + k] - phi[3 * i + k]);
+    return total;
   }
 };
 
@@ -87,26 +98,34 @@ class Oscillator {
     slow_rate_ = Packs::splat(omega * omega / (damping + root));  // a - √Δ, with all its digits
   }
 
-  DM_INLINE void compute(const Pack &gap, Pack *phi) const {
+  DM_INLINE void compute(const Pack &gap, Pack *phi, Pack *saved) const {
     const Parts parts = parts_at(gap);
+    saved[0] = parts.s;
+    saved[1] = parts.s_by_delta;
     phi[0] = parts.c + damping_ * parts.s;
     phi[1] = omega_ * parts.s;
     phi[2] = -phi[1];
     phi[3] = parts.c - damping_ * parts.s;
   }
 
-  // ∂c/∂Δ = τ s / 2, and at a fixed Δ the damping only scales c and s. dΦ/dτ = A Φ.
-  DM_INLINE void pull(const Pack &gap, const Pack *phi, const Pack *by_phi, Pack *by_parameters,
-                      Pack &by_gap) const {
-    const auto [c, s, s_by_delta] = parts_at(gap);
+  // ∂c/∂Δ = τ s / 2, and at a fixed Δ the damping only scales c and s.
+  DM_INLINE void pull(const Pack &gap, const Pack *phi, const Pack *saved, const Pack *by_phi,
+                      Pack *by_parameters) const {
+    const Pack c = 0.5 * (phi[0] + phi[3]), s = saved[0], s_by_delta = saved[1];
     const Pack difference = by_phi[0] - by_phi[3], twist = by_phi[1] - by_phi[2];
     const Pack by_c = by_phi[0] + by_phi[3], by_s = damping_ * difference + omega_ * twist;
     const Pack twice_by_delta = by_c * gap * s + 2.0 * by_s * s_by_delta;
     by_parameters[0] += twist * s - omega_ * twice_by_delta;
     by_parameters[1] += difference * s + damping_ * twice_by_delta - gap * (by_c * c + by_s * s);
+  }
+
+  // dΦ/dτ = A Φ
+  DM_INLINE Pack by_gap(const Pack *phi, const Pack *by_phi) const {
+    Pack total = 0.0;
     for (int k = 0; k < 2; ++k)
-      by_gap += omega_ * (by_phi[k] * phi[2 + k] - by_phi[2 + k] * phi[k]) -
-                2.0 * damping_ * by_phi[2 + k] * phi[2 + k];
+      total += omega_ * (by_phi[k] * phi[2 + k] - by_phi[2 + k] * phi[k]) -
+               2.0 * damping_ * by_phi[2 + k] * phi[2 + k];
+    return total;
   }
 
  private:

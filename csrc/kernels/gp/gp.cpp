@@ -35,8 +35,8 @@ double in_any_order(const Term &term, dm::In<T> parameters, dm::In<T> t, dm::In<
   const double density = sorted(&sorted_slopes);
   for (int64_t i = 0; i < t.size(); ++i) {
     if (slopes->t) slopes->t[order[i]] = by_t[i];
-    slopes->y[order[i]] = by_y[i];
-    slopes->diag[order[i] * diag_step] = by_diag[i * diag_step];
+    if (slopes->y) slopes->y[order[i]] = by_y[i];
+    if (slopes->diag) slopes->diag[order[i] * diag_step] = by_diag[i * diag_step];
   }
   return density;
 }
@@ -56,8 +56,11 @@ void gp_logpdf_grad(dm::In<int32_t> kinds, dm::In<T> parameters, dm::In<T> t, dm
                     dm::In<T> diag, T &density, dm::Out<T> by_parameters, dm::Out<T> by_t,
                     dm::Out<T> by_y, dm::Out<T> by_diag) {
   using namespace dualmode::gp;
-  const Slopes<T> slopes{by_parameters.data(), by_t.is_wanted() ? by_t.data() : nullptr,
-                         by_y.data(), by_diag.data()};
+  const auto if_wanted = [](dm::Out<T> slope) {
+    return slope.is_wanted() ? slope.data() : nullptr;
+  };
+  const Slopes<T> slopes{by_parameters.data(), if_wanted(by_t), if_wanted(by_y),
+                         if_wanted(by_diag)};
   density = in_any_order(checked_term(kinds, parameters), parameters, t, y, diag, &slopes);
 }
 

@@ -13,7 +13,7 @@ struct Series {
   int64_t size, diag_step;
 };
 
-// To be added to. The one by the times may be null.
+// They start as zeros. Those that nobody wants, other than the parameters', may be null.
 template <class T>
 struct Slopes {
   T *parameters, *t, *y, *diag;

@@ -7,26 +7,24 @@
 namespace dualmode::gp::DM_BUILD {
 namespace {
 
-using Layout = AnyBlocks<1>;
+// The transition to each of some sorted times, from the one before.
+template <class T>
+class Steps {
+ public:
+  Steps(const Term &term, dm::In<T> parameters, dm::In<T> times)
+      : transitions_(term, parameters.data()), times_(times), slots_(term.n_slots) {}
 
-// Calls use(i, Φ) for each of the sorted times, with the transition that leads to it.
-template <class T, class Use>
-void each_time(Transitions<T, 1> &transitions, dm::In<T> t, const Use &use) {
-  for (int64_t first = 0; first < t.size(); first += kRun) {
-    const int count = std::min<int64_t>(kRun, t.size() - first);
-    transitions.compute(t.data(), first, count);
-    for (int i = 0; i < count; ++i) use(first + i, transitions[i]);
+  const T *operator[](int64_t i) const {
+    const T gap = times_[i] - times_[i - (i > 0)];
+    transitions_.compute(&gap, 1, slots_.data());
+    return slots_.data();
   }
-}
 
-template <class T, class Use>
-void each_time_backward(Transitions<T, 1> &transitions, dm::In<T> t, const Use &use) {
-  for (int64_t last = t.size(); last > 0; last -= kRun) {
-    const int count = std::min<int64_t>(kRun, last);
-    transitions.compute(t.data(), last - count, count);
-    for (int i = count - 1; i >= 0; --i) use(last - count + i, transitions[i]);
-  }
-}
+ private:
+  Transitions<T, 1> transitions_;
+  dm::In<T> times_;
+  dm::Array<T> slots_;
+};
 
 // The new times join the series as points that aren't observed. At each, the earlier points give
 // the mean h·f and the variance h·u, and the later ones add u·r and take away uᵀ N u.
@@ -39,28 +37,29 @@ void predict(const Term &term, dm::In<T> parameters, dm::In<T> t, dm::In<T> y, d
   const dm::Array<int64_t> order = order_of<T>(all_times);
   const dm::Array<T> times = gathered<T>(all_times, order);
 
-  Transitions<T, 1> transitions(term, parameters.data());
-  Filter<T, Layout> filter(term, parameters.data());
+  const Steps<T> steps(term, parameters, times);
+  Filter<T, AnyBlocks> filter(term, [&](int i) { return parameters[i]; });
   Stack<T> records(times.size() * (term.n_states + 2));
-  each_time<T>(transitions, times, [&](int64_t i, const auto &phi) {
+  for (int64_t i = 0; i < times.size(); ++i) {
     const int64_t point = order[i];
-    const T own_variance = filter.advance(phi), own_mean = filter.observed(filter.mean);
+    const T own_variance = filter.advance(steps[i]), own_mean = filter.observed(filter.mean);
     if (point >= n) {
       mean[point - n] = own_mean;
       variance[point - n] = own_variance;
-      return records.push(filter.covariance);
+      records.push(filter.covariance);
+      continue;
     }
     const T total = own_variance + diag[point * diag_step], residual = y[point] - own_mean;
-    if (!filter.is_positive(total)) dm::reject();
+    if (!(total > kRounding * term.variance(parameters.data()))) dm::reject();
     const T precision = 1 / total;
     filter.observe(residual, precision);
     records.push(filter.gain);
     records.push_one(precision);
     records.push_one(residual * precision);
-  });
+  }
 
-  Smoother<T, Layout> smoother(filter.layout);
-  each_time_backward<T>(transitions, times, [&](int64_t i, const auto &phi) {
+  Smoother<T, AnyBlocks> smoother{filter.layout};
+  for (int64_t i = times.size() - 1; i >= 0; --i) {
     if (const int64_t point = order[i] - n; point >= 0) {
       records.pop(filter.covariance);
       const auto later = smoother.solve(filter.covariance, 0, 0);
@@ -71,8 +70,8 @@ void predict(const Term &term, dm::In<T> parameters, dm::In<T> t, dm::In<T> y, d
       records.pop(filter.gain);
       smoother.absorb(smoother.solve(filter.gain, weighted, precision));
     }
-    smoother.retreat(phi);
-  });
+    smoother.retreat(steps[i]);
+  }
 }
 
 // Draws each point given those before. Without noise, these may fix it to within rounding, as they
@@ -80,21 +79,23 @@ void predict(const Term &term, dm::In<T> parameters, dm::In<T> t, dm::In<T> y, d
 template <class T>
 void colour(const Term &term, dm::In<T> parameters, dm::In<T> t, dm::In<T> noise, dm::In<T> diag,
             dm::Out<T> y) {
-  constexpr double negligible = 1e-12, surely_negative = -1e-7;
+  const double whole = term.variance(parameters.data());
+  const double negligible = 1e-12 * whole, surely_negative = -1e-7 * whole;
   const int64_t diag_step = step_of(diag, t.size());
   const dm::Array<int64_t> order = order_of(t);
-  Transitions<T, 1> transitions(term, parameters.data());
-  Filter<T, Layout> filter(term, parameters.data());
-  each_time<T>(transitions, gathered(t, order), [&](int64_t i, const auto &phi) {
+  const dm::Array<T> times = gathered(t, order);
+  const Steps<T> steps(term, parameters, times);
+  Filter<T, AnyBlocks> filter(term, [&](int i) { return parameters[i]; });
+  for (int64_t i = 0; i < t.size(); ++i) {
     const int64_t point = order[i];
-    const T variance = filter.advance(phi) + diag[point * diag_step];
-    if (!(variance >= surely_negative * filter.total_variance)) dm::reject();
+    const T variance = filter.advance(steps[i]) + diag[point * diag_step];
+    if (!(variance >= surely_negative)) dm::reject();
     y[point] = filter.observed(filter.mean);
-    if (variance <= negligible * filter.total_variance) return;
+    if (variance <= negligible) continue;
     const T residual = dm::sqrt(variance) * noise[point];
     y[point] += residual;
     filter.observe(residual, 1 / variance);
-  });
+  }
 }
 
 }  // namespace

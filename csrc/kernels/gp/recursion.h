@@ -19,6 +19,9 @@ namespace dualmode::gp::DM_BUILD {
 
 using namespace linear::DM_BUILD;
 
+// A point's variance is a difference, and means nothing below this share of the process's.
+constexpr double kRounding = 2e-15;
+
 // Blocks that are all of one size, known when compiling.
 template <int kSize, int kCount>
 struct EqualBlocks {
@@ -48,9 +51,8 @@ struct EqualBlocks {
   }
 };
 
-template <int kWidth>
 struct AnyBlocks {
-  using Axis = Dynamic<kWidth>;
+  using Axis = Dynamic<1>;
   Axis states;
   const Block *blocks;
   int n_blocks;
@@ -79,9 +81,9 @@ struct AnyBlocks {
 };
 
 // Φ or its transpose, as the left factor of a product.
-template <bool kTransposed, class Layout, class Slots>
-DM_INLINE auto block_diagonal(const Layout &layout, const Slots &phi) {
-  return [&](int i, const auto &use) DM_BODY {
+template <bool kTransposed, class Layout, class T>
+DM_INLINE auto block_diagonal(const Layout &layout, const T *phi) {
+  return [&layout, phi](int i, const auto &use) DM_BODY {
     layout.each_neighbour(i, [&](int k, int slot, int mirrored)
                                  DM_BODY { use(k, phi[kTransposed ? mirrored : slot]); });
   };
@@ -98,23 +100,41 @@ DM_INLINE void apply(Vector<T, Axis> &x, const Left &left, Vector<T, Axis> &spar
   });
 }
 
+// Replaces a symmetric X by A X Aᵀ, and leaves X Aᵀ in `half`.
+template <class T, class Axis, class Left>
+DM_INLINE void sandwich(Square<T, Axis> &x, const Left &a, Square<T, Axis> &half) {
+  each(x.rows, [&](int i) DM_BODY {
+    each(x.rows, [&](int j) DM_BODY {
+      T total = -0.0;
+      a(i, [&](int k, const T &element) DM_BODY { total += element * x(k, j); });
+      half.set(j, i, total);
+    });
+  });
+  each(x.rows, [&](int i) DM_BODY {
+    each_up_to(x.rows, i, [&](int j) DM_BODY {
+      T total = -0.0;
+      a(i, [&](int k, const T &element) DM_BODY { total += element * half(k, j); });
+      x.set(i, j, total);
+      x.set(j, i, total);
+    });
+  });
+}
+
 template <class T, class Layout>
 struct Filter {
   using Axis = typename Layout::Axis;
-  using Packs = Packing<T, Axis::width>;
 
   Layout layout;
   Vector<T, Axis> variances{layout.states}, mean{layout.states};   // v and f
   Vector<T, Axis> covariance{layout.states}, gain{layout.states};  // u and u / d
   Square<T, Axis> explained{layout.states};                        // S
-  Square<T, Axis> half{layout.states}, spare{layout.states};
-  double total_variance = 0;
+  Square<T, Axis> half{layout.states};
 
-  Filter(const Term &term, const T *parameters) : layout(term) {
-    layout.each_block([&](int b, int first) {
-      variances.set(first, parameters[term.blocks[b].parameter]);
-      total_variance += value_of(variances[first]);
-    });
+  // parameter(i) gives one of the term's, as a T.
+  template <class Parameter>
+  Filter(const Term &term, const Parameter &parameter) : layout(term) {
+    layout.each_block(
+        [&](int b, int first) { variances.set(first, parameter(term.blocks[b].parameter)); });
   }
 
   // h·x
@@ -125,11 +145,9 @@ struct Filter {
   }
 
   // Moves to the next time, and gives the variance of the process there.
-  template <class Slots>
-  DM_INLINE T advance(const Slots &phi) {
+  DM_INLINE T advance(const T *phi) {
     apply(mean, block_diagonal<false>(layout, phi), gain);
-    sandwich(explained, block_diagonal<false>(layout, phi), half, spare);
-    symmetrise(explained);
+    sandwich(explained, block_diagonal<false>(layout, phi), half);
     each_pack(layout.states, [&](int p) DM_BODY {
       auto left = variances.packs()[p];
       layout.each_block([&](int, int first) DM_BODY { left -= explained.row(first)[p]; });
@@ -138,15 +156,14 @@ struct Filter {
     return observed(covariance);
   }
 
-  // Whether a point's variance d stands above the rounding of the difference that it comes from.
-  DM_INLINE bool is_positive(const T &variance) const { return variance > 2e-15 * total_variance; }
-
   DM_INLINE void observe(const T &residual, const T &precision) {
-    each_pack(layout.states, [&](int p) DM_BODY {
-      gain.packs()[p] = covariance.packs()[p] * Packs::splat(precision);
+    each(layout.states, [&](int i) DM_BODY {
+      gain.set(i, covariance[i] * precision);
+      mean.packs()[i] += residual * gain[i];
+      each_up_to(layout.states, i, [&](int j) DM_BODY {
+        explained.row(j)[i] = explained.row(i)[j] += gain[i] * covariance[j];
+      });
     });
-    mean.add(residual, gain);
-    add_product(explained, columns_of(covariance), gain);
   }
 };
 
@@ -157,13 +174,8 @@ struct Smoother {
   Layout layout;
   Vector<T, Axis> score{layout.states};        // r
   Square<T, Axis> information{layout.states};  // N
-  Vector<T, Axis> indicator{layout.states};    // h
   Vector<T, Axis> informed_gain{layout.states}, spare_vector{layout.states};
-  Square<T, Axis> half{layout.states}, spare{layout.states};
-
-  explicit Smoother(const Layout &layout) : layout(layout) {
-    layout.each_block([&](int, int first) { indicator.set(first, 1.0); });
-  }
+  Square<T, Axis> half{layout.states};
 
   // A point's entries of K⁻¹ y and of the diagonal of K⁻¹, where K is the covariance matrix.
   struct Solved {
@@ -180,34 +192,22 @@ struct Smoother {
   //
   //   r += h e        N += D h hᵀ - h gᵀ - g hᵀ
   DM_INLINE void absorb(const Solved &solved) {
-    if constexpr (Axis::width == 1) {
-      layout.each_block([&](int, int first) DM_BODY {
-        score.set(first, score[first] + solved.residual);
-        each(layout.states, [&](int k) DM_BODY {
-          information.row(first)[k] -= informed_gain[k];
-          information.row(k)[first] -= informed_gain[k];
-        });
-        layout.each_block([&](int, int other)
-                              DM_BODY { information.row(first)[other] += solved.precision; });
+    layout.each_block([&](int, int first) DM_BODY {
+      score.set(first, score[first] + solved.residual);
+      each(layout.states, [&](int k) DM_BODY {
+        information.row(first)[k] -= informed_gain[k];
+        information.row(k)[first] -= informed_gain[k];
       });
-    } else {  // whole packs, since a pack is slow to read just after one lane was written
-      score.add(solved.residual, indicator);
-      add_product(information, scaled(-1.0, columns_of(informed_gain)), indicator);
-      informed_gain.add(-solved.precision, indicator);
-      layout.each_block([&](int, int first) DM_BODY {
-        each_pack(layout.states,
-                  [&](int p) DM_BODY { information.row(first)[p] -= informed_gain.packs()[p]; });
-      });
-    }
+      layout.each_block([&](int, int other)
+                            DM_BODY { information.row(first)[other] += solved.precision; });
+    });
   }
 
   // Back to the time before: r = Φᵀ r and N = Φᵀ N Φ. Leaves the old r in `spare_vector`, and the
   // old N times Φ in `half`.
-  template <class Slots>
-  DM_INLINE void retreat(const Slots &phi) {
+  DM_INLINE void retreat(const T *phi) {
     apply(score, block_diagonal<true>(layout, phi), spare_vector);
-    sandwich(information, block_diagonal<true>(layout, phi), half, spare);
-    symmetrise(information);
+    sandwich(information, block_diagonal<true>(layout, phi), half);
   }
 };
 

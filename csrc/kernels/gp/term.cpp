@@ -19,7 +19,7 @@ int size_of(int32_t kind) {
 }  // namespace
 
 Term::Term(dm::In<int32_t> kinds, int64_t n_parameters)
-    : blocks(linear::zeros<Block>(kinds.size())) {
+    : blocks(linear::zeros<Block>(kinds.size())), n_parameters(n_parameters) {
   if (kinds.size() == 0 || kinds.size() > 4 * kMostStates || kinds[0] != kVariance)
     dm::fail("the term is empty, too long, or doesn't start with a variance");
   Factor *const factors = linear::zeros<Factor>(kinds.size());
@@ -57,6 +57,7 @@ Term::Term(dm::In<int32_t> kinds, int64_t n_parameters)
       const bool is_last = f + 1 == blocks[b].n_factors;
       factor->product_slot = is_last ? blocks[b].slot : take_slots(factor->product_size);
       factor->slot = f == 0 ? factor->product_slot : take_slots(factor->size);
+      factor->saved_slot = std::exchange(n_slots, n_slots + (factor->kind == kOscillator ? 2 : 0));
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "dualmode/cpp/arrays.hpp"
+#include "dualmode/cpp/numbers.hpp"
 
 namespace dualmode::gp {
 
@@ -23,6 +24,7 @@ struct Factor {
   Kind kind;
   int parameter;
   int size, slot;
+  int saved_slot;                  // for what its adjoint needs besides its matrix
   int product_size, product_slot;  // of the Kronecker product up to and with this factor
 };
 
@@ -39,8 +41,16 @@ struct Term {
   // Fails unless the kinds are well formed and take so many parameters.
   Term(dm::In<int32_t> kinds, int64_t n_parameters);
 
+  // At a lag of 0.
+  template <class T>
+  [[gnu::always_inline]] double variance(const T *parameters) const {
+    double total = 0;
+    for (int b = 0; b < n_blocks; ++b) total += dm::value_of(parameters[blocks[b].parameter]);
+    return total;
+  }
+
   Block *blocks;
-  int n_blocks = 0, n_states = 0, n_slots = 0;
+  int n_parameters, n_blocks = 0, n_states = 0, n_slots = 0;
 };
 
 }  // namespace dualmode::gp

@@ -37,6 +37,24 @@ DM_INLINE DualFour exponential(const DualFour &x) {
   return {y, y * x.tangent};
 }
 
+template <class T>
+DM_INLINE T reciprocal(const T &x) {
+  return 1 / x;
+}
+DM_INLINE Four reciprocal(const Four &x) { return Four::Vector(1 / x.x); }
+// A dual number's own division spends time on infinities.
+template <class Value>
+  requires std::is_same_v<Value, double> || std::is_same_v<Value, Four>
+DM_INLINE dm::Dual<Value> reciprocal(const dm::Dual<Value> &x) {
+  const Value y = reciprocal(x.value);
+  return {y, -(y * x.tangent) * y};
+}
+
+DM_INLINE Four magnitude(const Four &x) { return Four::Vector(lanes::Bits(x.x) << 1 >> 1); }
+
+DM_INLINE const Four &values_of(const Four &x) { return x; }
+DM_INLINE const Four &values_of(const DualFour &x) { return x.value; }
+
 template <class Pack>
 struct Phase {
   Pack sine, cosine;

@@ -17,7 +17,8 @@ template <int kLength, int kPackWidth = 1>
 struct Fixed {
   static constexpr bool is_fixed = true;
   static constexpr int width = kPackWidth, length = kLength, packs = kLength / width;
-  constexpr explicit Fixed(int = kLength) {}
+  constexpr Fixed() = default;
+  constexpr explicit Fixed(int) {}
 };
 
 template <int kPackWidth = 1>
@@ -40,6 +41,17 @@ DM_INLINE void each(const Axis &axis, const Body &body) {
     unrolled<Axis::length>(body);
   else
     for (int i = 0, count = axis.length; i < count; ++i) body(i);
+}
+
+// From 0 to `last`, and with it.
+template <class Axis, class Body>
+DM_INLINE void each_up_to(const Axis &, int last, const Body &body) {
+  if constexpr (Axis::is_fixed)
+    unrolled<Axis::length>([&](int i) DM_BODY {
+      if (i <= last) body(i);
+    });
+  else
+    for (int i = 0; i <= last; ++i) body(i);
 }
 
 template <class Axis, class Body>
@@ -78,11 +90,15 @@ class Matrix {
          [&](int i) DM_BODY { DM_BUILD::each_pack(columns, [&](int p) DM_BODY { body(i, p); }); });
   }
 
+  // Adding to -0 changes no number, so the compiler drops that addition.
   DM_INLINE void clear() {
-    each_pack([&](int i, int p) DM_BODY { row(i)[p] = 0.0; });
+    each_pack([&](int i, int p) DM_BODY { row(i)[p] = -0.0; });
   }
   DM_INLINE void assign(const Matrix &from) {
     each_pack([&](int i, int p) DM_BODY { row(i)[p] = from.row(i)[p]; });
+  }
+  DM_INLINE void add(const Matrix &other) {
+    each_pack([&](int i, int p) DM_BODY { row(i)[p] += other.row(i)[p]; });
   }
   DM_INLINE void add(const T &weight, const Matrix &other) {
     const Pack factor = Packs::splat(weight);

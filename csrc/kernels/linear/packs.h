@@ -1,5 +1,5 @@
 // Numbers side by side. A pack of width 4 holds doubles or dual numbers in vectors. One of width 1
-// is the number itself, and may be of any type that kernel.hpp runs a kernel with.
+// is the number itself, which may be of any type that kernel.hpp runs a kernel with, or a pack.
 #pragma once
 
 #include "dualmode/cpp/math.hpp"
@@ -29,7 +29,10 @@ struct Four {
 
 using DualFour = dm::Dual<Four>;
 
-// `get` and `set` count through an array of packs.
+template <class Pack>
+constexpr bool is_vector = std::is_same_v<Pack, Four> || std::is_same_v<Pack, DualFour>;
+
+// `get` and `set` count through an array of packs. `gather` makes one from read(lane).
 template <class T, int kWidth>
 struct Packing;
 
@@ -49,6 +52,10 @@ struct Packing<double, 4> {
   DM_INLINE static Four splat(double x) { return x; }
   DM_INLINE static double get(const Four *packs, unsigned i) { return packs[i / 4].x[i % 4]; }
   DM_INLINE static void set(Four *packs, unsigned i, double x) { packs[i / 4].x[i % 4] = x; }
+  template <class Read>
+  DM_INLINE static Four gather(const Read &read) {
+    return Four::Vector{read(0), read(1), read(2), read(3)};
+  }
   DM_INLINE static double sum(Four pack) { return lanes::sum(pack.x); }
 
   DM_INLINE static void transpose(Four (&rows)[4]) {
@@ -74,6 +81,12 @@ struct Packing<First, 4> {
   DM_INLINE static void set(DualFour *packs, unsigned i, const First &x) {
     packs[i / 4].value.x[i % 4] = x.value;
     packs[i / 4].tangent.x[i % 4] = x.tangent;
+  }
+  template <class Read>
+  DM_INLINE static DualFour gather(const Read &read) {
+    const First a = read(0), b = read(1), c = read(2), d = read(3);
+    return {Four::Vector{a.value, b.value, c.value, d.value},
+            Four::Vector{a.tangent, b.tangent, c.tangent, d.tangent}};
   }
   DM_INLINE static First sum(const DualFour &pack) {
     return {Part::sum(pack.value), Part::sum(pack.tangent)};

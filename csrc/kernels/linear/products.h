@@ -27,6 +27,12 @@ DM_INLINE auto scaled(const Factor &factor, const Left &left) {
   };
 }
 
+template <class Left>
+DM_INLINE auto negated(const Left &left) {
+  return [=](int i, const auto &use)
+             DM_BODY { left(i, [&](int k, const auto &element) DM_BODY { use(k, -element); }); };
+}
+
 // The packs from `first` on of every row, kCount at a time so that their sums are independent.
 template <bool kAdds, int kCount, class Result, class Left, class Right>
 DM_INLINE void multiply_strip(Result &result, const Left &left, const Right &right, int first) {
@@ -51,7 +57,7 @@ DM_INLINE void multiply_into(Result &result, const Left &left, const Right &righ
     multiply_strip<kAdds, Columns::packs>(result, left, right, 0);
   } else {
     int first = 0;
-    if constexpr (Columns::width > 1) {
+    if constexpr (is_vector<typename Result::Pack>) {
       for (; first + 3 <= result.columns.packs; first += 3)
         multiply_strip<kAdds, 3>(result, left, right, first);
       for (; first + 2 <= result.columns.packs; first += 2)
@@ -72,6 +78,30 @@ DM_INLINE void multiply(Result &result, const Left &left, const Right &right) {
 template <class Result, class Left, class Right>
 DM_INLINE void add_product(Result &result, const Left &left, const Right &right) {
   multiply_into<true>(result, left, right);
+}
+
+// result += left right, for large square matrices without zeros. It takes several rows at a time,
+// which share each load from `right`.
+template <class T, class Axis>
+[[gnu::noinline]] void add_dense_product(Square<T, Axis> &result, const Square<T, Axis> &left,
+                                         const Square<T, Axis> &right) {
+  using Packs = Packing<T, Axis::width>;
+  constexpr int kRows = std::is_same_v<T, double> ? 4 : 2;  // to fill the registers
+  const auto add_tile = [&]<int kPacks>(Fixed<kPacks>, int top, int first) DM_BODY {
+    Matrix<T, Fixed<kRows>, Fixed<kPacks * Axis::width, Axis::width>> tile({}, {});
+    tile.each_pack([&](int i, int p) DM_BODY { tile.row(i)[p] = result.row(top + i)[first + p]; });
+    for (int k = 0; k < left.columns.length; ++k)
+      tile.each_pack([&](int i, int p) DM_BODY {
+        tile.row(i)[p] += Packs::splat(left(top + i, k)) * right.row(k)[first + p];
+      });
+    tile.each_pack([&](int i, int p) DM_BODY { result.row(top + i)[first + p] = tile.row(i)[p]; });
+  };
+  for (int top = 0; top < result.rows.length; top += kRows) {
+    int first = 0;
+    for (; first + 3 <= result.columns.packs; first += 3) add_tile(Fixed<3>(), top, first);
+    for (; first + 2 <= result.columns.packs; first += 2) add_tile(Fixed<2>(), top, first);
+    for (; first < result.columns.packs; ++first) add_tile(Fixed<1>(), top, first);
+  }
 }
 
 // Of row i of a and row k of b.
@@ -121,15 +151,6 @@ DM_INLINE void symmetrise(Square<T, Axis> &matrix) {
       });
     });
   });
-}
-
-// Replaces a symmetric X by A X Aᵀ, and leaves X Aᵀ in `half`.
-template <class T, class Axis, class Left>
-DM_INLINE void sandwich(Square<T, Axis> &x, const Left &a, Square<T, Axis> &half,
-                        Square<T, Axis> &spare) {
-  multiply(spare, a, x);
-  transpose(half, spare);
-  multiply(x, a, half);
 }
 
 }  // namespace dualmode::linear::DM_BUILD

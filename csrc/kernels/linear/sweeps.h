@@ -1,4 +1,4 @@
-// What a recursion over a series and its adjoint share: records, checkpoints and the running total.
+// What a recursion over a series and its adjoint share: records and checkpoints.
 #pragma once
 
 #include "kernels/linear/matrix.h"
@@ -11,6 +11,13 @@ class Stack {
  public:
   Stack() = default;
   explicit Stack(size_t capacity) : top_(uninitialised<Pack>(capacity)) {}
+
+  // In memory of the caller's own.
+  DM_INLINE static Stack at(Pack *top) {
+    Stack stack;
+    stack.top_ = top;
+    return stack;
+  }
 
   template <class... Matrices>
   DM_INLINE void push(const Matrices &...matrices) {
@@ -32,38 +39,13 @@ class Stack {
   Pack *top_ = nullptr;
 };
 
-// The sum of normal log densities. It multiplies the variances, to take few logarithms.
-class LogDensity {
- public:
-  // `square` is that of the residual, over the variance.
-  DM_INLINE void add(double variance, double square) {
-    const double product = product_ * variance;
-    if (product > 1e-150 && product < 1e150) [[likely]] {
-      product_ = product;
-    } else {
-      logarithms_ += ::log(product_) + ::log(variance);
-      product_ = 1;
-    }
-    squares_ += square;
-    ++count_;
-  }
-
-  DM_INLINE double total() const {
-    return -(squares_ + logarithms_ + ::log(product_) + count_ * ::log(2 * std::numbers::pi)) / 2;
-  }
-
- private:
-  double product_ = 1, logarithms_ = 0, squares_ = 0;
-  int64_t count_ = 0;
-};
-
 // A series is cut so that the records of one stretch fit in a set amount of memory. All stretches
 // but the last then run forward twice, the second time from a checkpoint.
 struct Stretches {
   static constexpr int64_t kRecordBytes = 64 << 20, kShortest = 64;
 
   Stretches(int64_t steps, size_t bytes_per_step) : steps(steps) {
-    const int64_t fitting = kRecordBytes / int64_t(bytes_per_step);
+    const int64_t fitting = kRecordBytes / int64_t(bytes_per_step) / 4 * 4;  // for relay.h
     length = fitting < kShortest ? kShortest : fitting;
     count = (steps + length - 1) / length;
     if (length > steps) length = steps;
@@ -78,20 +60,20 @@ struct Stretches {
 // Gives the log density, and leaves the derivatives to `backward`.
 template <class Recursion>
 double sweep_both_ways(Recursion &recursion, const Stretches &stretches) {
-  LogDensity density, repeated;
+  double density = 0;
   for (int64_t k = 0; k < stretches.count; ++k) {
     const bool is_last = k + 1 == stretches.count;
     if (!is_last) recursion.save_checkpoint();
-    recursion.forward(stretches.begin(k), stretches.end(k), density, /*records=*/is_last);
+    density += recursion.forward(stretches.begin(k), stretches.end(k), /*records=*/is_last);
   }
   for (int64_t k = stretches.count - 1; k >= 0; --k) {
     if (k + 1 < stretches.count) {
       recursion.restore_checkpoint();
-      recursion.forward(stretches.begin(k), stretches.end(k), repeated, /*records=*/true);
+      recursion.forward(stretches.begin(k), stretches.end(k), /*records=*/true);
     }
     recursion.backward(stretches.begin(k), stretches.end(k));
   }
-  return density.total();
+  return density;
 }
 
 }  // namespace dualmode::linear::DM_BUILD

@@ -5,12 +5,43 @@
 #include "kernels/statespace/logpdf.h"
 
 #include "kernels/linear/sweeps.h"
-#include "kernels/statespace/recursion.h"
+#include "kernels/statespace/steady.h"
 
 namespace dualmode::statespace::DM_BUILD {
 namespace {
 
-constexpr int kStepsBetweenChecks = 4;
+constexpr int kStepsBetweenChecks = 8;
+
+// The sum of normal log densities. It multiplies the variances, to take few logarithms.
+class LogDensity {
+ public:
+  // `square` is that of the residual, over the variance.
+  DM_INLINE void add(double variance, double square) {
+    const double product = product_ * variance;
+    if (product > 1e-150 && product < 1e150) [[likely]] {
+      product_ = product;
+    } else {
+      logarithms_ += ::log(product_) + ::log(variance);
+      product_ = 1;
+    }
+    squares_ += square;
+    ++count_;
+  }
+
+  void add_sums(int64_t count, double logarithms, double squares) {
+    logarithms_ += logarithms;
+    squares_ += squares;
+    count_ += count;
+  }
+
+  DM_INLINE double total() const {
+    return -(squares_ + logarithms_ + ::log(product_) + count_ * ::log(2 * std::numbers::pi)) / 2;
+  }
+
+ private:
+  double product_ = 1, logarithms_ = 0, squares_ = 0;
+  int64_t count_ = 0;
+};
 
 bool is_unchanged(double now, double before, double in_row, double in_column) {
   const double scale = ::fabs(now) + ::sqrt(::fabs(in_row)) * ::sqrt(::fabs(in_column));
@@ -39,13 +70,10 @@ class Recursion {
   explicit Recursion(const System<const T> &system)
       : system_(system),
         may_converge_(!system.transition.varies() && !system.transition_cov.varies() &&
-                      !system.observation.varies() && !system.observation_cov.varies()) {}
+                      !system.state_intercept.varies() && !system.observation.varies() &&
+                      !system.observation_cov.varies()) {}
 
-  double value() {
-    LogDensity density;
-    forward(0, system_.steps, density, /*records=*/false);
-    return density.total();
-  }
+  double value() { return forward(0, system_.steps, /*records=*/false); }
 
   double value_and_gradient(const System<T> &slopes) {
     const auto &update = filter_.update;
@@ -55,9 +83,8 @@ class Recursion {
     const Stretches stretches(system_.steps,
                               packs * sizeof(Pack) + numbers * sizeof(T) + sizeof(int64_t));
     checkpoints_ = Stack<Pack>(state * stretches.count);
-    packs_ = Stack<Pack>(packs * stretches.length);
-    numbers_ = Stack<T>(numbers * stretches.length);
-    run_starts_ = Stack<int64_t>(stretches.length);
+    records_ = {Stack<Pack>(packs * stretches.length), Stack<T>(numbers * stretches.length)};
+    steady_counts_ = Stack<int64_t>(stretches.length);
     slopes_ = slopes;
     const double density = sweep_both_ways(*this, stretches);
     store_remaining_slopes();
@@ -67,57 +94,55 @@ class Recursion {
   void save_checkpoint() { checkpoints_.push(filter_.mean, filter_.cov); }
   void restore_checkpoint() { checkpoints_.pop(filter_.mean, filter_.cov); }
 
-  // A run is a step with those after it that share its covariances. They are recorded at its end.
-  [[gnu::noinline]] void forward(int64_t begin, int64_t end, LogDensity &total, bool records) {
-    LogDensity density = total;
+  // A step is recorded after the steady ones that follow it, since they need its covariances.
+  [[gnu::noinline]] double forward(int64_t begin, int64_t end, bool records) {
+    LogDensity density;
     const auto add = [&](const T &variance, const T &square)
                          DM_BODY { density.add(value_of(variance), value_of(square)); };
+    const auto &update = filter_.update;
     for (int64_t t = begin; t < end;) {
-      const int64_t start = t;
       step_.move_to(t);
       if (!filter_.observe_cov(step_, y_at(t))) add(1.0, NAN);
-      const bool checks = is_time_to_check(t) && is_complete(t);
+      filter_.observe_mean(step_, y_at(t), add);
+      filter_.advance_mean(step_);
+      const bool checks = may_converge_ && t % kStepsBetweenChecks == 0 && is_complete(t);
       if (checks) before_.assign(filter_.cov);
       filter_.advance_cov(step_);
-      const bool is_held = checks && has_converged(filter_.cov, before_);
-      while (true) {
-        filter_.observe_mean(step_, y_at(t), add);
-        filter_.advance_mean(step_);
-        if (records) {
-          packs_.push(filter_.update.mean);
-          numbers_.push(filter_.update.weighted);
-        }
-        if (++t == end || !is_held || !is_complete(t)) break;
-        step_.move_to(t);
-      }
+      const int64_t first = ++t;
+      if (checks && has_converged(filter_.cov, before_))
+        while (t < end && is_complete(t)) ++t;
+      if (const int64_t count = t - first)
+        density.add_sums(count * system_.n_observed, count * filter_.log_determinant(),
+                         steady_.forward(system_, step_, update, first, t, filter_.mean,
+                                         records ? &records_ : nullptr));
       if (!records) continue;
-      packs_.push(filter_.update.cov, filter_.update.gain);
-      numbers_.push(filter_.update.inverse);
-      run_starts_.push_one(start);
+      records_.packs.push(update.mean, update.cov, update.gain);
+      records_.numbers.push(update.weighted, update.inverse);
+      steady_counts_.push_one(t - first);
     }
-    total = density;
+    return density.total();
   }
 
   [[gnu::noinline]] void backward(int64_t begin, int64_t end) {
     auto &update = filter_.update;
-    for (int64_t t = end - 1; t >= begin;) {
-      const int64_t start = run_starts_.pop_one();
-      packs_.pop(update.cov, update.gain);
-      numbers_.pop(update.inverse);
-      for (bool is_held = false; t >= start; --t) {
-        step_.move_to(t);
-        packs_.pop(update.mean);
-        numbers_.pop(update.weighted);
-        pull_through_means(t);
-        if (!is_held) {
-          is_held = has_settled_;
-          const bool checks = !is_held && t > start && is_time_to_check(t);
-          if (checks) before_.assign(smoother_.information);
-          pull_through_covariances(is_held ? t - start + 1 : 1);
-          has_settled_ = checks && has_converged(smoother_.information, before_);
-        }
-        if (step_.varies()) store_slopes_that_vary(t);
+    for (int64_t t = end - 1; t >= begin; --t) {
+      records_.packs.pop(update.mean, update.cov, update.gain);
+      records_.numbers.pop(update.weighted, update.inverse);
+      const int64_t count = steady_counts_.pop_one();
+      t -= count;
+      step_.move_to(t);
+      if (count)
+        steady_.backward(slopes_, step_, update, t + 1, t + 1 + count, smoother_.score, records_,
+                         by_);
+      pull_through_means(t);
+      for (int64_t left = count + 1, alike = 1; left > 0;) {
+        const bool checks = left % kStepsBetweenChecks == 0;
+        if (checks) before_.assign(smoother_.information);
+        pull_through_covariances(alike);
+        left -= alike;
+        if (checks && has_converged(smoother_.information, before_)) alike = left;
       }
+      if (step_.varies()) store_slopes_that_vary(t);
     }
   }
 
@@ -130,16 +155,12 @@ class Recursion {
     return has_all;
   }
 
-  DM_INLINE bool is_time_to_check(int64_t t) const {
-    return may_converge_ && t % kStepsBetweenChecks == 0;
-  }
-
   // With x the smoothed state, and r and N those of the step after, the derivatives are
   //
   //   by T   r xᵀ - N T P⁺        by Q   (r rᵀ - N) / 2        by c   r
   //   by Z   u xᵀ - K + G P⁺      by H   (u uᵀ - D) / 2        by d   u        by y   -u
   //
-  // This adds the terms with r or u.
+  // This adds the terms with r or u. Those by Q and H are halved when they are stored.
   DM_INLINE void pull_through_means(int64_t t) {
     const auto &r = smoother_.later_score;
     const auto &u = smoother_.solved;
@@ -148,10 +169,10 @@ class Recursion {
     smoother_.absorb_mean(step_, filter_.update);
     if (slopes_.transition.data) add_product(by_.transition, columns_of(r), smoother_.smoothed);
     if (slopes_.observation.data) add_product(by_.observation, columns_of(u), smoother_.smoothed);
-    add_product(by_.transition_cov, scaled(0.5, columns_of(r)), r);
-    add_product(by_.observation_cov, scaled(0.5, columns_of(u)), u);
-    by_.state_intercept.add(1.0, r);
-    by_.observation_intercept.add(1.0, u);
+    add_product(by_.transition_cov, columns_of(r), r);
+    add_product(by_.observation_cov, columns_of(u), u);
+    by_.state_intercept.add(r);
+    by_.observation_intercept.add(u);
     if (T *const by_y = slopes_.y)
       each(layout_.observed, [&](int j) DM_BODY { by_y[t * layout_.observed.length + j] = -u[j]; });
   }
@@ -159,12 +180,16 @@ class Recursion {
   // And this the others, for so many steps that are alike.
   DM_INLINE void pull_through_covariances(double steps) {
     const auto &update = filter_.update;
-    by_.transition_cov.add(-0.5 * steps, smoother_.information);
+    by_.transition_cov.add(-steps, smoother_.information);
     smoother_.retreat_cov(step_);
     smoother_.absorb_cov(step_, update);
-    by_.observation_cov.add(-0.5 * steps, smoother_.precision);
+    by_.observation_cov.add(-steps, smoother_.precision);
     if (slopes_.transition.data) {
-      multiply(smoother_.spare, rows_of(smoother_.half), update.cov);
+      smoother_.spare.clear();
+      if constexpr (Layout::States::is_fixed)
+        add_product(smoother_.spare, rows_of(smoother_.half), update.cov);
+      else
+        add_dense_product(smoother_.spare, smoother_.half, update.cov);
       by_.transition.add(-steps, smoother_.spare);
     }
     if (slopes_.observation.data) {
@@ -173,18 +198,24 @@ class Recursion {
     }
   }
 
+  template <class M>
+  static void store_slope(const M &matrix, T *to, Part part) {
+    store(matrix, to, part);
+    for (int i = 0; part.is_symmetric && i < part.rows * part.columns; ++i) to[i] *= 0.5;
+  }
+
   // The last step's transition has the derivative 0. It is stored first, and so is overwritten.
   [[gnu::noinline]] void store_slopes_that_vary(int64_t t) {
     by_.each_part(slopes_, [&](auto &matrix, const auto &array, Part part) DM_BODY {
       if (!array.data || !array.varies()) return;
-      store(matrix, array.at(t), part);
+      store_slope(matrix, array.at(t), part);
       matrix.clear();
     });
   }
 
   void store_remaining_slopes() {
     by_.each_part(slopes_, [&](auto &matrix, const auto &array, Part part) {
-      if (array.data && array.count == 1) store(matrix, array.data, part);
+      if (array.data && array.count == 1) store_slope(matrix, array.data, part);
     });
     const int n = system_.n_states;
     const auto &r = smoother_.score;
@@ -202,10 +233,10 @@ class Recursion {
   Smoother<T, Layout> smoother_{layout_};
   Matrices<T, Layout> by_{layout_};
   Square<T, typename Layout::States> before_{layout_.states};
-  bool has_settled_ = false;  // whether the step just pulled through left N as it was
-  Stack<Pack> checkpoints_, packs_;
-  Stack<T> numbers_;
-  Stack<int64_t> run_starts_;
+  Steady<T, Layout> steady_{layout_};
+  Stack<Pack> checkpoints_;
+  Records<T, Pack> records_;
+  Stack<int64_t> steady_counts_;  // how many steady steps follow each of the others
   System<T> slopes_{};
 };
 

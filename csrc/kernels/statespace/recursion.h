@@ -9,6 +9,8 @@
 // depend on y, and can be left out once it has converged.
 #pragma once
 
+#include "kernels/linear/functions.h"
+#include "kernels/linear/sweeps.h"
 #include "kernels/statespace/step.h"
 
 namespace dualmode::statespace::DM_BUILD {
@@ -30,6 +32,13 @@ struct Update {
   Square<T, States> cov{layout.states};                              // P⁺
   Matrix<T, Observed, States> gain{layout.observed, layout.states};  // K
   Square<T, Observed> inverse{layout.observed};                      // F⁻¹
+};
+
+// Where updates wait for the smoother: what has a state axis is in packs.
+template <class T, class Pack>
+struct Records {
+  Stack<Pack> packs;
+  Stack<T> numbers;
 };
 
 template <class T, class Layout>
@@ -66,11 +75,11 @@ class Filter {
     each(layout.observed, [&](int j) DM_BODY {
       const bool is_present = !is_missing(y[j]);
       if (is_present) is_positive &= stands_above_rounding(step, j);
-      precisions_.set(j, is_present ? 1 / reduced_(j, j) : T(0.0));
+      precisions_.set(j, is_present ? reciprocal(reduced_(j, j)) : T(0.0));
       eliminate(j);
     });
     update.cov.assign(cov);
-    add_product(update.cov, scaled(-1.0, columns_of(cross_)), whitened_gain_);
+    add_product(update.cov, negated(columns_of(cross_)), whitened_gain_);
     multiply(update.gain, columns_of(whitening_), whitened_gain_);
     const auto weighted_columns = [&](int j, const auto &use) DM_BODY {
       each(layout.observed, [&](int k) DM_BODY { use(k, whitening_(k, j) * precisions_[k]); });
@@ -97,11 +106,19 @@ class Filter {
     add_product(update.mean, rows_of(residual_), update.gain);
   }
 
+  // Of F, if y was complete.
+  double log_determinant() const {
+    double total = 0;
+    each(layout.observed, [&](int j) { total += ::log(value_of(reduced_(j, j))); });
+    return total;
+  }
+
   DM_INLINE void advance_cov(const Step<T, Layout> &step) {
-    multiply(spare_, step.forward(), update.cov);
+    spare_.clear();
+    step.add_moved(spare_, update.cov);
     transpose(half_, spare_);
     cov.assign(step.transition_cov);
-    add_product(cov, step.forward(), half_);
+    step.add_moved(cov, half_);
     symmetrise(cov);
   }
 
@@ -182,7 +199,11 @@ struct Smoother {
   }
 
   DM_INLINE void retreat_cov(const Step<T, Layout> &step) {
-    sandwich(information, step.backward(), half, spare);
+    spare.clear();
+    step.template add_moved<true>(spare, information);
+    transpose(half, spare);
+    information.clear();
+    step.template add_moved<true>(information, half);
   }
 
   DM_INLINE void absorb_cov(const Step<T, Layout> &step, const Update<T, Layout> &update) {
@@ -193,7 +214,7 @@ struct Smoother {
     multiply(spare_rows, rows_of(precision), step.observation);
     spare_rows.add(-1.0, informed_gain);
     add_product(information, columns_of(step.observation), spare_rows);
-    add_product(information, scaled(-1.0, columns_of(informed_gain)), step.observation);
+    add_product(information, negated(columns_of(informed_gain)), step.observation);
     symmetrise(information);
   }
 };

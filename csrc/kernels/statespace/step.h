@@ -91,6 +91,8 @@ class SparseRows {
     });
   }
 
+  int64_t count(int n_rows) const { return ends_[n_rows]; }
+
   DM_INLINE auto rows() const {
     return [entries = entries_, ends = ends_](int i, const auto &use) DM_BODY {
       for (const Entry *entry = entries + ends[i], *end = entries + ends[i + 1]; entry < end;
@@ -114,8 +116,9 @@ class SparseRows {
 template <class T, class Layout>
 class Step : public Matrices<T, Layout> {
   using States = typename Layout::States;
-  // Not for the other kinds of number: on a tape, a zero has a derivative too.
-  static constexpr bool is_sparse = !States::is_fixed && States::width > 1;
+  // Then it may skip zeros. Not with the other kinds of number: on a tape, a zero has a derivative
+  // too.
+  static constexpr bool is_large = !States::is_fixed && States::width > 1;
   struct Dense {
     explicit Dense(int) {}
   };
@@ -141,18 +144,17 @@ class Step : public Matrices<T, Layout> {
     if (varies_) load_what_varies(step);
   }
 
-  // T and Tᵀ, as the left factor of a product.
-  DM_INLINE auto forward() const {
-    if constexpr (is_sparse)
-      return rows_.rows();
-    else
-      return rows_of(this->transition);
-  }
-  DM_INLINE auto backward() const {
-    if constexpr (is_sparse)
-      return columns_.rows();
-    else
-      return rows_of(transposed);
+  // result += T right, or Tᵀ right
+  template <bool kTransposed = false>
+  DM_INLINE void add_moved(Square<T, States> &result, const Square<T, States> &right) const {
+    const auto &matrix = kTransposed ? transposed : this->transition;
+    if constexpr (is_large) {
+      const int n = system_.n_states;
+      if (3 * rows_.count(n) > n * n) return add_dense_product(result, matrix, right);
+      add_product(result, (kTransposed ? columns_ : rows_).rows(), right);
+    } else {
+      add_product(result, rows_of(matrix), right);
+    }
   }
 
  private:
@@ -165,14 +167,14 @@ class Step : public Matrices<T, Layout> {
 
   void prepare_transition() {
     transpose(transposed, this->transition);
-    if constexpr (is_sparse) {
+    if constexpr (is_large) {
       rows_.assign(this->transition);
       columns_.assign(transposed);
     }
   }
 
   const System<const T> &system_;
-  std::conditional_t<is_sparse, SparseRows<T>, Dense> rows_, columns_;
+  std::conditional_t<is_large, SparseRows<T>, Dense> rows_, columns_;
   bool varies_ = false;
 };
 
