@@ -29,9 +29,10 @@ int64_t step_of(dm::In<T> diag, int64_t n_points) {
 // Rejects times that aren't finite.
 template <class T>
 bool is_in_order(dm::In<T> t) {
-  bool is_ascending = t.size() == 0 || (t[0] > -INFINITY && t[t.size() - 1] < INFINITY);
-  for (int64_t i = 1; i < t.size(); ++i) is_ascending &= t.data()[i - 1] <= t.data()[i];
-  if (is_ascending) return true;
+  const bool has_finite_ends = t.size() == 0 || (t[0] > -INFINITY && t[t.size() - 1] < INFINITY);
+  const auto is_out_of_order = [](const T &earlier, const T &later) { return !(earlier <= later); };
+  if (has_finite_ends && std::adjacent_find(t.begin(), t.end(), is_out_of_order) == t.end())
+    return true;
   for (const T &time : t)
     if (!std::isfinite(value_of(time))) dm::reject();
   return false;

@@ -8,10 +8,15 @@ namespace dualmode::linear::DM_BUILD {
 // Of the coefficients from the constant one up.
 template <class Pack, int kCount>
 DM_INLINE Pack polynomial(const Pack &x, const double (&coefficients)[kCount]) {
-  Pack total = coefficients[kCount - 1];
-#pragma GCC unroll 16
-  for (int i = kCount - 2; i >= 0; --i) total = total * x + coefficients[i];
-  return total;
+  static_assert(kCount % 2 == 1);
+  const Pack square = x * x;  // the even and the odd powers are two short chains
+  Pack even = coefficients[kCount - 1], odd = coefficients[kCount - 2];
+#pragma GCC unroll 8
+  for (int i = kCount - 3; i >= 0; i -= 2) {
+    even = even * square + coefficients[i];
+    if (i > 0) odd = odd * square + coefficients[i - 1];
+  }
+  return even + x * odd;
 }
 
 constexpr double inverse_factorial(int n) { return n ? inverse_factorial(n - 1) / n : 1; }

@@ -18,6 +18,12 @@ struct Four {
   Four() = default;
   DM_INLINE Four(Vector x) : x(x) {}
   DM_INLINE Four(double each) : x{each, each, each, each} {}
+  // Left to itself, GCC copies a pair of them in half vectors, which then stall the next load.
+  DM_INLINE Four(const Four &other) : x(other.x) {}
+  DM_INLINE Four &operator=(const Four &other) {
+    x = other.x;
+    return *this;
+  }
 
   DM_INLINE friend Four operator-(Four a) { return -a.x; }
   DM_INLINE friend Four operator+(Four a, Four b) { return a.x + b.x; }

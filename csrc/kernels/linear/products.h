@@ -90,10 +90,13 @@ template <class T, class Axis>
   const auto add_tile = [&]<int kPacks>(Fixed<kPacks>, int top, int first) DM_BODY {
     Matrix<T, Fixed<kRows>, Fixed<kPacks * Axis::width, Axis::width>> tile({}, {});
     tile.each_pack([&](int i, int p) DM_BODY { tile.row(i)[p] = result.row(top + i)[first + p]; });
-    for (int k = 0; k < left.columns.length; ++k)
-      tile.each_pack([&](int i, int p) DM_BODY {
-        tile.row(i)[p] += Packs::splat(left(top + i, k)) * right.row(k)[first + p];
-      });
+    const ptrdiff_t stride = left.columns.packs;
+    const auto *factors = left.row(top), *row = right.row(0) + first;
+    for (const auto *const end = factors + stride; factors < end; ++factors)
+      for (int lane = 0; lane < Axis::width; ++lane, row += stride)
+        tile.each_pack([&](int i, int p) DM_BODY {
+          tile.row(i)[p] += Packs::splat(Packs::get(factors + i * stride, lane)) * row[p];
+        });
     tile.each_pack([&](int i, int p) DM_BODY { result.row(top + i)[first + p] = tile.row(i)[p]; });
   };
   for (int top = 0; top < result.rows.length; top += kRows) {
