@@ -206,10 +206,13 @@ class Recursion {
       smoother.retreat(slots_of(run) + i * n_slots);
       add_product(past.mean, negated(rows_of(smoother.score)), past.explained);
       Pack *const by_phi = by_slots_ + i * n_slots;
-      each(past.layout.states, [&](int row) DM_BODY {
-        past.layout.each_neighbour(row, [&](int k, int slot, int) DM_BODY {
-          by_phi[slot] = smoother.spare_vector[row] * past.mean[k] +
-                         dot(smoother.half, row, past.explained, k);
+      past.layout.each_transition([&](auto size, int first, int slot) DM_BODY {
+        each(size, [&](int row) DM_BODY {
+          each(size, [&](int k) DM_BODY {
+            by_phi[slot + row * size.length + k] =
+                smoother.spare_vector[first + row] * past.mean[first + k] +
+                dot(smoother.half, first + row, past.explained, first + k);
+          });
         });
       });
     }

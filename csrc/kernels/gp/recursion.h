@@ -42,12 +42,10 @@ struct EqualBlocks {
     unrolled<kCount>([&](int b) DM_BODY { use(b, b * kSize); });
   }
 
-  // Calls use(k, the slot of Φ[i, k], that of Φ[k, i]) for each state k in the block of state i.
+  // Calls use(the block's axis, its first state, its first slot).
   template <class Use>
-  DM_INLINE void each_neighbour(int i, const Use &use) const {
-    const int first = i / kSize * kSize, slot = first * kSize, own = i - first;
-    unrolled<kSize>(
-        [&](int k) DM_BODY { use(first + k, slot + own * kSize + k, slot + k * kSize + own); });
+  DM_INLINE void each_transition(const Use &use) const {
+    unrolled<kCount>([&](int b) DM_BODY { use(Fixed<kSize>(), b * kSize, b * kSize * kSize); });
   }
 };
 
@@ -56,16 +54,9 @@ struct AnyBlocks {
   Axis states;
   const Block *blocks;
   int n_blocks;
-  const Block **block_of;
 
   explicit AnyBlocks(const Term &term)
-      : states(term.n_states),
-        blocks(term.blocks),
-        n_blocks(term.n_blocks),
-        block_of(linear::zeros<const Block *>(term.n_states)) {
-    for (int b = 0; b < n_blocks; ++b)
-      for (int k = 0; k < blocks[b].size; ++k) block_of[blocks[b].first + k] = blocks + b;
-  }
+      : states(term.n_states), blocks(term.blocks), n_blocks(term.n_blocks) {}
 
   template <class Use>
   DM_INLINE void each_block(const Use &use) const {
@@ -73,49 +64,53 @@ struct AnyBlocks {
   }
 
   template <class Use>
-  DM_INLINE void each_neighbour(int i, const Use &use) const {
-    const int first = block_of[i]->first, size = block_of[i]->size, slot = block_of[i]->slot;
-    const int own = i - first;
-    for (int k = 0; k < size; ++k) use(first + k, slot + own * size + k, slot + k * size + own);
+  DM_INLINE void each_transition(const Use &use) const {
+    for (const Block *block = blocks; block != blocks + n_blocks; ++block) {
+      switch (block->size) {
+        case 1: use(Fixed<1>(), block->first, block->slot); break;
+        case 2: use(Fixed<2>(), block->first, block->slot); break;
+        case 3: use(Fixed<3>(), block->first, block->slot); break;
+        case 4: use(Fixed<4>(), block->first, block->slot); break;
+        default: use(Dynamic<1>(block->size), block->first, block->slot);
+      }
+    }
   }
 };
 
-// Φ or its transpose, as the left factor of a product.
-template <bool kTransposed, class Layout, class T>
-DM_INLINE auto block_diagonal(const Layout &layout, const T *phi) {
-  return [&layout, phi](int i, const auto &use) DM_BODY {
-    layout.each_neighbour(i, [&](int k, int slot, int mirrored)
-                                 DM_BODY { use(k, phi[kTransposed ? mirrored : slot]); });
-  };
-}
-
-// x = left x
-template <class T, class Axis, class Left>
-DM_INLINE void apply(Vector<T, Axis> &x, const Left &left, Vector<T, Axis> &spare) {
-  spare.assign(x);
-  each(x.columns, [&](int i) DM_BODY {
+// Calls write(i, Σₖ A[i, k] read(k)), where A is one block of Φ or its transpose.
+template <bool kTransposed, class Size, class T, class Read, class Write>
+DM_INLINE void apply_block(Size size, const T *block, const Read &read, const Write &write) {
+  each(size, [&](int i) DM_BODY {
     T total = -0.0;
-    left(i, [&](int k, const T &element) DM_BODY { total += element * spare[k]; });
-    x.set(i, total);
+    each(size, [&](int k) DM_BODY {
+      total += block[kTransposed ? k * size.length + i : i * size.length + k] * read(k);
+    });
+    write(i, total);
   });
 }
 
-// Replaces a symmetric X by A X Aᵀ, and leaves X Aᵀ in `half`.
-template <class T, class Axis, class Left>
-DM_INLINE void sandwich(Square<T, Axis> &x, const Left &a, Square<T, Axis> &half) {
-  each(x.rows, [&](int i) DM_BODY {
-    each(x.rows, [&](int j) DM_BODY {
-      T total = -0.0;
-      a(i, [&](int k, const T &element) DM_BODY { total += element * x(k, j); });
-      half.set(j, i, total);
+// With A as Φ or its transpose, replaces x by A x and a symmetric X by A X Aᵀ. It leaves the old x
+// in `old`, and the old X times Aᵀ in `half`.
+template <bool kTransposed, class Layout, class T, class Axis>
+DM_INLINE void move(const Layout &layout, const T *phi, Vector<T, Axis> &vector,
+                    Square<T, Axis> &matrix, Vector<T, Axis> &old, Square<T, Axis> &half) {
+  old.assign(vector);
+  layout.each_transition([&](auto size, int first, int slot) DM_BODY {
+    apply_block<kTransposed>(
+        size, phi + slot, [&](int k) DM_BODY { return old[first + k]; },
+        [&](int i, const T &x) DM_BODY { vector.set(first + i, x); });
+    each(layout.states, [&](int j) DM_BODY {
+      apply_block<kTransposed>(
+          size, phi + slot, [&](int k) DM_BODY { return matrix(j, first + k); },
+          [&](int i, const T &x) DM_BODY { half.set(j, first + i, x); });
     });
   });
-  each(x.rows, [&](int i) DM_BODY {
-    each_up_to(x.rows, i, [&](int j) DM_BODY {
-      T total = -0.0;
-      a(i, [&](int k, const T &element) DM_BODY { total += element * half(k, j); });
-      x.set(i, j, total);
-      x.set(j, i, total);
+  layout.each_transition([&](auto size, int first, int slot) DM_BODY {
+    each_up_to(layout.states, first + size.length - 1, [&](int j) DM_BODY {
+      apply_block<kTransposed>(
+          size, phi + slot, [&](int k) DM_BODY { return half(first + k, j); },
+          [&](int i, const T &x)
+              DM_BODY { matrix.row(j)[first + i] = matrix.row(first + i)[j] = x; });
     });
   });
 }
@@ -146,8 +141,7 @@ struct Filter {
 
   // Moves to the next time, and gives the variance of the process there.
   DM_INLINE T advance(const T *phi) {
-    apply(mean, block_diagonal<false>(layout, phi), gain);
-    sandwich(explained, block_diagonal<false>(layout, phi), half);
+    move<false>(layout, phi, mean, explained, gain, half);
     each_pack(layout.states, [&](int p) DM_BODY {
       auto left = variances.packs()[p];
       layout.each_block([&](int, int first) DM_BODY { left -= explained.row(first)[p]; });
@@ -206,8 +200,7 @@ struct Smoother {
   // Back to the time before: r = Φᵀ r and N = Φᵀ N Φ. Leaves the old r in `spare_vector`, and the
   // old N times Φ in `half`.
   DM_INLINE void retreat(const T *phi) {
-    apply(score, block_diagonal<true>(layout, phi), spare_vector);
-    sandwich(information, block_diagonal<true>(layout, phi), half);
+    move<true>(layout, phi, score, information, spare_vector, half);
   }
 };
 

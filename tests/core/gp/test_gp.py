@@ -172,6 +172,17 @@ def test_derivatives_with_repeated_times_and_long_gaps():
     dense.assert_derivatives_agree(ours, theirs, (SUM + TERMS["oscillator"], np.cos(t), 0.1))
 
 
+@pytest.mark.parametrize("n", [5, 67, 700])
+@pytest.mark.parametrize("term", [TERMS["oscillator"], gp.Matern52(1.0, 30.0), TERMS["cosine"] + SUM])
+def test_lanes_are_joined_however_long_the_memory(term, n):
+    """The first term forgets within a lane's part of the series, and the last never does."""
+    t, y, diag = series(n)
+    cov = np.asarray(jax.jit(dense.process_matrix)(term, t)) + np.diag(diag)
+    solved, inverse = np.linalg.solve(cov, y), np.linalg.inv(cov)
+    expected = stats.multivariate_normal.logpdf(y, cov=cov), (-solved, (solved**2 - np.diag(inverse)) / 2)
+    assert_agree(jax.value_and_grad(gp.logpdf, (2, 3))(term, t, y, diag), expected, 1e-11)
+
+
 def test_no_points():
     none = np.zeros(0)
     value, slopes = jax.value_and_grad(gp.logpdf)(SUM, none, none, 0.1)
