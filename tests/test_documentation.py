@@ -78,7 +78,9 @@ def test_the_tutorial(dualmode, monkeypatch):
     "module",
     [
         "dualmode",
+        "dualmode.gp",
         "dualmode.histfactory",
+        "dualmode.statespace",
         "dualmode.native",
         "dualmode.blackjax",
         "dualmode.scan",

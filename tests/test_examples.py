@@ -15,6 +15,8 @@ import pytest
 from jax.scipy.special import logsumexp
 from scipy import integrate
 
+import dualmode as dm
+import dualmode_pymc
 from support.agreement import assert_agree
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
@@ -48,6 +50,40 @@ def test_both_frameworks_find_the_truth(capsys, script, truth):
     (first, sd), (second, _) = printed_estimates(script, capsys)
     assert abs(first - truth) < 3 * sd
     assert abs(first - second) < 0.5 * sd
+
+
+@pytest.mark.slow
+def test_the_nile(capsys, tmp_path, monkeypatch):
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    monkeypatch.chdir(tmp_path)
+    (first, sd), (second, _) = printed_estimates("nile.py", capsys)
+    flow = runpy.run_path(str(EXAMPLES / "nile.py"))["SEEN"]
+    assert abs(first - UnobservedComponents(flow, "local level").fit(disp=False).params[0] ** 0.5) < sd
+    assert abs(first - second) < 0.3 * sd
+    assert Path("nile.png").stat().st_size > 10_000
+
+
+@pytest.mark.slow
+def test_mauna_loa(tmp_path):
+    """Its two models are one, and at their mode it predicts the next two years."""
+    from numpyro.infer.util import log_density
+
+    example = runpy.run_path(str(EXAMPLES / "mauna_loa.py"))
+    typical, (logdensity, _, _) = example["TYPICAL"], dualmode_pymc.to_jax(example["in_pymc"]())
+
+    def in_pymc(logs):
+        return logdensity({f"{name}_log__": x for name, x in zip(typical, logs, strict=True)})
+
+    start = np.log(list(typical.values()))
+    assert_agree(in_pymc(start) - start.sum(), log_density(example["in_numpyro"], (), {}, typical)[0], 1e-7)
+    mode = dict(zip(typical, np.exp(dm.fit(dm.Problem(in_pymc, start)).pars)[:, None], strict=True))
+    is_soon = (example["YEARS"] > 1995) & (example["YEARS"] < 1997)
+    mean, sd = example["predict"](mode, example["YEARS"][is_soon])
+    assert np.abs((example["RECORD"][is_soon] - mean) / sd).max() < 3.5
+    assert sd.max() < 1.2
+    example["draw"](mode, tmp_path / "fit.png")
+    assert (tmp_path / "fit.png").stat().st_size > 10_000
 
 
 @pytest.mark.slow

@@ -90,6 +90,18 @@ void by_grad_grad(dm::In<T> x, T &y, dm::Out<T> gradient) {
 }
 DM_KERNEL(by_grad, "(n)->()");
 
+// Its slopes say which of them were wanted.
+template <class T>
+void telling(dm::In<T> a, dm::In<T> b, T &y) {
+  y = a[0] + b[0];
+}
+template <class T>
+void telling_grad(dm::In<T> a, dm::In<T> b, T &y, dm::Out<T> by_a, dm::Out<T> by_b) {
+  telling(a, b, y);
+  by_a[0] = by_b[0] = by_a.is_wanted() + 2 * by_b.is_wanted();
+}
+DM_KERNEL(telling, "(1),(1)->()");
+
 template <class T>
 void by_products(dm::In<T> x, dm::Out<T> y) {
   for (int64_t i = 0; i < x.size(); ++i) y[i] = pow(x[i], 3);

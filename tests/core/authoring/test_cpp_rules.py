@@ -93,6 +93,11 @@ def test_a_rule_by_hand_wins_and_gives_the_next_order(name, factors):
         dm.check(kernel(name), X)
 
 
+@pytest.mark.parametrize(("wanted", "told"), [((0,), 1), ((1,), 2), ((0, 1), 3)])
+def test_a_rule_is_told_which_derivatives_are_wanted(wanted, told):
+    assert jax.jit(jax.grad(kernel("telling"), wanted))(np.ones(1), np.ones(1))[0] == told
+
+
 def test_a_length_that_no_input_has_is_a_keyword_and_leading_axes_are_a_batch():
     expected = X[:, None] ** np.arange(4) + np.array([0, 0, 10, 0])
     assert_agree(kernel("powers")(X.tolist(), 10, count=4), expected)

@@ -30,9 +30,10 @@ class Prediction(NamedTuple):
 def logpdf(term: Covariance, t: Operand, y: Operand, diag: Operand) -> Operand:
     """The log density of `y`. It is -inf if the covariance matrix isn't positive definite.
 
+    >>> from dualmode import gp
     >>> t = np.array([0.0, 0.4, 1.5])
     >>> round(float(logpdf(gp.Matern32(sigma=1.0, scale=2.0), t, np.sin(t), diag=0.01)), 4)
-    -1.9353
+    -2.1147
     """
     kinds, parameters = flatten(term)
     t = as_times("t", t)
@@ -45,6 +46,7 @@ def logpdf(term: Covariance, t: Operand, y: Operand, diag: Operand) -> Operand:
 def predict(term: Covariance, t: Operand, y: Operand, diag: Operand, t_new: Operand) -> Prediction:
     """The process's mean and variance at `t_new`, given `y`.
 
+    >>> from dualmode import gp
     >>> mean, variance = predict(gp.Exponential(sigma=1.0, scale=1.0), [0.0], [2.0], 0.0, [0.0, np.log(2)])
     >>> mean.round(6).tolist(), variance.round(6).tolist()
     ([2.0, 1.0], [0.0, 0.75])
@@ -62,6 +64,7 @@ def predict(term: Covariance, t: Operand, y: Operand, diag: Operand, t_new: Oper
 def draw(key: Key, term: Covariance, t: Operand, diag: Operand = 0.0, shape: Shape = ()) -> Operand:
     """A draw of the process plus its noise, or `shape` of them. `key` is JAX's, or a NumPy generator.
 
+    >>> from dualmode import gp
     >>> draw(np.random.default_rng(0), gp.Cosine(sigma=1.0, period=3.0), np.arange(5), shape=(2,)).shape
     (2, 5)
     """

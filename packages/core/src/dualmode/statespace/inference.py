@@ -43,9 +43,10 @@ def logpdf(system: System, y: Operand, *, per_step: bool = False) -> Operand:
 
     With `per_step`, it is that of each step given those before, and NaN if a covariance is invalid.
 
+    >>> from dualmode import statespace
     >>> walk = statespace.local_level(1.0, initial_sd=10.0) + statespace.noise(0.5)
     >>> round(float(logpdf(walk, [1.0, np.nan, 2.5])), 4)
-    -5.0564
+    -5.0563
     """
     [density] = run("per_step" if per_step else "logpdf", *_checked(system, y))
     if per_step:
@@ -62,6 +63,7 @@ def filter(system: System, y: Operand) -> Moments:
 def smooth(system: System, y: Operand) -> Moments:
     """The state at each step, given all of `y`.
 
+    >>> from dualmode import statespace
     >>> smooth(statespace.local_level(1.0, initial_sd=10.0), [1.0, np.nan, 2.0]).mean.round(6).tolist()
     [[1.0], [1.5], [2.0]]
     """
