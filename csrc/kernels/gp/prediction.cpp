@@ -7,71 +7,102 @@
 namespace dualmode::gp::DM_BUILD {
 namespace {
 
-// The transition to each of some sorted times, from the one before.
+// The transition over any gap.
 template <class T>
 class Steps {
  public:
-  Steps(const Term &term, dm::In<T> parameters, dm::In<T> times)
-      : transitions_(term, parameters.data()), times_(times), slots_(term.n_slots) {}
+  Steps(const Term &term, dm::In<T> parameters)
+      : transitions_(term, parameters.data()), slots_(term.n_slots) {}
 
-  const T *operator[](int64_t i) const {
-    const T gap = times_[i] - times_[i - (i > 0)];
+  const T *over(const T &gap) const {
     transitions_.compute(&gap, 1, slots_.data());
     return slots_.data();
   }
 
  private:
   Transitions<T, 1> transitions_;
-  dm::In<T> times_;
   dm::Array<T> slots_;
 };
 
-// The new times join the series as points that aren't observed. At each, the earlier points give
-// the mean h·f and the variance h·u, and the later ones add u·r and take away uᵀ N u.
+// At a new time, the earlier points give the process the mean h·f and the variance h·u. Later ones
+// add w·r and take away wᵀ N w, where w is u carried forward to them. The rounding of that product
+// grows as the square of w, so w is first carried through a few points, which shrink it.
+template <class T>
+class Prediction {
+ public:
+  // The points are in order of time.
+  Prediction(const Term &term, dm::In<T> parameters, dm::In<T> t, dm::In<T> y, dm::In<T> diag)
+      : term_(term),
+        t_(t),
+        steps_(term, parameters),
+        filter_(term, [&](int i) { return parameters[i]; }) {
+    const int64_t diag_step = step_of(diag, t.size());
+    for (int64_t i = 0; i < t.size(); ++i) {
+      const T variance = filter_.advance(step_to(i)) + diag[i * diag_step];
+      if (!(variance > kRounding * term.variance(parameters.data()))) dm::reject();
+      const T residual = y[i] - filter_.observed(filter_.mean);
+      precisions_[i] = 1 / variance;
+      weighted_[i] = residual * precisions_[i];
+      filter_.observe(residual, precisions_[i]);
+      Stack<T>::at(gains_.row(i).data()).push(filter_.gain);
+      Stack<T>::at(states_.row(i + 1).data()).push(filter_.mean, filter_.explained);
+    }
+  }
+
+  // Each call must be for a time no later than the one before.
+  void at(const T &time, T &mean, T &variance) {
+    const int64_t next = std::upper_bound(t_.begin(), t_.end(), time) - t_.begin();
+    const int64_t last = std::min<int64_t>(next + term_.n_states, t_.size()) - 1;
+    Stack<T>::at(states_.row(next).end()).pop(filter_.mean, filter_.explained);
+    variance = filter_.advance(steps_.over(next ? time - t_[next - 1] : T(0.0)));
+    mean = filter_.observed(filter_.mean);
+    auto &carried = filter_.covariance;
+    for (int64_t i = next; i <= last; ++i) {
+      move<false>(filter_.layout, i == next ? steps_.over(t_[i] - time) : step_to(i), carried,
+                  filter_.gain);
+      const T shared = filter_.observed(carried);
+      mean += shared * weighted_[i];
+      variance -= shared * shared * precisions_[i];
+      carried.add(-shared, gain_at(i));
+    }
+    for (; unsmoothed_ > last + 1; --unsmoothed_) {
+      const int64_t i = unsmoothed_ - 1;
+      smoother_.absorb(smoother_.solve(gain_at(i), weighted_[i], precisions_[i]));
+      smoother_.retreat(step_to(i));
+    }
+    const auto later = smoother_.solve(carried, 0, 0);
+    mean -= later.residual;
+    variance = max(variance - later.precision, 0.0);
+  }
+
+ private:
+  const T *step_to(int64_t i) const { return steps_.over(t_[i] - t_[i - (i > 0)]); }
+
+  const auto &gain_at(int64_t i) {
+    Stack<T>::at(gains_.row(i).end()).pop(filter_.gain);
+    return filter_.gain;
+  }
+
+  const Term &term_;
+  const dm::In<T> t_;
+  const Steps<T> steps_;
+  Filter<T, AnyBlocks> filter_;
+  Smoother<T, AnyBlocks> smoother_{filter_.layout};
+  int64_t unsmoothed_ = t_.size();  // how many points the smoother has yet to pass
+  dm::Array<T> precisions_{t_.size()}, weighted_{t_.size()}, gains_{t_.size(), term_.n_states};
+  // Row i is the filter's state after i points.
+  dm::Array<T> states_{t_.size() + 1, term_.n_states * (term_.n_states + 1)};
+};
+
 template <class T>
 void predict(const Term &term, dm::In<T> parameters, dm::In<T> t, dm::In<T> y, dm::In<T> diag,
              dm::In<T> t_new, dm::Out<T> mean, dm::Out<T> variance) {
-  const int64_t n = t.size(), diag_step = step_of(diag, n);
-  const dm::Array<T> all_times(n + t_new.size());
-  std::copy(t_new.begin(), t_new.end(), std::copy(t.begin(), t.end(), all_times.begin()));
-  const dm::Array<int64_t> order = order_of<T>(all_times);
-  const dm::Array<T> times = gathered<T>(all_times, order);
-
-  const Steps<T> steps(term, parameters, times);
-  Filter<T, AnyBlocks> filter(term, [&](int i) { return parameters[i]; });
-  Stack<T> records(times.size() * (term.n_states + 2));
-  for (int64_t i = 0; i < times.size(); ++i) {
-    const int64_t point = order[i];
-    const T own_variance = filter.advance(steps[i]), own_mean = filter.observed(filter.mean);
-    if (point >= n) {
-      mean[point - n] = own_mean;
-      variance[point - n] = own_variance;
-      records.push(filter.covariance);
-      continue;
-    }
-    const T total = own_variance + diag[point * diag_step], residual = y[point] - own_mean;
-    if (!(total > kRounding * term.variance(parameters.data()))) dm::reject();
-    const T precision = 1 / total;
-    filter.observe(residual, precision);
-    records.push(filter.gain);
-    records.push_one(precision);
-    records.push_one(residual * precision);
-  }
-
-  Smoother<T, AnyBlocks> smoother{filter.layout};
-  for (int64_t i = times.size() - 1; i >= 0; --i) {
-    if (const int64_t point = order[i] - n; point >= 0) {
-      records.pop(filter.covariance);
-      const auto later = smoother.solve(filter.covariance, 0, 0);
-      mean[point] -= later.residual;
-      variance[point] = max(variance[point] - later.precision, 0.0);
-    } else {
-      const T weighted = records.pop_one(), precision = records.pop_one();
-      records.pop(filter.gain);
-      smoother.absorb(smoother.solve(filter.gain, weighted, precision));
-    }
-    smoother.retreat(steps[i]);
-  }
+  step_of(diag, t.size());
+  const dm::Array<int64_t> order = order_of(t), new_order = order_of(t_new);
+  const dm::Array<T> times = gathered(t, order);
+  Prediction<T> prediction(term, parameters, times, gathered(y, order), gathered(diag, order));
+  for (int64_t i = t_new.size() - 1; i >= 0; --i)
+    prediction.at(t_new[new_order[i]], mean[new_order[i]], variance[new_order[i]]);
 }
 
 // Draws each point given those before. Without noise, these may fix it to within rounding, as they
@@ -84,11 +115,12 @@ void colour(const Term &term, dm::In<T> parameters, dm::In<T> t, dm::In<T> noise
   const int64_t diag_step = step_of(diag, t.size());
   const dm::Array<int64_t> order = order_of(t);
   const dm::Array<T> times = gathered(t, order);
-  const Steps<T> steps(term, parameters, times);
+  const Steps<T> steps(term, parameters);
   Filter<T, AnyBlocks> filter(term, [&](int i) { return parameters[i]; });
   for (int64_t i = 0; i < t.size(); ++i) {
     const int64_t point = order[i];
-    const T variance = filter.advance(steps[i]) + diag[point * diag_step];
+    const T variance =
+        filter.advance(steps.over(times[i] - times[i - (i > 0)])) + diag[point * diag_step];
     if (!(variance >= surely_negative)) dm::reject();
     y[point] = filter.observed(filter.mean);
     if (variance <= negligible) continue;

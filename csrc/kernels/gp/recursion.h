@@ -89,16 +89,23 @@ DM_INLINE void apply_block(Size size, const T *block, const Read &read, const Wr
   });
 }
 
-// With A as Φ or its transpose, replaces x by A x and a symmetric X by A X Aᵀ. It leaves the old x
-// in `old`, and the old X times Aᵀ in `half`.
+// With A as Φ or its transpose, replaces x by A x, and leaves the old x in `old`.
 template <bool kTransposed, class Layout, class T, class Axis>
 DM_INLINE void move(const Layout &layout, const T *phi, Vector<T, Axis> &vector,
-                    Square<T, Axis> &matrix, Vector<T, Axis> &old, Square<T, Axis> &half) {
+                    Vector<T, Axis> &old) {
   old.assign(vector);
   layout.each_transition([&](auto size, int first, int slot) DM_BODY {
     apply_block<kTransposed>(
         size, phi + slot, [&](int k) DM_BODY { return old[first + k]; },
         [&](int i, const T &x) DM_BODY { vector.set(first + i, x); });
+  });
+}
+
+// Likewise a symmetric X by A X Aᵀ. It leaves the old X times Aᵀ in `half`.
+template <bool kTransposed, class Layout, class T, class Axis>
+DM_INLINE void move(const Layout &layout, const T *phi, Square<T, Axis> &matrix,
+                    Square<T, Axis> &half) {
+  layout.each_transition([&](auto size, int first, int slot) DM_BODY {
     each(layout.states, [&](int j) DM_BODY {
       apply_block<kTransposed>(
           size, phi + slot, [&](int k) DM_BODY { return matrix(j, first + k); },
@@ -141,7 +148,8 @@ struct Filter {
 
   // Moves to the next time, and gives the variance of the process there.
   DM_INLINE T advance(const T *phi) {
-    move<false>(layout, phi, mean, explained, gain, half);
+    move<false>(layout, phi, mean, gain);
+    move<false>(layout, phi, explained, half);
     each_pack(layout.states, [&](int p) DM_BODY {
       auto left = variances.packs()[p];
       layout.each_block([&](int, int first) DM_BODY { left -= explained.row(first)[p]; });
@@ -200,7 +208,8 @@ struct Smoother {
   // Back to the time before: r = Φᵀ r and N = Φᵀ N Φ. Leaves the old r in `spare_vector`, and the
   // old N times Φ in `half`.
   DM_INLINE void retreat(const T *phi) {
-    move<true>(layout, phi, score, information, spare_vector, half);
+    move<true>(layout, phi, score, spare_vector);
+    move<true>(layout, phi, information, half);
   }
 };
 

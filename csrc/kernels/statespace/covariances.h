@@ -37,7 +37,7 @@ void take_root(const T *matrix, dm::Out<T> root) {
       return rest;
     };
     const T pivot = unexplained(j);
-    const bool is_free = pivot > 0 && pivot > 1e-13 * value_of(matrix[j * n + j]);
+    const bool is_free = pivot > 0 && pivot > 1e-14 * value_of(matrix[j * n + j]);
     const T weight = is_free ? 1 / dm::sqrt(pivot) : T(0.0);
     for (int i = j; i < n; ++i) root(i, j) = unexplained(i) * weight;
   }

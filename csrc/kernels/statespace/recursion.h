@@ -128,13 +128,13 @@ class Filter {
   }
 
  private:
-  // Entry j's variance is what is left of a larger one: of its own before the other entries were
-  // seen or, if it is measured exactly, of its own at the step before.
+  // Entry j's variance is what is left of larger ones: of its own before the other entries were
+  // seen, and of the state's part of it at the step before. Under a wide start, that leaves few
+  // digits.
   DM_INLINE bool stands_above_rounding(const Step<T, Layout> &step, int j) {
     const double own = value_of(variance(j, j)), before = earlier_variance_[j];
-    const double larger = step.observation_cov(j, j) == 0 && before > own ? before : own;
-    earlier_variance_.set(j, own);
-    return reduced_(j, j) > 0 && reduced_(j, j) > 2e-15 * larger;
+    earlier_variance_.set(j, own - value_of(step.observation_cov(j, j)));
+    return reduced_(j, j) > 0 && reduced_(j, j) > 1e-13 * (before > own ? before : own);
   }
 
   // Takes from the later entries what entry j explains of them.

@@ -2,12 +2,10 @@
 // derives the rest.
 #include "kernels/linear/sweeps.h"
 #include "kernels/statespace/inputs.h"
-#include "kernels/statespace/recursion.h"
+#include "kernels/statespace/smoothed_cov.h"
 
 namespace dualmode::statespace::DM_BUILD {
 namespace {
-
-using AnyLayout = Layout<Dynamic<1>, Dynamic<1>>;
 
 // The filter, one step at a time.
 template <class T>
@@ -47,6 +45,7 @@ void smooth(const System<const T> &system, dm::Out<T> means, T *covs) {
   }
 
   Smoother<T, AnyLayout> smoother{update.layout};
+  SmoothedCov<T> cov(n);
   for (int64_t t = system.steps - 1; t >= 0; --t) {
     records.pop(update.mean, update.weighted, update.cov, update.gain, update.inverse);
     forward.step.move_to(t);
@@ -56,11 +55,7 @@ void smooth(const System<const T> &system, dm::Out<T> means, T *covs) {
     smoother.absorb_mean(forward.step, update);
     if (!covs) continue;
     smoother.retreat_cov(forward.step);
-    multiply(smoother.half, rows_of(smoother.information), update.cov);
-    smoother.spare.assign(update.cov);
-    add_product(smoother.spare, scaled(-1.0, rows_of(update.cov)), smoother.half);
-    symmetrise(smoother.spare);
-    store(smoother.spare, covs + t * n * n, {n, n});
+    store(cov.at(forward.step, update.cov, smoother.information), covs + t * n * n, {n, n});
     smoother.absorb_cov(forward.step, update);
   }
 }

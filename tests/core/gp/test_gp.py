@@ -235,6 +235,8 @@ T, Y = np.arange(4.0), np.ones(4)
         ((SUM, T, Y[:3], 0.1), r"y has shape \(3,\)"),
         ((SUM, T, Y, Y[:3]), r"diag has shape \(3,\), and t has 4"),
         ((SUM, T[:, None], Y[:, None], 0.1), r"t has shape \(4, 1\)"),
+        ((SUM, T, Y, 0.1 * np.eye(4)), r"diag has shape \(4, 4\), which would make a batch"),
+        ((SUM, 2**60 + np.arange(4), Y, 0.1), "which floats would round"),
         ((SUM, 1.0, Y, 0.1), "t must be an array"),
         ((SUM, T, [1, np.nan, 1, 1], 0.1), r"y\[1\] is nan; leave that point out"),
         ((SUM, T, np.ma.masked_equal(T, 2), 0.1), r"y\[2\] is nan"),
@@ -262,6 +264,28 @@ def test_a_batch_is_one_call():
     assert_agree(batched(scales)[1, 2], dense.process_logpdf(term, t, ys[2], diag))
     assert_agree(jax.vmap(batched)(scales), batched(scales))
     assert custom_calls(jax.grad(lambda x: jax.vmap(batched)(x).sum()), scales) == 1
+
+
+def test_julian_dates_in_float32_get_a_warning():
+    with pytest.warns(UserWarning, match="rounded its times to multiples of 0.25"):
+        gp.logpdf(SUM, np.float32(2.46e6 + T), Y, 0.1)
+
+
+@pytest.mark.parametrize("term", [gp.Exponential(1e4, 1e9), gp.Matern52(1e4, 300.0)])
+def test_a_predicted_variance_far_below_that_of_the_process(term):
+    """Just before the first point and just before the end of a gap, the later points do all the work."""
+    t = np.append(np.arange(8.0), 1e10 + np.arange(8.0))
+    t_new = t[[0, 8]] - 0.25
+
+    def covariance(a, b):
+        r = abs(mpmath.mpf(a) - b) / term.scale * (mpmath.sqrt(5) if isinstance(term, gp.Matern52) else 1)
+        return 10**8 * mpmath.exp(-r) * (1 + r + r**2 / 3 if isinstance(term, gp.Matern52) else 1)
+
+    with mpmath.workdps(40):
+        inverse = (mpmath.matrix([[covariance(a, b) for a in t] for b in t]) + mpmath.eye(16)) ** -1
+        crosses = [mpmath.matrix([covariance(a, b) for a in t]) for b in t_new]
+        expected = [float(10**8 - (cross.T * inverse * cross)[0]) for cross in crosses]
+    assert_agree(gp.predict(term, t, np.zeros(16), 1.0, t_new).variance, expected, 1e-6)
 
 
 def test_julian_dates_survive_float32():

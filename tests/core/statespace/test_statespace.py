@@ -239,6 +239,45 @@ def test_arma_against_statsmodels(ar, ma):
     assert_agree(statespace.logpdf(statespace.arma(ar, ma, sd=1.3), y), theirs)
 
 
+@pytest.mark.parametrize("initial_sd", [1e3, 1e4])
+def test_the_smoother_under_a_wide_start_is_the_exact_diffuse_one(initial_sd):
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    y = np.append([np.nan], np.sin(np.arange(23.0)))
+    trend = statespace.local_trend(0.3, 0.01, initial_sd=initial_sd)
+    system = trend + statespace.seasonal(4, 0.05, initial_sd=initial_sd) + statespace.noise(0.5)
+    model = UnobservedComponents(y, "local linear trend", seasonal=4, use_exact_diffuse=True)
+    theirs = model.smooth(np.array([0.5, 0.3, 0.01, 0.05]) ** 2)
+    assert_agree(statespace.smooth(system, y), (theirs.smoothed_state.T, theirs.smoothed_state_cov.T), 1e-6)
+
+
+def test_the_smoother_at_both_ends_of_a_long_gap():
+    """This model reads the same backward, so the level's variance is symmetric in time."""
+    y = np.concatenate([np.zeros(40), np.full(3000, np.nan), np.zeros(40)])
+    system = statespace.local_trend(0.0, 0.5, initial_sd=1e3) + statespace.noise(0.5)
+    variances = statespace.smooth(system, y).cov[20:-20, 0, 0]
+    np.testing.assert_allclose(variances, variances[::-1], rtol=1e-5)
+
+
+def test_a_wide_start_beside_exact_observations():
+    y = with_gaps(np.sin(np.arange(60.0))[:, None], 0.1)
+    system = statespace.local_level(0.0, initial_sd=100.0) + statespace.arma([0.5], [0.3], sd=0.1)
+    expected = blocks(dense.system_given(system_of(system), y, ~np.isnan(y)), 0, 60, 3)
+    assert_agree(statespace.smooth(system, y), expected, 1e-8)
+
+
+def system_of(system):
+    """With all the axes that the dense form needs."""
+    return statespace.System(**arrays_of(system)._asdict())
+
+
+def test_the_entries_of_a_list_are_lags():
+    y, draws = np.sin(np.arange(9.0)), np.array([[0.5, 0.1], [-0.2, 0.3]])
+    expected = [statespace.logpdf(statespace.arma(list(ar), [0.2], sd=1.0), y) for ar in draws]
+    for ar in (draws, [draws[:, 0], draws[:, 1]]):
+        assert_agree(statespace.logpdf(statespace.arma(ar, [0.2], sd=1.0), y), expected)
+
+
 def test_every_harmonic_spans_the_patterns_that_add_up_to_zero():
     y = np.tile([3.0, -1.0, 0.5, -2.5], 3)
     system = statespace.seasonal(4, 0.0, initial_sd=100.0, harmonics=2) + statespace.noise(1e-3)
@@ -296,6 +335,7 @@ INDEFINITE = np.array([[1.0, 1.1], [1.1, 1.0]])
         {"transition_cov": INDEFINITE},
         {"initial_cov": INDEFINITE},
         {"observation_cov": -0.01},
+        {"initial_cov": 1e16 * np.eye(2)},  # no digit of the second step's variance would be right
         {"observation_cov": 0.0, "transition_cov": np.zeros((2, 2)), "initial_cov": np.diag([0.3, 0.7])},
     ],
 )
