@@ -98,6 +98,18 @@ def test_data_that_change_length_and_a_hessian_in_pymc():
     assert pm.draw(pm.do(model, {"sigma": 1.2})["y"], mode="FAST_COMPILE").shape == (IS_SEEN.sum(),)
 
 
+def test_a_series_from_data_with_dims_follows_their_length():
+    with pm.Model(coords={"time": T}) as model:
+        seen = pm.Data("seen", Y[:7])
+        dp.StateSpace("y", autoregression(1.2), observed=seen, dims="time")
+        dp.StateSpace("fixed", autoregression(1.2), steps=7, observed=seen)
+        seen.set_value(GAPPY)
+    assert_agree(model.logp(model["y"]).eval(mode="FAST_COMPILE"), exact(1.2))
+    assert pm.draw(model["y"], mode="FAST_COMPILE").shape == T.shape
+    with pytest.raises(AssertionError, match="SpecifyShape"):
+        model.logp(model["fixed"]).eval(mode="FAST_COMPILE")
+
+
 def test_every_function_takes_pytensor_variables():
     """Matrices may be lists of variables, and lengths needn't be static."""
 
@@ -125,4 +137,4 @@ def test_observations_of_the_wrong_shape_are_named():
         with pytest.raises(InputError, match=r"y has shape \(40, 1\)"):
             dp.GaussianProcess("y", term, T, diag=0.1, observed=Y[:, None])
         with pytest.raises(InputError, match="StateSpace needs steps"):
-            dp.StateSpace("y", system, observed=pm.Data("seen", Y))
+            dp.StateSpace("y", system)

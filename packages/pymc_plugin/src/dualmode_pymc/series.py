@@ -55,29 +55,32 @@ class StateSpace:
     """So many steps of a system's observations: one event of the shape (steps, m).
 
     The states are integrated out, and so are observations that are NaN: PyMC imputes none. `steps` may be
-    left to `observed`. The other keywords are PyMC's.
+    left to `observed`. If that is a vector, so is the event. The other keywords are PyMC's.
 
     >>> from dualmode import statespace
     >>> StateSpace.dist(statespace.arma([0.5], sd=1.0), steps=100).type.shape
     (100, 1)
     """
 
-    def __new__(cls, name: str, system: System, steps: int | None = None, **options: Any) -> TensorVariable:
-        return _variable(name, *system_law(system, _steps_of(options) if steps is None else steps), options)
+    def __new__(
+        cls, name: str, system: System, steps: int | TensorVariable | None = None, **options: Any
+    ) -> TensorVariable:
+        shape = _shape_of(options.get("observed", 0))
+        if steps is None and not shape:
+            raise InputError("StateSpace needs steps, or observed to take them from")
+        steps = shape[-2:][0] if steps is None else steps
+        return _variable(name, *system_law(system, steps, is_vector=len(shape) == 1), options)
 
     @classmethod
-    def dist(cls, system: System, steps: int, **options: Any) -> TensorVariable:
+    def dist(cls, system: System, steps: int | TensorVariable, **options: Any) -> TensorVariable:
         law, params = system_law(system, steps)
         return FamilyDistribution.dist(_family(law), *map(_as_tensor, params), **options)
 
 
-def _steps_of(options: dict[str, Any]) -> int:
-    observed = options.get("observed", 0)
-    shape = observed.type.shape if isinstance(observed, TensorVariable) else np.shape(observed)
-    steps = shape[-2:][0] if shape else None
-    if steps is None:
-        raise InputError("StateSpace needs steps, unless observed is an array of a fixed length")
-    return steps
+def _shape_of(observed: TensorLike) -> tuple[int | TensorVariable, ...]:
+    if not isinstance(observed, TensorVariable):
+        return np.shape(observed)
+    return tuple(observed.shape[axis] if n is None else n for axis, n in enumerate(observed.type.shape))
 
 
 def _variable(name: str, law: Law, params: Sequence[TensorLike], options: dict[str, Any]) -> TensorVariable:
@@ -111,7 +114,11 @@ def _family(law: Law) -> Family:
 
 
 def _logp(law: Law, value: TensorVariable, *params: TensorVariable) -> TensorVariable:
-    return law.logpdf(law.as_value(value, *params), *params)
+    value, events = law.as_value(value, *params), law.events
+    # Data may be set to another length later, and must then still fit.
+    lengths = events.event_shape([param.type.shape for param in params])
+    value = pt.specify_shape(value, [None] * (value.ndim - len(lengths)) + list(lengths))
+    return law.logpdf(value, *params)
 
 
 def _random(law: Law, *params: np.ndarray, rng: np.random.Generator, size: Shape) -> np.ndarray:

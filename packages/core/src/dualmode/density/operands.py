@@ -82,10 +82,11 @@ def call(kernel: Kernel, *primals: Operand) -> list[Operand]:
     """Runs a kernel in the operands' framework."""
     frontend = frontend_of(*primals)
     if not frontend.is_wide():
+        family, _ = kernel.name.split(".")
         warnings.warn(
-            f"float64 is off, so JAX rounds what goes into {kernel.label} to float32, which is too coarse "
-            'for most time series. Call jax.config.update("jax_enable_x64", True) at the start of your '
-            "program.",
+            f"float64 is off, so JAX rounds what goes into dualmode.{family} to float32, which is too "
+            'coarse for most time series. Call jax.config.update("jax_enable_x64", True) at the start of '
+            "your program.",
             stacklevel=4,
         )
     return frontend.apply(kernel, primals)
@@ -95,6 +96,11 @@ def require_accepted(result: Operand, cause: str) -> None:
     """A rejected point's results are NaN. With NumPy's arrays no sampler is at work, so that is an error."""
     if isinstance(result, np.ndarray) and np.isnan(result).any():
         raise InputError(cause)
+
+
+def as_shape(shape: int | Shape) -> Shape:
+    """As in NumPy, a number is one axis."""
+    return tuple(np.atleast_1d(shape).tolist())
 
 
 def standard_normals(key: Key, *shapes: Shape) -> list[Operand]:

@@ -1,6 +1,7 @@
 """The kernels of `csrc/kernels/gp`, and the checks of the series that they take."""
 
 import functools
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,7 +42,9 @@ def as_times(name: str, t: Operand) -> Operand:
     times = as_real(name, t)
     if times.ndim == 0:
         raise InputError(f"{name} must be an array of times, and is one number; write [{name}]")
-    require_finite(name, times, LEAVE_OUT)
+    require_finite(name, times, LEAVE_OUT if name == "t" else "leave that time out")
+    if isinstance(times, np.ndarray) and times.size:
+        _check_digits(name, np.asarray(t).dtype, times)
     shape = static_shape(times)
     if len(shape) == 2 and shape[1] == 1 and differ(shape[0], 1):
         raise InputError(
@@ -49,6 +52,23 @@ def as_times(name: str, t: Operand) -> Operand:
             f"along the last axis: give {name}[:, 0]"
         )
     return times
+
+
+def _check_digits(name: str, given: np.dtype, times: np.ndarray) -> None:
+    largest = np.abs(times).max()
+    if given.kind in "iu" and largest > 2**53:
+        raise InputError(
+            f"{name} has integers up to {largest:.1e}, which floats would round. Subtract one reference "
+            "time from all the times first"
+        )
+    if (
+        given == np.float32
+        and (step := np.spacing(np.float32(largest))) > np.ptp(times) / times.size / 100 > 0
+    ):
+        warnings.warn(
+            f"{name} is float32, which has rounded its times to multiples of {step:.2g}; use float64",
+            stacklevel=4,
+        )
 
 
 def as_values(y: Operand, t: Operand) -> Operand:

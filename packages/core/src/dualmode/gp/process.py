@@ -10,7 +10,15 @@ import numpy as np
 
 from dualmode.arrays import Shape
 from dualmode.contract import Operand
-from dualmode.density.operands import Key, require_accepted, require_batch, standard_normals, static_shape
+from dualmode.density.operands import (
+    Key,
+    as_shape,
+    require_accepted,
+    require_batch,
+    standard_normals,
+    static_shape,
+)
+from dualmode.errors import InputError
 from dualmode.gp.kernels import as_per_point, as_times, as_values, near_zero, run
 from dualmode.gp.terms import Covariance, Kind, flatten
 
@@ -61,7 +69,7 @@ def predict(term: Covariance, t: Operand, y: Operand, diag: Operand, t_new: Oper
     return Prediction(mean, variance)
 
 
-def draw(key: Key, term: Covariance, t: Operand, diag: Operand = 0.0, shape: Shape = ()) -> Operand:
+def draw(key: Key, term: Covariance, t: Operand, diag: Operand = 0.0, shape: int | Shape = ()) -> Operand:
     """A draw of the process plus its noise, or `shape` of them. `key` is JAX's, or a NumPy generator.
 
     >>> from dualmode import gp
@@ -74,7 +82,7 @@ def draw(key: Key, term: Covariance, t: Operand, diag: Operand = 0.0, shape: Sha
     require_one_batch(term=parameters, t=t, diag=diag)
     batch = np.broadcast_shapes(*(x.shape[:-1] for x in (parameters, t, diag)))
     [t] = near_zero(t)
-    return draw_batch(key, (*shape, *batch), kinds, parameters, t, diag)
+    return draw_batch(key, (*as_shape(shape), *batch), kinds, parameters, t, diag)
 
 
 def draw_batch(
@@ -87,4 +95,15 @@ def draw_batch(
 
 
 def require_one_batch(**vectors: Operand) -> None:
-    require_batch(**{name: static_shape(x)[:-1] for name, x in vectors.items()})
+    """Also refuses data in a column, or a matrix of noise, that would pass for a batch."""
+    batches = {name: static_shape(x)[:-1] for name, x in vectors.items()}
+    require_batch(**batches)
+    n = static_shape(vectors["t"])[-1]
+    if n == 1 or any(batch for name, batch in batches.items() if name not in ("diag", "mean")):
+        return
+    for name, width in (("diag", 1), ("diag", n), ("mean", 1)):
+        if isinstance(x := vectors.get(name), np.ndarray) and x.shape == (n, width):
+            raise InputError(
+                f"{name} has shape {x.shape}, which would make a batch of {n} processes. Give a vector, with "
+                "an entry for each time; for a batch, broadcast t to it"
+            )

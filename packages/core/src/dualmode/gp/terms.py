@@ -220,7 +220,9 @@ def flatten(term: Covariance) -> tuple[tuple[Kind, ...], Operand]:
         )
     kinds: list[Kind] = []
     numbers: list[Operand] = []
-    for variance, factors in term.expand():
+    with np.errstate(all="ignore"):  # the kernel rejects what isn't finite
+        products = term.expand()
+    for variance, factors in products:
         for kind, parameters in (Factor(Kind.variance, (variance,)), *factors):
             kinds.append(kind)
             numbers += parameters

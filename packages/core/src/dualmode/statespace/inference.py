@@ -11,14 +11,22 @@ import numpy as np
 
 from dualmode.arrays import Shape
 from dualmode.contract import Operand
-from dualmode.density.operands import Key, length_of, require_accepted, standard_normals, static_shape
+from dualmode.density.operands import (
+    Key,
+    as_shape,
+    length_of,
+    require_accepted,
+    standard_normals,
+    static_shape,
+)
 from dualmode.errors import InputError
 from dualmode.statespace.kernels import run
 from dualmode.statespace.system import Arrays, System, arrays_of, as_observations, padded, require_steps
 
 _REJECTED = (
     "the system gives y no proper distribution: transition_cov, observation_cov and initial_cov must be "
-    "positive semidefinite, and must leave each observation some variance given those before"
+    "positive semidefinite, and must leave each observation some variance given those before. "
+    "An initial_sd over a million times the noise leaves it none, through rounding"
 )
 
 
@@ -87,20 +95,20 @@ def forecast(system: System, y: Operand, steps: int) -> Moments:
     return _accepted(mean[..., first:, :], cov[..., first:, :, :])
 
 
-def draw_states(key: Key, system: System, y: Operand, shape: Shape = ()) -> Operand:
+def draw_states(key: Key, system: System, y: Operand, shape: int | Shape = ()) -> Operand:
     """A joint draw of all the states given `y`, or `shape` of them. `key` is JAX's, or a NumPy generator."""
     arrays, y = _checked(system, y)
-    batch = (*shape, *_batch_of(arrays, y.shape[:-2]))
+    batch = (*as_shape(shape), *_batch_of(arrays, y.shape[:-2]))
     [states] = run("draw_states", arrays, y, *_noises(key, batch, arrays, y.shape[-2]))
     require_accepted(states, _REJECTED)
     return states
 
 
-def simulate(key: Key, system: System, steps: int, shape: Shape = ()) -> Path:
+def simulate(key: Key, system: System, steps: int, shape: int | Shape = ()) -> Path:
     """A draw of the states and the observations from the system alone, or `shape` of them."""
     arrays, steps = arrays_of(system), as_steps(steps)
     require_steps(arrays, steps, "the simulation")
-    return simulate_batch(key, (*shape, *_batch_of(arrays)), arrays, steps)
+    return simulate_batch(key, (*as_shape(shape), *_batch_of(arrays)), arrays, steps)
 
 
 def simulate_batch(key: Key, batch: Shape, arrays: Arrays, steps: int) -> Path:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from dualmode.arrays import Shape
-from dualmode.contract import Operand
+from dualmode.contract import NUMPY, Operand, frontend_for
 from dualmode.density.laws import Law
-from dualmode.density.operands import Key, differ, frontend_of, static_shape
+from dualmode.density.operands import Key, as_real, differ, frontend_of, length_of, static_shape
 from dualmode.density.signatures import Events
 from dualmode.errors import InputError
 from dualmode.statespace.inference import as_steps, simulate_batch
@@ -15,41 +17,54 @@ from dualmode.statespace.system import CORES, Arrays, System, arrays_of, as_obse
 
 @dataclass(frozen=True)
 class _SystemLaw:
-    """Its parameters are a system's `Arrays`."""
+    """Its parameters are a system's `Arrays`, and then a zero for each step, whose number may be symbolic."""
 
-    steps: int
+    is_vector: bool
     name = "StateSpace"
     allows_missing = True
 
     @property
     def events(self) -> Events:
         params = (tuple(f"t_{name}" if dim == "t" else dim for dim in core) for name, core in CORES.items())
-        return Events((str(self.steps), "m"), tuple(params))
+        return Events(("t",) if self.is_vector else ("t", "m"), (*params, ("t",)))
 
     def as_value(self, value: Operand, *params: Operand) -> Operand:
-        y = as_observations(value, Arrays(*params))
-        if differ(static_shape(y)[-2], self.steps):
-            raise InputError(
-                f"y has {static_shape(y)[-2]} steps, and the distribution has steps={self.steps}"
-            )
-        return y
+        *arrays, zeros = params
+        y = as_observations(as_real("y", value)[..., None] if self.is_vector else value, Arrays(*arrays))
+        if differ(given := static_shape(y)[-2], steps := static_shape(zeros)[-1]):
+            raise InputError(f"y has {given} steps, and the distribution has steps={steps}")
+        return self._as_event(y)
 
     def logpdf(self, value: Operand, *params: Operand) -> Operand:
-        [density] = run("logpdf", Arrays(*params), value)
+        [density] = run("logpdf", Arrays(*params[:-1]), value[..., None] if self.is_vector else value)
         return density
 
     def mean(self, *params: Operand) -> Operand:
-        arrays, xp = Arrays(*params), frontend_of(*params).xp
-        no_noise = [xp.zeros((self.steps, width)) for width in (arrays.n_states, arrays.n_observed)]
-        _, y = run("simulate", arrays, *no_noise)
-        return y
+        arrays, steps, xp = Arrays(*params[:-1]), length_of(params[-1], -1), frontend_of(*params).xp
+        _, y = run(
+            "simulate", arrays, xp.zeros((steps, arrays.n_states)), xp.zeros((steps, arrays.n_observed))
+        )
+        return self._as_event(y)
 
     def draw(self, key: Key, batch: Shape, *params: Operand) -> Operand:
-        return simulate_batch(key, batch, Arrays(*params), self.steps).y
+        *arrays, zeros = params
+        return self._as_event(simulate_batch(key, batch, Arrays(*arrays), zeros.shape[-1]).y)
+
+    def _as_event(self, y: Operand) -> Operand:
+        return y[..., 0] if self.is_vector else y
 
 
-def system_law(system: System, steps: int) -> tuple[Law, list[Operand]]:
-    """The law of so many steps of a system's observations, and its parameters."""
-    arrays, steps = arrays_of(system), as_steps(steps)
-    require_steps(arrays, steps, "the distribution")
-    return _SystemLaw(steps), list(arrays)
+def system_law(system: System, steps: Operand, *, is_vector: bool = False) -> tuple[Law, list[Operand]]:
+    """The law of so many steps of a system's observations, and its parameters.
+
+    With `is_vector`, the system must have one series, and an event has no axis for it.
+    """
+    arrays, frontend = arrays_of(system), frontend_of(steps)
+    is_symbolic = frontend not in (NUMPY, frontend_for())
+    zeros = frontend.xp.zeros((steps,)) if is_symbolic else np.zeros(as_steps(steps))
+    require_steps(arrays, static_shape(zeros)[0], "the distribution")
+    if is_vector and differ(n_observed := static_shape(arrays.observation)[-2], 1):
+        raise InputError(
+            f"y is a vector, and must be (steps, {n_observed}): a column for each row of observation"
+        )
+    return _SystemLaw(is_vector), [*arrays, zeros]

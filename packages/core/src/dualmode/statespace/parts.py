@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from dualmode.contract import Operand
-from dualmode.density.operands import as_real, require_accepted, static_shape
+from dualmode.density.operands import as_real, require_accepted, require_batch, static_shape
 from dualmode.errors import InputError
 from dualmode.statespace.kernels import stationary_moments
 from dualmode.statespace.system import System, arrays_of, padded
@@ -64,8 +64,8 @@ def seasonal(period: float, sd: Operand, *, initial_sd: Operand, harmonics: int 
 def arma(ar: Operand = (), ma: Operand = (), *, sd: Operand) -> System:
     """A stationary process with y[t] = Σ ar[i] y[t - 1 - i] + e[t] + Σ ma[i] e[t - 1 - i], and e ~ N(0, sd²).
 
-    It has max(p, q + 1) states, and the first is its value. `stationary` says what becomes of coefficients
-    that aren't stationary.
+    The lags are the entries of a list, or lie along the last axis of an array. It has max(p, q + 1) states,
+    and the first is its value. `stationary` says what becomes of coefficients that aren't stationary.
     """
     (ar, p), (ma, q) = _coefficients("ar", ar), _coefficients("ma", ma)
     n = max(p, q + 1)
@@ -133,6 +133,11 @@ def _rotation(turns: float) -> np.ndarray:
 
 def _coefficients(name: str, given: Operand) -> tuple[Operand, int]:
     """Along a last axis, and how many they are."""
+    if isinstance(given, list | tuple) and given:  # the entries are the lags, and each may be a batch
+        entries = {f"{name}[{lag}]": as_real(f"{name}[{lag}]", x) for lag, x in enumerate(given)}
+        require_batch(**{place: static_shape(x) for place, x in entries.items()})
+        units = np.eye(len(given))
+        return sum(x[..., None] * unit for x, unit in zip(entries.values(), units, strict=True)), len(given)
     array = as_real(name, given)
     array = array if array.ndim else array[None]
     if (count := static_shape(array)[-1]) is None:

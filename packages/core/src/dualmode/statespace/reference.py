@@ -130,7 +130,7 @@ def _root(cov: jax.Array) -> jax.Array:
     root = jnp.zeros_like(cov)
     for j in range(len(cov)):
         column = cov[:, j] - root @ root[j]
-        is_fixed = column[j] <= jnp.maximum(1e-13 * cov[j, j], 0)
+        is_fixed = column[j] <= jnp.maximum(1e-14 * cov[j, j], 0)
         weight = ~is_fixed / jnp.sqrt(jnp.where(is_fixed, 1, column[j]))
         root = root.at[j:, j].set(column[j:] * weight)
     return root

@@ -102,7 +102,9 @@ def arrays_of(system: System) -> Arrays:
     arrays = Arrays(**{name: _with_all_axes(name, x, lengths) for name, x in given.items()})
     require_batch(**arrays.batch_shapes())
     for name, x in given.items():
-        require_finite(name, x, "only y may have missing entries, so put any number there")
+        is_start = name.startswith("initial")
+        remedy = "give a finite width that covers the data" if is_start else "only y may have missing entries"
+        require_finite(name, x, remedy)
         if name.endswith("_cov"):
             _require_symmetric(name, x)
     return arrays
@@ -114,14 +116,16 @@ def _with_all_axes(name: str, x: Operand, lengths: dict[str, Operand]) -> Operan
     given = static_shape(x)
     if len(dims) == 1 and not given:  # one number for every entry
         x = x * frontend_of(lengths[dims]).xp.ones((lengths[dims],))
-    elif name == "observation_intercept" and wanted == [1] and len(given) == 1:  # one for each step
-        x = x[:, None]
+    elif name.startswith("observation_") and set(wanted) == {1} and len(given) == 1:  # one for each step
+        x = x[(..., *[None] * len(dims))]
     elif len(given) < len(dims):
         x = x[(None,) * (len(dims) - len(given))]
     if any(map(differ, static_shape(x)[-len(dims) :], wanted)):
         raise InputError(
             f"{name} has shape {given}, and must end in {tuple(wanted)}: transition gives the system "
             f"{lengths['n']} states, and observation gives it {lengths['m']} series"
+            + ". For single numbers, add axes of length 1 at the end"
+            * (set(wanted) == {1})
         )
     return x[None] if x.ndim < len(CORES[name]) else x
 
