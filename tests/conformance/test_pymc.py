@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("without_c")
 # The others differ from these only in their kernels' language, which no back end sees.
 DISTINCT = [*BUILT_IN, "normal-numpy", "exponential-numpy", "poisson", "poissons"]
 # A graph takes seconds in Numba. These have native, Numba and NumPy kernels, and scalar and vector events.
-IN_NUMBA = [*BUILT_IN, "exponential-numba"]
+IN_NUMBA = ["HistFactory", "exponential-numba"]
 IN_JAX = [*BUILT_IN, "exponential-jax", "poissons"]
 
 
@@ -192,6 +192,11 @@ def test_every_public_distribution_has_a_case():
         for name, back_end in runs()
         for graph in GRAPHS
         if not (back_end == "numba" and graph.endswith("-unequal"))  # the same code with other constants
+    ]
+    + [
+        pytest.param(name, "numba", "plain", marks=pytest.mark.slow)
+        for name in BUILT_IN
+        if name not in IN_NUMBA
     ],
 )
 @pytest.mark.sampled(one_in=2)

@@ -54,6 +54,7 @@ def build(sanitizer):
     flags += [
         f"-fsanitize={SANITIZERS[sanitizer][0]}",
         "-fno-sanitize-recover=all",
+        "-Dalways_inline=unused",  # unoptimised and inlined, the recursions take minutes to compile
         "-DDM_BUILD=baseline",
         "-Davx2=baseline",
         "-Davx512=baseline",
