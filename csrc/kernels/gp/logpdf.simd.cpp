@@ -272,8 +272,11 @@ double run(const Term &term, const T *parameters, const Series<T> &series,
 template <class T>
 double logpdf(const Term &term, const T *parameters, const Series<T> &series,
               const Slopes<T> *slopes) {
-  return run<T, EqualBlocks<1, 1>, EqualBlocks<2, 1>, EqualBlocks<3, 1>, EqualBlocks<2, 2>,
-             EqualBlocks<2, 3>, AnyBlocks>(term, parameters, series, slopes);
+  if constexpr (kHasFixedLayouts)
+    return run<T, EqualBlocks<1, 1>, EqualBlocks<2, 1>, EqualBlocks<3, 1>, EqualBlocks<2, 2>,
+               EqualBlocks<2, 3>, AnyBlocks>(term, parameters, series, slopes);
+  else
+    return run<T, AnyBlocks>(term, parameters, series, slopes);
 }
 
 template double logpdf(const Term &, const double *, const Series<double> &,

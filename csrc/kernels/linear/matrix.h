@@ -7,9 +7,6 @@
 #include "kernels/linear/memory.h"
 #include "kernels/linear/packs.h"
 
-// For the body of a loop.
-#define DM_BODY __attribute__((always_inline))
-
 namespace dualmode::linear::DM_BUILD {
 
 // An axis. Shorter data are padded with zeros.

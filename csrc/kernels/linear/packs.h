@@ -5,7 +5,24 @@
 #include "dualmode/cpp/math.hpp"
 #include "simd/lanes.h"
 
+// DM_BODY is for the body of a loop. Outside the vectorised builds the compiler is left to choose
+// what to inline: forcing it on tapes and nested duals would add minutes to an installation.
+#ifdef DM_BUILD
+#define DM_BODY __attribute__((always_inline))
+#else
+#define DM_BODY
+#undef DM_INLINE
+#define DM_INLINE inline
+#endif
+
 namespace dualmode::linear::DM_BUILD {
+
+// Code for fixed lengths is slow to compile, so the build for x86 processors without AVX2 has none.
+#if defined(__x86_64__) && !defined(__AVX2__)
+constexpr bool kHasFixedLayouts = false;
+#else
+constexpr bool kHasFixedLayouts = true;
+#endif
 
 namespace lanes = simd::DM_BUILD;
 using dm::value_of;

@@ -253,9 +253,12 @@ double run(const System<const T> &system, const System<T> *slopes) {
 
 template <class T>
 double logpdf(const System<const T> &system, const System<T> *slopes) {
-  return run<T, Layout<Fixed<2>, Fixed<1>>, Layout<Fixed<4, 4>, Fixed<1>>,
-             Layout<Fixed<4, 4>, Fixed<2>>, Layout<Dynamic<4>, Fixed<1>>,
-             Layout<Dynamic<4>, Dynamic<1>>>(system, slopes);
+  using Any = Layout<Dynamic<4>, Dynamic<1>>;
+  if constexpr (kHasFixedLayouts)
+    return run<T, Layout<Fixed<2>, Fixed<1>>, Layout<Fixed<4, 4>, Fixed<1>>,
+               Layout<Fixed<4, 4>, Fixed<2>>, Layout<Dynamic<4>, Fixed<1>>, Any>(system, slopes);
+  else
+    return run<T, Any>(system, slopes);
 }
 
 template double logpdf(const System<const double> &, const System<double> *);
