@@ -56,11 +56,8 @@ void gp_logpdf_grad(dm::In<int32_t> kinds, dm::In<T> parameters, dm::In<T> t, dm
                     dm::In<T> diag, T &density, dm::Out<T> by_parameters, dm::Out<T> by_t,
                     dm::Out<T> by_y, dm::Out<T> by_diag) {
   using namespace dualmode::gp;
-  const auto if_wanted = [](dm::Out<T> slope) {
-    return slope.is_wanted() ? slope.data() : nullptr;
-  };
-  const Slopes<T> slopes{by_parameters.data(), if_wanted(by_t), if_wanted(by_y),
-                         if_wanted(by_diag)};
+  const Slopes<T> slopes{by_parameters.data(), by_t.data_if_wanted(), by_y.data_if_wanted(),
+                         by_diag.data_if_wanted()};
   density = in_any_order(checked_term(kinds, parameters), parameters, t, y, diag, &slopes);
 }
 

@@ -17,13 +17,8 @@ double finite_logpdf(const System<const T> &system, const System<T> *slopes) {
 }
 
 template <class T>
-T *if_wanted(dm::Out<T> slope) {
-  return slope.is_wanted() ? slope.data() : nullptr;
-}
-
-template <class T>
 Timed<T> like(const Timed<const T> &array, dm::Out<T> slope) {
-  return {if_wanted(slope), array.count, array.size};
+  return {slope.data_if_wanted(), array.count, array.size};
 }
 
 }  // namespace
@@ -51,7 +46,7 @@ void statespace_logpdf_grad(DM_SYSTEM_PARAMETERS, dm::In<T> y, T &density, dm::O
                          like(system.observation_intercept, by_observation_intercept),
                          by_initial_mean.data(),
                          by_initial_cov.data(),
-                         if_wanted(by_y),
+                         by_y.data_if_wanted(),
                          system.n_states,
                          system.n_observed,
                          system.steps};

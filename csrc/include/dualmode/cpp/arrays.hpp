@@ -120,6 +120,7 @@ class Out : public In<E> {
 
   // False for a derivative that the caller won't read. It may still be written.
   bool is_wanted() const { return is_wanted_; }
+  E *data_if_wanted() const { return is_wanted_ ? data() : nullptr; }
 
   E *data() const { return this->data_; }
   E *begin() const { return this->data_; }
