@@ -61,10 +61,10 @@ def _check_digits(name: str, given: np.dtype, times: np.ndarray) -> None:
             f"{name} has integers up to {largest:.1e}, which floats would round. Subtract one reference "
             "time from all the times first"
         )
-    if (
-        given == np.float32
-        and (step := np.spacing(np.float32(largest))) > np.ptp(times) / times.size / 100 > 0
-    ):
+    if given != np.float32:
+        return
+    step, mean_gap = np.spacing(np.float32(largest)), np.ptp(times) / times.size
+    if mean_gap > 0 and step > mean_gap / 100:
         warnings.warn(
             f"{name} is float32, which has rounded its times to multiples of {step:.2g}; use float64",
             stacklevel=4,

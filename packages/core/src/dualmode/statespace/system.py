@@ -121,11 +121,10 @@ def _with_all_axes(name: str, x: Operand, lengths: dict[str, Operand]) -> Operan
     elif len(given) < len(dims):
         x = x[(None,) * (len(dims) - len(given))]
     if any(map(differ, static_shape(x)[-len(dims) :], wanted)):
+        hint = ". For single numbers, add axes of length 1 at the end" if set(wanted) == {1} else ""
         raise InputError(
             f"{name} has shape {given}, and must end in {tuple(wanted)}: transition gives the system "
-            f"{lengths['n']} states, and observation gives it {lengths['m']} series"
-            + ". For single numbers, add axes of length 1 at the end"
-            * (set(wanted) == {1})
+            f"{lengths['n']} states, and observation gives it {lengths['m']} series{hint}"
         )
     return x[None] if x.ndim < len(CORES[name]) else x
 
