@@ -240,6 +240,7 @@ struct Hessian {
   // The second derivative of a term by its mean.
   double curvature(size_t term) const {
     if (term >= kLanes * likelihood.data.poissons()) return -t.scale[term - kLanes * t.rates()];
+    if (likelihood.gives(term)) return likelihood.relaxed(term).by_rate().curvature;
     const double n = likelihood.data.arranged[term], mean = likelihood.mean_of(term);
     if (term < kLanes * t.rates() && is_continued(n, mean, likelihood.variant))
       return continued_term(n, mean, likelihood.variant).curvature;

@@ -18,19 +18,22 @@ int32_t logpdf(const dm_call *call) {
 }  // namespace
 
 void add_kernels() {
-  dm_kernel yields = bare_yields(), likelihood = bare_logpdf();
+  dm_kernel yields = bare_yields(), likelihood = bare_logpdf(), relaxed = bare_relaxed();
   yields.value = yield<&YieldRules::value>;
   yields.jvp = yield<&YieldRules::jvp>;
   yields.vjp = yield<&YieldRules::vjp>;
   yields.hvp = yield<&YieldRules::hvp>;
   yields.d2 = yield<&YieldRules::d2>;
-  likelihood.value = logpdf<&LogpdfRules::value>;
-  likelihood.jvp = logpdf<&LogpdfRules::jvp>;
-  likelihood.hvp = logpdf<&LogpdfRules::hvp>;
-  likelihood.value_and_grad = logpdf<&LogpdfRules::value_and_grad>;
-  likelihood.hessian = logpdf<&LogpdfRules::hessian>;
+  for (dm_kernel *kernel : {&likelihood, &relaxed}) {
+    kernel->value = logpdf<&LogpdfRules::value>;
+    kernel->jvp = logpdf<&LogpdfRules::jvp>;
+    kernel->hvp = logpdf<&LogpdfRules::hvp>;
+    kernel->value_and_grad = logpdf<&LogpdfRules::value_and_grad>;
+    kernel->hessian = logpdf<&LogpdfRules::hessian>;
+  }
   add_kernel("histfactory.yields", &yields);
   add_kernel("histfactory.logpdf", &likelihood);
+  add_kernel("histfactory.relaxed", &relaxed);
 #ifdef DUALMODE_CUDA
   const dm_kernel yields_on_gpu = cuda_yields(), likelihood_on_gpu = cuda_logpdf();
   add_kernel("cuda:histfactory.yields", &yields_on_gpu);

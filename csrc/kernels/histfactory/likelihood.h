@@ -4,6 +4,7 @@
 // kind padded to whole groups of four with terms that contribute nothing.
 #pragma once
 
+#include "kernels/histfactory/relaxed.h"
 #include "kernels/histfactory/signature.h"
 #include "kernels/histfactory/sweep.h"
 #include "kernels/histfactory/terms.h"
@@ -67,7 +68,8 @@ struct Likelihood {
   Sweep<T> sweep;
   Observations data;
   const Variant variant;
-  W *mean = nullptr;  // what each term expects
+  W *mean = nullptr;             // what each term expects
+  const double *give = nullptr;  // of the relaxed kernel: the bins' shifts, and their stiffnesses
 
   Likelihood(const Table &table, Variant variant)
       : sweep{table}, data{table, variant.constrained}, variant(variant) {}
@@ -104,7 +106,7 @@ struct Likelihood {
     }
     if (variant.soft_barriers)
       for (size_t q = 0; q < rates; ++q) ordinary &= ~is_at_barrier(observed[q], plain(mean[q]));
-    if (!all(ordinary)) total = Lanes{redo_poissons()};
+    if (!all(ordinary) || (give && does_any_give())) total = Lanes{redo_poissons()};
 
     for (size_t q = poissons; q < terms; ++q) {
       const auto term = normal_term(observed[q], plain(mean[q]), scale[q - rates]);
@@ -129,7 +131,25 @@ struct Likelihood {
     sweep.backward();
   }
 
+  // Whether a term differs from the true one.
+  bool gives(size_t term) const {
+    const size_t bins = sweep.table.bins;
+    if (!give || term >= bins || !(give[bins + term] > 0)) return false;
+    return data.arranged[term] != 0 || plain(mean_of(term)) < give[term];
+  }
+
+  bool does_any_give() const {
+    for (int64_t bin = 0; bin < sweep.table.bins; ++bin)
+      if (gives(bin)) return true;
+    return false;
+  }
+
+  RelaxedTerm relaxed(size_t bin) const {
+    return {data.arranged[bin], plain(mean_of(bin)), give[bin], give[sweep.table.bins + bin]};
+  }
+
   ByDatum by_datum(size_t term) const {
+    if (gives(term)) return relaxed(term).by_datum();
     const double n = data.arranged[term], expected = plain(mean_of(term));
     if (term < kLanes * data.poissons()) return poisson_by_datum(n, expected);
     return normal_by_datum(n, expected, sweep.table.scale[term - kLanes * sweep.table.rates()]);
@@ -152,11 +172,13 @@ struct Likelihood {
       const Lanes n = lanes(data.arranged)[q], rate = plain(mean[q]);
       Term<Lanes> terms = poisson_term(n, rate);
       for (int i = 0; i < kLanes; ++i) {
-        if (q >= sweep.table.rates() || !is_continued(n[i], rate[i], variant)) {
+        const size_t index = kLanes * q + i;
+        if (!gives(index) && (q >= sweep.table.rates() || !is_continued(n[i], rate[i], variant))) {
           total += extreme_poisson(n[i], rate[i]);
           continue;
         }
-        const Term<double> term = continued_term(n[i], rate[i], variant);
+        const Term<double> term =
+            gives(index) ? relaxed(index).by_rate() : continued_term(n[i], rate[i], variant);
         total += term.value;
         terms.slope[i] = term.slope;
         terms.curvature[i] = term.curvature;

@@ -5,13 +5,29 @@
 namespace dualmode::histfactory::DM_BUILD {
 namespace {
 
+// The relaxed kernel's aux, which a fit needs most at an impossible point.
+void report_bins(const dm_call *call, int64_t point, const Likelihood<double> &likelihood) {
+  double *const out = static_cast<double *>(dm_at(call, &call->results[1], point));
+  const int64_t bins = likelihood.sweep.table.bins;
+  for (int64_t bin = 0; out && bin < bins; ++bin) {
+    const double rate = likelihood.mean_of(bin), shift = likelihood.give[bin];
+    out[bin] = rate;
+    out[bins + bin] = likelihood.gives(bin) ? likelihood.relaxed(bin).s : rate - shift;
+    out[2 * bins + bin] = likelihood.data.arranged[bin];
+  }
+}
+
 template <bool kValue, bool kSave, class T>
 double forward(const dm_call *call, int64_t point, Likelihood<T> &likelihood) {
   read_pars(call, point, likelihood.sweep.source);
   VectorView(call, call->primals[kData], point).with_type([&](auto *data) {
     likelihood.data.read(data);
   });
-  return likelihood.template forward<kValue, kSave>();
+  if (!is_relaxed(call)) return likelihood.template forward<kValue, kSave>();
+  likelihood.give = static_cast<const double *>(dm_at(call, &call->primals[kGive], point));
+  const double value = likelihood.template forward<kValue, kSave>();
+  if constexpr (kValue) report_bins(call, point, likelihood);
+  return value;
 }
 
 // Calls finish(likelihood, point, value) after the forward pass at each possible point.
@@ -33,13 +49,14 @@ int32_t value(const dm_call *call) {
 }
 
 int32_t value_and_grad(const dm_call *call) {
+  const dm_array *gradients = call->results + 1 + is_relaxed(call);
   auto finish = [&](Likelihood<double> &likelihood, int64_t point, double value) {
     VectorView(call, call->results[0], point).fill(value);
-    if (const VectorView by_pars{call, call->results[1 + kPars], point}) {
+    if (const VectorView by_pars{call, gradients[kPars], point}) {
       likelihood.backward();
       by_pars.write([from = likelihood.sweep.adjoint](size_t i) { return from[i]; });
     }
-    if (const VectorView by_data{call, call->results[1 + kData], point}) {
+    if (const VectorView by_data{call, gradients[kData], point}) {
       by_data.fill(0);
       likelihood.for_each_datum(
           [&](size_t term, size_t datum) { by_data.set(datum, likelihood.by_datum(term).by_n); });
@@ -92,7 +109,7 @@ int32_t hessian(const dm_call *call) {
     if (forward<false, true>(call, point, h.likelihood) == -INFINITY) return false;
     h.compute();
     auto block = [&](Primal row, Primal column) {
-      return VectorView(call, call->results[3 * row + column], point);
+      return VectorView(call, call->results[(3 + is_relaxed(call)) * row + column], point);
     };
     if (block(kPars, kPars)) block(kPars, kPars).with_type([&](auto *out) { h.write(out); });
 

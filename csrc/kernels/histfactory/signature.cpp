@@ -56,6 +56,18 @@ int32_t logpdf_shapes(const dm_call *call, dm_shape *out) {
              : check_vector(call, kData, "counts", table.bins, "one per bin");
 }
 
+int32_t relaxed_shapes(const dm_call *call, dm_shape *out) {
+  if (const int32_t status = logpdf_shapes(call, out)) return status;
+  Sizes sizes;
+  std::memcpy(&sizes, call->options, sizeof sizes);
+  const dm_array &give = call->primals[kGive];
+  if (give.dtype != DM_FLOAT64 || give.rank != 2 || give.shape[0] != 2 ||
+      give.shape[1] != sizes.bins)
+    return dm_fail(call, "give must be float64, with a shift and a stiffness for each bin");
+  out[1] = {DM_FLOAT64, 2, {3, sizes.bins}};
+  return DM_OK;
+}
+
 }  // namespace
 
 dm_kernel bare_yields() {
@@ -72,6 +84,17 @@ dm_kernel bare_logpdf() {
   kernel.flags |= DM_DENSITY;
   kernel.n_primals = 3;
   kernel.shapes = logpdf_shapes;
+  return kernel;
+}
+
+dm_kernel bare_relaxed() {
+  static char mark;  // for is_relaxed
+  dm_kernel kernel = bare_logpdf();
+  kernel.n_primals = 4;
+  kernel.n_aux = 1;
+  kernel.nondifferentiable = 1 << kGive;
+  kernel.context = &mark;
+  kernel.shapes = relaxed_shapes;
   return kernel;
 }
 

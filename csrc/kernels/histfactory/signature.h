@@ -2,8 +2,10 @@
 //
 //   histfactory.yields(pars, table) -> one rate per bin
 //   histfactory.logpdf(pars, table, data) -> the log-likelihood
+//   histfactory.relaxed(pars, table, data, give) -> the same for fits, with walls that give way
 //
-// Their options are a Sizes. logpdf has one more, which packs a Variant as
+// kernels/fit/walls.h describes `give`, and the aux output of the last.
+// Their options are a Sizes. The last two have one more, which packs a Variant as
 // constrained + 2 * soft_barriers + 4 * wall_stiffness.
 #pragma once
 
@@ -12,7 +14,7 @@
 
 namespace dualmode::histfactory {
 
-enum Primal { kPars, kTable, kData };
+enum Primal { kPars, kTable, kData, kGive };
 constexpr int64_t kSizeOptions = sizeof(Sizes) / sizeof(dm_option);
 
 // Which likelihood of a table is meant.
@@ -27,9 +29,12 @@ static inline Variant variant_of(const dm_call *call) {
   return {bool(packed & 1), bool(packed & 2), double(packed >> 2)};
 }
 
+static inline bool is_relaxed(const dm_call *call) { return call->context; }
+
 // With everything but their rules.
 dm_kernel bare_yields();
 dm_kernel bare_logpdf();
+dm_kernel bare_relaxed();
 
 // In the CUDA build only.
 dm_kernel cuda_yields();
