@@ -1,6 +1,7 @@
 // dualmode._host: the registry, the XLA handler and direct calls on NumPy arrays.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -12,6 +13,8 @@
 #include "host/run.h"
 #include "host/xla.h"
 #include "kernels/builtin.h"
+#include "kernels/fit/fit.h"
+#include "kernels/fit/lapack.h"
 #include "sampler/binding.h"
 #include "simd/builds.h"
 
@@ -90,6 +93,10 @@ NB_MODULE(_host, module) {
   module.def("add_kernel", [](const std::string &name, uintptr_t address) {
     add_kernel(name, reinterpret_cast<const dm_kernel *>(address));
   });
+  module.def("add_fit_kernel", [](const std::string &name, const std::string &density) {
+    fit::add_kernel_for(name, named(density));
+  });
+  module.def("connect_lapack", fit::lapack::connect);
   module.def("entry_points", [] {
     nb::dict addresses;
     addresses["dualmode_run_1"] = reinterpret_cast<uintptr_t>(run_entry);

@@ -10,29 +10,6 @@ namespace {
 
 enum Primal { kPoint, kGradient, kIndex, kCoefficients };
 
-struct Distribution {
-  double power, rate, log_centre, log_precision, loc, scale, squares, tail;
-};
-
-struct Term {
-  double value, slope, curvature;
-};
-
-Term evaluate(const Distribution &d, double x) {
-  const double z = (x - d.loc) / d.scale, spread = 1 + z * z;
-  Term term = {
-      .value = -d.rate * (x - d.loc) - d.squares * z * z / 2 - d.tail * std::log1p(z * z),
-      .slope = -d.rate - (d.squares + 2 * d.tail / spread) * z / d.scale,
-      .curvature = -(d.squares + 2 * d.tail * (1 - z * z) / spread / spread) / d.scale / d.scale};
-  if (d.power == 0 && d.log_precision == 0) return term;  // x may then be negative
-  const double log = std::log(x), gap = log - d.log_centre;
-  const double by_log = d.power - d.log_precision * gap;
-  term.value += d.power * log - d.log_precision * gap * gap / 2;
-  term.slope += by_log / x;
-  term.curvature -= (by_log + d.log_precision) / x / x;
-  return term;
-}
-
 int32_t shapes(const dm_call *call, dm_shape *out) {
   const dm_array *in = call->primals;
   const int64_t numbers = in[kIndex].size * int64_t(sizeof(Distribution) / sizeof(double));
@@ -66,6 +43,21 @@ int32_t value(const dm_call *call) {
 }
 
 }  // namespace
+
+Term evaluate(const Distribution &d, double x) {
+  const double z = (x - d.loc) / d.scale, spread = 1 + z * z;
+  Term term = {
+      .value = -d.rate * (x - d.loc) - d.squares * z * z / 2 - d.tail * std::log1p(z * z),
+      .slope = -d.rate - (d.squares + 2 * d.tail / spread) * z / d.scale,
+      .curvature = -(d.squares + 2 * d.tail * (1 - z * z) / spread / spread) / d.scale / d.scale};
+  if (d.power == 0 && d.log_precision == 0) return term;  // x may then be negative
+  const double log = std::log(x), gap = log - d.log_centre;
+  const double by_log = d.power - d.log_precision * gap;
+  term.value += d.power * log - d.log_precision * gap * gap / 2;
+  term.slope += by_log / x;
+  term.curvature -= (by_log + d.log_precision) / x / x;
+  return term;
+}
 
 void add_kernels() {
   const dm_kernel kernel = {.struct_size = sizeof(dm_kernel),

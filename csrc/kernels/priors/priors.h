@@ -9,6 +9,16 @@
 
 namespace dualmode::priors {
 
+struct Distribution {
+  double power, rate, log_centre, log_precision, loc, scale, squares, tail;
+};
+
+struct Term {
+  double value, slope, curvature;
+};
+
+Term evaluate(const Distribution &distribution, double x);
+
 void add_kernels();
 
 }  // namespace dualmode::priors
