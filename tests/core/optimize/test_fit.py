@@ -47,7 +47,9 @@ def test_published_workspaces(name):
 @pytest.mark.quick
 def test_counting_experiment_in_closed_form():
     model = histfactory.load(counting(25, 2.0, 9.0))
-    fit = dm.fit(model, data=[[25.0], [4.0], [0.0], [np.nan]])
+    with pytest.warns(dm.FitWarning, match="1 of 4 fits did not converge"):
+        fit = dm.fit(model, data=[[25.0], [4.0], [0.0], [np.nan]])
+    assert np.isnan(fit.errors[3]).all()
     assert fit.converged.tolist() == [True, True, True, False]
     assert_agree(fit.pars[:3, 0], [8.0, 0.0, 0.0], 1e-5)  # the last two on their bound
     assert_agree(fit.errors[:3, 0], [2.5, 0.0, 0.0], 1e-5)
@@ -58,9 +60,6 @@ def test_steps_into_minus_infinity():
     fit = dm.fit(model, init={"mu": 9.0}, bounds={"mu": (-50, 50)})
     assert fit.converged
     assert_agree(fit.pars, [(0.01 - 9) / 2], 1e-6)
-    failed = dm.fit(model, data=[0.0], init={"mu": 9.0}, bounds={"mu": (-50, 50)})  # the best rate is 0
-    assert not failed.converged
-    assert np.isnan(failed.errors).all()
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["numpy", "jax"])
@@ -73,7 +72,8 @@ def test_a_saddle_is_left(transform):
 
 def test_a_parameter_with_no_effect_has_an_infinite_error():
     idle = sample("empty", [0.0], modifier("normfactor", "idle"))
-    fit = dm.fit(histfactory.load(workspace({"SR": ([4], sample("s", [2.0], MU), idle)})))
+    with pytest.warns(dm.FitWarning, match="the data leave 'idle' open"):
+        fit = dm.fit(histfactory.load(workspace({"SR": ([4], sample("s", [2.0], MU), idle)})))
     assert fit.converged
     assert fit.errors.tolist() == [np.inf, pytest.approx(1, rel=1e-4)]
 
@@ -105,7 +105,7 @@ def test_float32_is_pointed_out():
         ({"fixed": {"mU": 1}}, "nearest names are 'mu'"),
         ({"init": np.ones(3)}, "init has shape"),
         ({"init": {"mu": 11}}, "'mu' starts at 11"),
-        ({"fixed": {"mu": -50}}, "channel 'SR', bin 0"),
+        ({"data": {"SR": [1, 2]}}, "data must be an array"),
     ],
 )
 def test_refusals(options, message):
@@ -125,7 +125,8 @@ def test_a_factor_of_a_signal_that_is_held_at_zero_and_a_start_outside_new_bound
     model = histfactory.load(
         workspace({"SR": ([9], signal, sample("b", [2.0], modifier("normfactor", "b")))})
     )
-    fit = dm.fit(model, fixed={"mu": 0.0}, bounds={"b": (2, 8)})
+    with pytest.warns(dm.FitWarning, match="'k' open"):
+        fit = dm.fit(model, fixed={"mu": 0.0}, bounds={"b": (2, 8)})
     assert fit.converged
     assert dict(zip(model.par_names, fit.errors.tolist(), strict=True)) == {
         "b": pytest.approx(1.5, rel=1e-4),

@@ -8,15 +8,32 @@ from .authoring.op import kernel as kernel, linear as linear
 from .contract import MissingRuleError as MissingRuleError, RuleError as RuleError
 from .density.problem import Problem as Problem
 from .errors import (
+    AsymptoticWarning as AsymptoticWarning,
     CompileError as CompileError,
     ConvergenceWarning as ConvergenceWarning,
+    FitWarning as FitWarning,
     InputError as InputError,
 )
-from .histfactory.analysis.asymptotics import CLs as CLs, cls as cls, cls_limit as cls_limit
 from .histfactory.analysis.credible import CredibleLimit as CredibleLimit, credible_limit as credible_limit
+from .histfactory.analysis.goodness import GoodnessOfFit as GoodnessOfFit, goodness_of_fit as goodness_of_fit
+from .histfactory.analysis.hypotheses import cls as cls, cls_limit as cls_limit, significance as significance
+from .histfactory.analysis.impacts import (
+    Breakdown as Breakdown,
+    Ranking as Ranking,
+    breakdown as breakdown,
+    ranking as ranking,
+)
 from .histfactory.analysis.pyhf_optimizer import PyhfOptimizer as PyhfOptimizer
+from .histfactory.analysis.results import CLs as CLs, Significance as Significance
+from .histfactory.analysis.yield_tables import YieldTable as YieldTable, yield_table as yield_table
 from .histfactory.plots import save_plots as save_plots
 from .optimize.fitting import fit as fit
+from .optimize.profiles import (
+    Interval as Interval,
+    Profile as Profile,
+    interval as interval,
+    profile as profile,
+)
 from .optimize.result import Fit as Fit
 from .products.cumulative import cumprod as cumprod
 from .products.windows import reduce_window as reduce_window

@@ -1,8 +1,10 @@
 """Errors and warnings that the command line shows without a traceback, and how names appear in them."""
 
 import difflib
+import numbers
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 
 
 class InputError(ValueError):
@@ -34,6 +36,24 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     )
 
 
+def matching(kind: str, patterns: str | Iterable[str], known: Iterable[str]) -> list[str]:
+    """The known names that are among the patterns, in which `*` and `?` are the only special characters."""
+    known = list(known)
+    patterns = [patterns] if isinstance(patterns, str) else patterns
+    if not isinstance(patterns, Iterable):
+        raise InputError(f"give the {kind}s as a name or a list of names, not {patterns!r}")
+    found = set()
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise InputError(f"give each {kind} by its name, or by a pattern such as 'SR*', not {pattern!r}")
+        wildcards = pattern.replace("[", "[[]")
+        matches = [pattern] if pattern in known else [name for name in known if fnmatchcase(name, wildcards)]
+        if not matches:
+            raise unknown_name(kind, pattern, known)
+        found.update(matches)
+    return [name for name in known if name in found]
+
+
 class CompileError(InputError):
     """A kernel's source doesn't compile. The message holds the compiler's own lines."""
 
@@ -45,8 +65,21 @@ class NoLimitError(InputError):
     """A valid model has no CLs limit that the fits can find."""
 
 
+def require_level(level: object) -> None:
+    if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+
+
 class ConvergenceWarning(UserWarning):
     """A reason to distrust a posterior. The message says where the trouble is, and what may help."""
+
+
+class FitWarning(UserWarning):
+    """A fit did not converge, or its result needs a caveat. The message names the parameters."""
+
+
+class AsymptoticWarning(UserWarning):
+    """There are too few events to trust an asymptotic formula. Toys need no such trust."""
 
 
 class WriteError(OSError):

@@ -24,7 +24,9 @@ def one_blas_thread() -> Iterator[None]:
     with ExitStack() as stack:
         if _limiting.acquire(blocking=False):
             stack.callback(_limiting.release)
-            stack.enter_context(_controller().limit(limits=1, user_api="blas"))
+            # A native fit holds SciPy's at 1 while it runs, and restores it itself.
+            threaded = [each.filepath for each in _controller().lib_controllers if each.num_threads > 1]
+            stack.enter_context(_controller().select(filepath=threaded).limit(limits=1, user_api="blas"))
         yield
 
 

@@ -4,9 +4,11 @@ import warnings
 
 from dualmode.cli.output import to_precision
 from dualmode.errors import InputError
-from dualmode.histfactory.analysis.asymptotics import CLs, cls_limit
 from dualmode.histfactory.analysis.credible import CredibleLimit
+from dualmode.histfactory.analysis.hypotheses import cls_limit
+from dualmode.histfactory.analysis.results import CLs
 from dualmode.histfactory.likelihood import Likelihood
+from dualmode.tables import with_error
 
 
 def find_cls(model: Likelihood) -> CLs | None:
@@ -28,9 +30,16 @@ def describe_credible(model: Likelihood, limit: CredibleLimit) -> str:
 def describe_cls(model: Likelihood, limit: CLs | None) -> str:
     if limit is None:
         return "95% CLs limit:      none"
-    minus2, minus1, median, plus1, plus2 = (f"{value:.4g}" for value in limit.expected)
+    return f"95% CLs limit:      {_poi_name(model)} < {with_bands(limit)}"
+
+
+def with_bands(found: CLs) -> str:
+    """The observed value and the expected ones; from toys, each with its Monte Carlo error."""
+    errors = found.expected_errors or (0,) * len(found.expected)
+    minus2, minus1, median, plus1, plus2 = map(with_error, found.expected, errors)
     bands = f"expected {median}, ±1σ [{minus1}, {plus1}], ±2σ [{minus2}, {plus2}]"
-    return f"95% CLs limit:      {_poi_name(model)} < {limit.observed:.4g} ({bands})"
+    toys = f"; {found.toys} toys" if found.toys else ""
+    return f"{with_error(found.observed, found.observed_error or 0)} ({bands}{toys})"
 
 
 def _poi_name(model: Likelihood) -> str:

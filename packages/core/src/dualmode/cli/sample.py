@@ -12,8 +12,8 @@ from dualmode.cli.limits import describe_cls, describe_credible, find_cls
 from dualmode.cli.output import print_error, print_json, print_line, print_remark, print_table, to_precision
 from dualmode.cli.signals import stop_if_signalled
 from dualmode.errors import InputError, WriteError
-from dualmode.histfactory.analysis.asymptotics import CLs
 from dualmode.histfactory.analysis.credible import CredibleLimit, credible_limit
+from dualmode.histfactory.analysis.results import CLs
 from dualmode.histfactory.analysis.samplers import quietly, ready_sampler
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.sampling.registry import default_sampler

@@ -73,15 +73,16 @@ def prior_term(
     `indices` has the entries of x that each prior is on. Leading axes of x are a batch.
     """
     shared = (np.newaxis,) * (x.ndim - 1)
-    rows = _coefficients(priors, tuple(index.shape[0] for index in indices))
+    rows = prior_rows(priors, tuple(index.shape[0] for index in indices))
     places = np.concatenate(list(map(np.asarray, indices)))
     return Term(Kernel("add_priors"), Rule.value, (0, 1, 2), (x, gradient, places[shared], rows[shared]))
 
 
 @functools.lru_cache(maxsize=16)
-def _coefficients(priors: tuple[Distribution, ...], repeats: tuple[int, ...]) -> Floats:
-    first = Distribution._fields.index("power")
-    return np.repeat(np.array([prior[first:] for prior in priors], float), repeats, axis=0)
+def prior_rows(priors: tuple[Distribution, ...], repeats: tuple[int, ...]) -> Floats:
+    """Each prior's coefficients as native code reads them, once for every entry that it is on."""
+    rows = np.array(priors, float).reshape(-1, len(Distribution._fields))
+    return np.repeat(rows[:, Distribution._fields.index("power") :], np.array(repeats, int), axis=0)
 
 
 def _truncated_normal(

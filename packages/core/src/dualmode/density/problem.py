@@ -8,14 +8,17 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dualmode.arrays import Floats, Mask, SameTensor
+from dualmode.arrays import Floats, Indices, Mask, SameTensor
 from dualmode.contract import frontend_for, is_traced
 from dualmode.density.densities import Density
+from dualmode.density.kernels import KernelFormula
 from dualmode.density.sites import is_kernel, split_aux
 from dualmode.errors import InputError, unknown_name
 
 ByName: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 """A value for every parameter; or for some of them, by name."""
+
+_REACHES = (0.1, 1, 4, 16, 100, 1000)  # of the spare starts, in widths
 
 
 class Observations(NamedTuple):
@@ -94,6 +97,11 @@ class Problem:
         return self.fixed | (self.bounds[:, 0] == self.bounds[:, 1])
 
     @property
+    def poi_index(self) -> int | None:
+        """The parameter of interest, which `interval` takes unless it is given another."""
+        return None
+
+    @property
     def widths(self) -> Floats:
         """A first guess at how far each parameter can move."""
         return np.maximum(1, np.abs(self.init)) / 4
@@ -107,6 +115,35 @@ class Problem:
     def mirrored(self) -> Mask:
         """The parameters whose effect may be the same on both sides of 0, which makes a second mode."""
         return np.zeros(self.size, bool)
+
+    @property
+    def lopsided(self) -> Mask:
+        """The parameters whose effect bends so much at 0 that a fit looks for a maximum on the other side."""
+        return self.mirrored
+
+    @property
+    def scales(self) -> Mask:
+        """The parameters that freely scale effects which others reshape. A fit tries each far off too."""
+        return np.zeros(self.size, bool)
+
+    @property
+    def blocks(self) -> Indices:
+        """A label for each parameter, such that two with different labels have no mixed derivative.
+
+        -1 promises nothing. A fit's time is cubic in the number of those, and linear in the rest.
+        """
+        return np.full(self.size, -1)
+
+    @property
+    def spare_starts(self) -> Floats:
+        """Rows for a fit to fall back on where its start is impossible: `init`, and ever further around."""
+        if is_traced((self.init, self.bounds)):
+            return self.init[None]
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(_REACHES), 4, self.size))
+        signs[:, 0], signs[:, 1] = 1, -1
+        moved = self.init + (np.array(_REACHES)[:, None, None] * signs * self.widths).reshape(-1, self.size)
+        inside = np.clip(moved, *self.bounds.T)
+        return np.vstack([self.init, np.where(inside == moved, moved, (self.init + inside) / 2)])
 
     @property
     def observations(self) -> Observations | None:
@@ -128,8 +165,15 @@ class Problem:
         if wide not in self._densities:
             # Fresh arrays, since JAX remembers in which precision it first saw each.
             function = functools.partial(_log_density, self.op, _snapshot(self.args))
-            self._densities[wide] = trace(function, self.size, wide)
+            density = trace(function, self.size, wide)
+            if isinstance(density.formula, KernelFormula) and is_traced(density.operands):
+                return density  # these tracers may belong to a trace that ends before the problem does
+            self._densities[wide] = density
         return self._densities[wide]
+
+    def relaxed_density(self) -> Density | None:
+        """For fits, if there are walls: a kernel in which they give way. See `csrc/kernels/fit/walls.h`."""
+        return None
 
     def past_walls(self, steepness: int, *, barriers: bool = False) -> "Problem":
         """For samplers: the same, except that it falls off smoothly where this density drops to nothing.
@@ -145,6 +189,10 @@ class Problem:
 
     def locate(self, x: Floats, marked: Mask) -> str | None:
         """What sets the marked draws apart from the others, in a few words, if the family can say."""
+        return None
+
+    def wall_at(self, x: Floats) -> str | None:
+        """Which wall of `relaxed_density` a maximum lies against, in a few words, if any."""
         return None
 
     def find(self, name: str) -> list[int]:
@@ -248,7 +296,8 @@ def as_problem(model: Problem | MakesProblem, data: ArrayLike | None = None) -> 
     if not isinstance(model, Problem):
         raise TypeError(
             f"this takes a workspace model or a dualmode.Problem, not {type(model).__name__}; for a "
-            "function, pass dualmode.Problem(function, init)"
+            "function, pass dualmode.Problem(function, init), and for a file or a pyhf object, "
+            "dualmode.histfactory.load(it)"
         )
     if data is not None:
         raise InputError("a Problem has its data among its args; make another Problem with these")

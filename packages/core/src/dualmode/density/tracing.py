@@ -36,11 +36,11 @@ def trace(function: Callable[[jax.Array], jax.Array], size: int, wide: bool) -> 
             raise InputError(
                 f"a log density must be one real number, and this op gives {found}; sum its terms"
             )
-        if is_traced(closed.consts):
-            return Density(JaxFormula(closed.jaxpr, wide), tuple(closed.consts))
         with jax.ensure_compile_time_eval():
             if result.dtype == np.float64 and (direct := _as_one_kernel(closed.jaxpr, closed.consts)):
                 return direct
+            if is_traced(closed.consts):
+                return Density(JaxFormula(closed.jaxpr, wide), tuple(closed.consts))
             return Density(JaxFormula(closed.jaxpr, wide), tuple(map(jnp.array, closed.consts)))  # copies
 
 
@@ -110,8 +110,11 @@ def _as_one_kernel(jaxpr: Jaxpr, consts: Sequence[Tensor]) -> Density | None:
     if kernel.calls_jax or not has_gradient or not kernel.is_differentiable(position, np.float64):
         return None
     read = _evaluate(jaxpr.eqns[: jaxpr.eqns.index(eqn)], dict(zip(jaxpr.constvars, consts, strict=True)))
-    others = (np.array(read(var), cast(ShapedArray, var.aval).dtype) for var in eqn.invars if var is not x)
-    return Density(KernelFormula(kernel, position), tuple(others))
+
+    def operand(var: Var | Literal) -> Tensor:
+        return read(var) if is_traced(read(var)) else np.array(read(var), cast(ShapedArray, var.aval).dtype)
+
+    return Density(KernelFormula(kernel, position), tuple(operand(var) for var in eqn.invars if var is not x))
 
 
 def _evaluate(eqns: Sequence[JaxprEqn], values: dict[Var, Tensor]) -> Callable[[Var | Literal], Tensor]:

@@ -1,5 +1,6 @@
 """A loaded HistFactory model, with its JAX functions."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import cast
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from dualmode.contract import frontend_for
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.kernel.kernels import yields_kernel
-from dualmode.histfactory.likelihood import packed_by_sample
+from dualmode.histfactory.likelihood import Likelihood, combined, packed_by_sample
 from dualmode.histfactory.released import ReleasedMembers
 from dualmode.histfactory.replacement import joined
 from dualmode.histfactory.toys import draw_counts
@@ -61,7 +62,7 @@ class Model(ReleasedMembers):
     def expected_data(self, pars: ArrayLike) -> jax.Array:
         """Asimov data: the rates, and then what each constraint expects."""
         point = jnp.asarray(frontend_for().as_float(pars))
-        return jnp.asarray(joined([self.expected_yields(point), self._auxiliary(point)], jnp))
+        return jnp.asarray(joined([self.expected_yields(point), self.auxiliary(point)], jnp))
 
     def sample_data(self, key: jax.Array, pars: ArrayLike) -> jax.Array:
         """One toy per row of `pars`, auxiliary data included. A bin whose rate is negative gets NaN."""
@@ -110,3 +111,24 @@ def load(
     """
     choices = {"measurement": measurement, "poi": poi, "normsys": normsys, "histosys": histosys}
     return Model.of(read_model(source, patchset=patchset, patch=patch, **choices))
+
+
+def combine(
+    models: Iterable[Likelihood] | Mapping[str, Likelihood],
+    *,
+    apart: str | Iterable[str] = (),
+    poi: str | None = None,
+) -> Model:
+    """One likelihood of several analyses, in which parameters of the same name are one, constrained once.
+
+    Those that match a pattern of `apart` stay each model's own, as do constrained per-bin factors. If such a
+    name is in several models it becomes `"label/name"`. The labels are a dict's keys, which then start each
+    channel's name too, or else 1, 2 and so on. `poi` defaults to the first model's.
+
+    >>> from dualmode import histfactory
+    >>> model = histfactory.load(histfactory.example())
+    >>> both = combine({"2017": model, "2018": model}, apart="lumi")
+    >>> both.n_bins == 2 * model.n_bins, [name for name in both.par_names if "lumi" in name]
+    (True, ['2017/lumi', '2018/lumi'])
+    """
+    return combined(Model, models, apart, poi)

@@ -1,7 +1,7 @@
 """The part of a model that needs no JAX: its parameters, its data, its variations and NumPy evaluation."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
@@ -12,17 +12,19 @@ from dualmode.arrays import Floats, Mask, Namespace, Tensor
 from dualmode.contract import Kernel, Rule, Term, evaluate, frontend_for, is_traced
 from dualmode.density.densities import Density
 from dualmode.density.kernels import KernelFormula
+from dualmode.density.problem import ByName
 from dualmode.errors import InputError
 from dualmode.histfactory import replacement
 from dualmode.histfactory.kernel.kernels import density_kernel, yields_kernel
 from dualmode.histfactory.kernel.packing import Packed, pack
 from dualmode.histfactory.kernel.table import Sizes
-from dualmode.histfactory.model import overrides
+from dualmode.histfactory.model import combination, masking, overrides
 from dualmode.histfactory.model.binned import BinnedModel
 from dualmode.histfactory.model.parameters import Constraint
 from dualmode.histfactory.problem import WorkspaceProblem
 
 Rates = TypeVar("Rates", bound=Tensor)
+AnyModel = TypeVar("AnyModel", bound="Likelihood")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +81,37 @@ class Likelihood:
         kept = np.array([True] * self.n_bins + [term.index in remaining for term in self.constraints])
         return type(self)(binned, *pack(binned), None if self.data is None else self.data[kept], self.yields)
 
+    def with_bounds(self, bounds: ByName) -> Self:
+        """The same model with other bounds, such as `{"mu": (-10, 10)}`. Each start moves inside them."""
+        limits = self.as_problem(np.zeros(self.sizes.data)).with_bounds(bounds)
+        return replace(self, binned=overrides.with_bounds(self.binned, limits))
+
+    def without(self, channels: str | Iterable[str]) -> Self:
+        """The same model without some channels, given by name or by a pattern such as `"SR*"`.
+
+        Every parameter stays, so a fit of the rest can predict the masked channels of the whole model.
+        """
+        if self.yields:
+            raise InputError("mask the channels first, and then replace yields in those that are left")
+        binned, is_kept = masking.without(self.binned, channels)
+        kept = np.append(is_kept, np.ones(len(self.constraints), bool))
+        return type(self)(binned, *pack(binned), None if self.data is None else self.data[..., kept])
+
+    def asimov(self, pars: ByName | None = None) -> Self:
+        """The same model with the data that it expects, so that no result depends on what was observed.
+
+        They are those at `nominal`, or at `pars`: a whole array, or a dict such as `{"mu": 0.0}`.
+        """
+        point = self.as_problem(np.zeros(self.sizes.data)).with_init(pars, "pars", self.nominal)
+        data = self.numpy_expected_data(point)
+        if data.ndim == 1 and not (is_possible := data[: self.n_bins] >= 0).all():
+            place = int(is_possible.argmin())
+            raise InputError(
+                f"{self.bin_names[place]} expects {data[place]:g} events, so there are no Asimov data; give "
+                "other values of the parameters"
+            )
+        return self.with_data(data)
+
     def as_problem(self, data: ArrayLike | None = None) -> WorkspaceProblem:
         """What fits and samplers work on. Leading axes of `data` are a batch, which only a fit takes."""
         observed = _as_floats(self.observed() if data is None else data)
@@ -108,6 +141,15 @@ class Likelihood:
     @property
     def init(self) -> Floats:
         return self.binned.parameters.init.copy()
+
+    @property
+    def nominal(self) -> Floats:
+        """Before any fit: `init`, with each free parameter that has a constraint at its centre."""
+        nominal, held = self.init, self.held
+        for term in self.constraints:
+            if not held[term.index]:
+                nominal[term.index] = term.centre
+        return nominal
 
     @property
     def bounds(self) -> Floats:
@@ -148,13 +190,13 @@ class Likelihood:
         """`poi_index`, or an error if there is no POI to set a limit on."""
         if self.poi_index is None:
             raise InputError(
-                f"a limit needs a POI, and the measurement's, {self.binned.source.declared_poi!r}, is not "
+                f"this needs a POI, and the measurement's, {self.binned.source.declared_poi!r}, is not "
                 "one parameter here; apply a signal patch, or name one with --poi (poi= in Python)"
             )
         if self.held[self.poi_index]:
             raise InputError(
-                f"the POI {self.par_names[self.poi_index]!r} is fixed, so it has no limit; free it, or name "
-                "another with --poi (poi= in Python)"
+                f"the POI {self.par_names[self.poi_index]!r} is fixed, so there is nothing to test; free it, "
+                "or name another with --poi (poi= in Python)"
             )
         return self.poi_index
 
@@ -236,8 +278,17 @@ class Likelihood:
 
     def numpy_expected_data(self, pars: ArrayLike) -> Floats:
         return np.asarray(
-            replacement.joined([self.numpy_yields(pars), self._auxiliary(np.asarray(pars, float))], np)
+            replacement.joined([self.numpy_yields(pars), self.auxiliary(np.asarray(pars, float))], np)
         )
+
+    def numpy_slopes(self, pars: Floats, directions: Floats, *, by_sample: bool = False) -> Floats:
+        """How fast the rates change along each row of `directions`; by sample, each one's bins in turn."""
+        sizes, table = packed_by_sample(self.binned) if by_sample else (self.sizes, np.asarray(self.table))
+        inputs = np.asarray(self._joined([np.asarray(part, float) for part in (pars, *self.yields)], np))
+        moves = np.pad(directions, [(0, 0), (0, len(inputs) - len(pars))])
+        term = Term(yields_kernel(sizes), Rule.jvp, (0,), (inputs[None], table[None]), tangents={0: moves})
+        [slopes] = evaluate(term, batch_rank=1)
+        return slopes
 
     def _numpy_rates(self, pars: ArrayLike | None, packed: Packed) -> Floats:
         parts = [np.asarray(part, float) for part in (self.init if pars is None else pars, *self.yields)]
@@ -253,7 +304,7 @@ class Likelihood:
         pairs = zip(self.binned.sample_names, starts, strict=True)
         return {name: rates[..., start : start + self.n_bins] for name, start in pairs}
 
-    def _auxiliary(self, pars: Tensor) -> Tensor:
+    def auxiliary(self, pars: Tensor) -> Tensor:
         """What each constraint expects."""
         indices = np.array([term.index for term in self.constraints], int)
         return pars[..., indices] * np.array([term.factor for term in self.constraints], pars.dtype)
@@ -280,6 +331,35 @@ class Likelihood:
         return f"histfactory.{type(self).__name__}({self.binned.describe()})"
 
 
+def require_workspace(model: object, task: str) -> Likelihood:
+    if not isinstance(model, Likelihood):
+        raise TypeError(
+            f"{task} takes a workspace model, not {type(model).__name__}; for a file, a dict or a pyhf "
+            "object, pass dualmode.histfactory.load(it)"
+        )
+    return model
+
+
+def combined(
+    kind: type[AnyModel],
+    models: Iterable[Likelihood] | Mapping[str, Likelihood],
+    apart: str | Iterable[str],
+    poi: str | None,
+) -> AnyModel:
+    """`histfactory.combine`, as a model of this kind."""
+    if isinstance(models, str) or not isinstance(models, Iterable):
+        raise TypeError(f"combine takes a list or a dict of models, not one {type(models).__name__}")
+    labelled = models.items() if isinstance(models, Mapping) else enumerate(models, 1)
+    parts = {}
+    for label, model in labelled:
+        if require_workspace(model, "combine").yields or model.binned.priors:
+            raise InputError(
+                f"model {label} has priors or replaced yields; combine first, and then set those"
+            )
+        parts[str(label)] = combination.Part(model.binned, np.asarray(model.observed()))
+    return kind.of(combination.combine(parts, isinstance(models, Mapping), apart, poi))
+
+
 @functools.lru_cache(maxsize=4)
 def packed_by_sample(binned: BinnedModel) -> Packed:
     return pack(binned, by_sample=True)
@@ -287,4 +367,11 @@ def packed_by_sample(binned: BinnedModel) -> Packed:
 
 def _as_floats(given: Any) -> Tensor:
     """Anything like an array. It becomes NumPy's, unless JAX is tracing it."""
-    return frontend_for().as_float(given) if is_traced(given) else np.array(given, float)
+    if is_traced(given):
+        return frontend_for().as_float(given)
+    try:
+        return np.array(given, float)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"data must be an array of the counts and then the auxiliary data, not a {type(given).__name__}"
+        ) from None

@@ -6,20 +6,23 @@ from typing import Protocol
 
 import numpy as np
 
-from dualmode.arrays import Floats, Mask
+from dualmode.arrays import Floats, Indices, Mask
 from dualmode.density.densities import Density
 from dualmode.density.kernels import KernelFormula
 from dualmode.density.problem import Observations, Problem
-from dualmode.histfactory.kernel.kernels import density_kernel
+from dualmode.histfactory.kernel.kernels import density_kernel, relaxed_kernel
 from dualmode.histfactory.kernel.table import Sizes
 from dualmode.histfactory.model.binned import BinnedModel
 from dualmode.histfactory.model.poisson import log_poisson
+from dualmode.histfactory.model.structure import blocks, free_scales, lopsided
 from dualmode.histfactory.model.walls import Walls
 from dualmode.histfactory.replacement import replacement_attributes
+from dualmode.tables import some_of
 
 _SOFTEST_WALL, _STEEPEST = 10, 10  # the first falls off over 0.1 events, and each next one 4 times as fast
 _FEW_EVENTS = 15  # a bin with more has no chance of a rate near 0
 _NEARLY_EMPTY = 0.3  # of a bin's usual rate
+_ON_WALL = 1e-6  # likewise
 
 
 class Predictor(Protocol):
@@ -67,12 +70,48 @@ class WorkspaceProblem(Problem):
             return None
         return f"where the rate of {self.model.binned.bin_names[shares.argmin()]} nears 0"
 
+    def wall_at(self, x: Floats) -> str | None:
+        """A fit ends a hair away from a wall. A rate is exactly 0 only through a bound, which is no news."""
+        rates, usual = self.model.numpy_yields(np.array([x, self.init]))
+        is_on_wall = (self.model.counts < _ON_WALL) & (rates != 0) & (rates < _ON_WALL * usual)
+        names = [self.model.binned.bin_names[index] for index in np.flatnonzero(is_on_wall)]
+        return f"where the rate of {some_of(names)} is 0" if names else None
+
     def density(self, *, in_jax: bool = False) -> Density:
         return self._density
+
+    def relaxed_density(self) -> Density | None:
+        formula, (table, data, *rest) = self._density.formula, self._density.operands
+        assert isinstance(formula, KernelFormula)
+        if self._walls is not None:
+            return None
+        operands = table, data, np.zeros((2, self.model.sizes.bins)), *rest
+        vectors = (1, 3) if formula.has_tail else (1,)
+        return Density(replace(formula, kernel=relaxed_kernel(self.model.sizes)), operands, vectors)
+
+    @property
+    def lopsided(self) -> Mask:
+        return lopsided(self.model.binned)
+
+    @property
+    def scales(self) -> Mask:
+        return free_scales(self.model.binned)
+
+    @property
+    def blocks(self) -> Indices:
+        return blocks(self.model.binned)
+
+    @property
+    def spare_starts(self) -> Floats:
+        return self.init[None]  # the walls give way, which mends any start that can be
 
     @property
     def fixed(self) -> Mask:
         return self.model.binned.parameters.fixed.copy()
+
+    @property
+    def poi_index(self) -> int | None:
+        return self.model.binned.poi_index
 
     @property
     def widths(self) -> Floats:

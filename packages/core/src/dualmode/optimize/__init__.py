@@ -1,1 +1,1 @@
-"""One Newton method, and what is built on it: fits, profiles and the Laplace approximation."""
+"""Newton's method, and what is built on it: fits, profiles and the Laplace approximation."""

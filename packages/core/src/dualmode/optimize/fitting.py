@@ -1,7 +1,8 @@
 """`fit`: the maximum of a problem's log density, with its errors."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,15 +10,13 @@ from numpy.typing import ArrayLike
 from dualmode.arrays import Floats, Mask
 from dualmode.contract import is_traced
 from dualmode.density.problem import ByName, MakesProblem, Problem, as_problem
-from dualmode.errors import InputError
-from dualmode.optimize.in_numpy import climb
-from dualmode.optimize.result import Fit, as_fit
+from dualmode.errors import FitWarning, InputError
+from dualmode.optimize.maxima import maximise, namespace_for
+from dualmode.optimize.result import Fit
+from dualmode.optimize.task import Detail
+from dualmode.tables import some_of
 
-MOST_PARAMETERS = 5_000
-"""A fit holds several dense matrices."""
-
-OFF_KINK = 1e-30
-"""Far enough from a kink to have one side's slope, even in float32."""
+_MOST_COVARIANCES = 1_000_000  # entries; more are computed only if they are read
 
 
 class Search(NamedTuple):
@@ -49,6 +48,13 @@ class Search(NamedTuple):
         values = {name: value for name, value in fixed.items() if value is not None}
         return cls(problem.with_init(values, "fixed", start), limits, held)
 
+    @property
+    def box(self) -> Floats:
+        """The bounds, closed around each held parameter."""
+        if not self.held.any():
+            return self.bounds
+        return namespace_for(self).where(self.held[:, None], self.start[..., None], self.bounds)
+
 
 def fit(
     model: Problem | MakesProblem,
@@ -62,8 +68,10 @@ def fit(
 
     `init` and `bounds` are whole arrays, or dicts that change some parameters by name. `fixed` holds
     parameters at the given values, besides those that a workspace fixes; a value of None frees one.
-    It works under `jit` and `vmap`, and leading axes of `init` and of a workspace's `data` are a batch of
-    fits. A single fit of a kernel outside those compiles nothing.
+    Leading axes of `init` and of a workspace's `data` are a batch of fits, which share the cores.
+
+    It works under `jit`, `vmap` and `shard_map`, and `pars` and `logpdf` have derivatives in both modes.
+    Outside those, a `FitWarning` tells of a fit that failed, and names what the data leave open.
 
     >>> import jax
     >>> from dualmode import histfactory
@@ -74,48 +82,58 @@ def fit(
     """
     import jax
 
-    from dualmode.optimize.in_jax import fit_in_jax
     from dualmode.primitives.precision import warn_unless_float64
 
     problem = as_problem(model, data)
-    wide, search = warn_unless_float64("the fit"), Search.of(problem, init, bounds, fixed)
-    _require_fittable(problem)
-    density = problem.density(in_jax=True)
-    if not is_traced((density.operands, search)) and not density.is_batch and search.start.ndim == 1:
-        _check_start(problem, search)
-        if wide:
-            return jax.device_put(maximise(problem, search))
-    return fit_in_jax(density, search.start, _off_kinks(problem, search.bounds), search.held)
+    warn_unless_float64("the fit")
+    found = fit_problem(problem, Search.of(problem, init, bounds, fixed), jax.device_put)
+    if not is_traced(found.pars):
+        for caveat in caveats(problem, found):
+            warnings.warn(caveat, FitWarning, stacklevel=2)
+    return found
 
 
-def numpy_fit(problem: Problem) -> Fit:
-    """`fit`, with its defaults and without JAX."""
-    search = Search.of(problem)
-    _check_start(problem, search)
-    return maximise(problem, search)
+def fit_problem(
+    problem: Problem, search: Search | None = None, convert: Callable[[Any], Any] = lambda x: x
+) -> Fit:
+    """`fit` without its warnings, and without JAX unless the problem needs it. `convert` takes each array."""
+    search = Search.of(problem) if search is None else search
+    density, box = problem.density(), search.box
+    is_known = not is_traced((density.operands, search))
+    leading = search.start.shape[:-1], *(density.operands[i].shape[:-1] for i in density.vectors)
+    batch = np.broadcast_shapes(*leading)
+    if is_known and not batch:
+        problem.check_bounds(*search)
+
+    is_large = is_known and np.prod(batch) * problem.size**2 > _MOST_COVARIANCES
+    found = maximise(
+        problem, search.start[..., None, :], box, Detail.ERRORS if is_large else Detail.COVARIANCE
+    )
+    if not (is_traced(found) or batch or np.isfinite(found.logpdf)):
+        problem.check_point(search.start, box[:, 0] == box[:, 1])  # says why no start could be found
+
+    def covariance() -> Floats:
+        if found.covariance is not None:
+            return convert(found.covariance)
+        again = maximise(problem, found.pars[..., None, :], box, Detail.COVARIANCE)
+        return convert(np.where(np.asarray(found.converged)[..., None, None], again.covariance, np.nan))
+
+    pars, logpdf, converged, errors = map(convert, found[: Detail.ERRORS])
+    return Fit(pars, errors, covariance if is_large else covariance(), logpdf, converged, problem.names)
 
 
-def maximise(problem: Problem, search: Search) -> Fit:
-    """One fit in NumPy, with no check of its start. It fails to converge from an impossible one."""
-    _require_fittable(problem)
-    lower, upper = (np.where(search.held, search.start, end) for end in _off_kinks(problem, search.bounds).T)
-    with np.errstate(invalid="ignore"):
-        return as_fit(climb(problem.density(), search.start, lower, upper), np)
-
-
-def _off_kinks(problem: Problem, bounds: Floats) -> Floats:
-    """At a lower bound of 0, a kinked density would give the slope of the side that is out of bounds."""
-    return bounds + (bounds == 0) * np.outer(problem.kinked, [OFF_KINK, 0])
-
-
-def _require_fittable(problem: Problem) -> None:
-    if problem.size > MOST_PARAMETERS:
-        raise InputError(
-            f"there are {problem.size:,} parameters in this fit, and dualmode's limit is "
-            f"{MOST_PARAMETERS:,}; merge some, or leave out those that matter least"
+def caveats(problem: Problem, found: Fit) -> list[str]:
+    """What its user should be told of a fit, or of a batch."""
+    notes, failures = [], int(np.sum(~np.asarray(found.converged)))
+    if failures:
+        which = f"{failures} of {found.converged.size} fits" if found.converged.ndim else "the fit"
+        notes.append(f"{which} did not converge; check the data, or try another start or closer bounds")
+    if names := found.open:
+        how = "it, so its error is" if len(names) == 1 else "them, alone or together, so their errors are"
+        notes.append(
+            f"the data leave {some_of([repr(name) for name in names])} open: the likelihood is flat along "
+            f"{how} infinite; fix or constrain what they can't measure"
         )
-
-
-def _check_start(problem: Problem, search: Search) -> None:
-    problem.check_bounds(*search)
-    problem.check_point(search.start, search.held | (search.bounds[:, 0] == search.bounds[:, 1]))
+    if not failures and not found.converged.ndim and (wall := problem.wall_at(np.asarray(found.pars, float))):
+        notes.append(f"the maximum lies {wall}, and the errors are those with that held")
+    return notes

@@ -1,17 +1,19 @@
-"""Newton's method in JAX: under `jit` and `vmap`, in batches, and on any device."""
+"""Newton's method as a JAX loop: for any JAX function, and as the native fit's reference on any device."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
-from dualmode.arrays import Mask, Tensor
-from dualmode.density.densities import Density, Formula
+from dualmode.arrays import Tensor
+from dualmode.density.densities import Formula
+from dualmode.density.kernels import KernelFormula
+from dualmode.density.priors import Distribution
 from dualmode.optimize.newton import FINE, ROUGH, Newton, Point
-from dualmode.optimize.result import Fit, as_fit
+from dualmode.optimize.task import Maximum, Task
 
 T = TypeVar("T")
 
@@ -36,36 +38,43 @@ class JaxArithmetic:
         return cho_solve((root, True), right)
 
 
-def fit_in_jax(density: Density, start: Tensor, bounds: Tensor, held: Mask) -> Fit:
-    """Leading axes of `start`, and of the density's vectors, are a batch."""
-    return _fits(density.formula, density.vectors, density.operands, start, bounds, held)
+def run_loop(formula: Formula, task: Task, operands: Sequence[Tensor]) -> Maximum:
+    """One fit, from the first of the starts and spares that is possible."""
+
+    def cost(x: Any) -> Any:
+        return -formula(x, *operands)
+
+    def evaluate(x: Any) -> Point:
+        return Point(x, *jax.value_and_grad(cost)(x), jax.hessian(cost)(x))
+
+    lower, upper = task.smooth_box(jnp)
+    choices = jnp.clip(jnp.concatenate([task.starts, task.spares]), lower, upper)
+    arithmetic = JaxArithmetic(anchor=cost(choices[0]) + lower.sum() + upper.sum() > 0)
+
+    def is_impossible(index: Any) -> Any:
+        value, gradient = jax.value_and_grad(cost)(choices[index])
+        is_usable = jnp.isfinite(value) & (jnp.isfinite(gradient) | (lower == upper)).all()
+        return (index < len(choices)) & ~is_usable
+
+    start = choices[
+        arithmetic.while_loop(is_impossible, lambda index: index + 1, jnp.array(0)) % len(choices)
+    ]
+    tolerance = FINE if start.dtype == jnp.float64 else ROUGH
+    newton = Newton(cost, evaluate, lower, upper, tolerance, arithmetic)
+    return Maximum.at(newton.minimise(start), jnp)  # type: ignore[arg-type]
 
 
-@jax.jit(static_argnums=(0, 1))
-def _fits(
-    formula: Formula,
-    vectors: tuple[int, ...],
-    operands: Sequence[jax.Array],
-    start: jax.Array,
-    bounds: jax.Array,
-    held: jax.Array,
-) -> Fit:
-    def one(start: Any, *rows: jax.Array) -> tuple[jax.Array, ...]:
-        by_position = dict(zip(vectors, rows, strict=True))
-        own = [by_position.get(position, operand) for position, operand in enumerate(operands)]
+def as_reference(formula: KernelFormula, has_walls: bool, primals: Sequence[Any]) -> list[Any]:
+    """The fit kernel's results from its primals. Its walls stay as they are, and it seeks no other maxima."""
+    starts, box, spares, traits, tail, places, rows, *others = primals
 
-        def cost(x: Any) -> Any:
-            return -formula(x, *own)
+    def with_priors(x: Any, *operands: Any) -> Any:
+        each = Distribution(0.0, 1.0, -jnp.inf, jnp.inf, *rows.T)
+        has_logs = (each.power != 0) | (each.log_precision != 0)
+        without_logs = each._replace(power=0.0, log_precision=0.0).log_density(x[places], jnp)
+        with_logs = each.log_density(jnp.where(has_logs, x[places], 1), jnp)
+        return bare(x, *operands) + jnp.where(has_logs, with_logs, without_logs).sum()
 
-        def evaluate(x: Any) -> Point:
-            return Point(x, *jax.value_and_grad(cost)(x), jax.hessian(cost)(x))
-
-        lower, upper = (jnp.where(held, start, bound) for bound in bounds.T)
-        anchor = cost(start) + lower.sum() + upper.sum() > 0
-        tolerance = FINE if start.dtype == jnp.float64 else ROUGH
-        newton = Newton(cost, evaluate, lower, upper, tolerance, JaxArithmetic(anchor))  # type: ignore[arg-type]
-        return tuple(as_fit(newton.minimise(start), jnp))  # type: ignore[arg-type]
-
-    inputs = ",".join(["(p)", *(f"(n{position})" for position in vectors)])
-    batched = jnp.vectorize(one, signature=f"{inputs}->(p),(p),(p,p),(),()")
-    return Fit(*batched(start, *(operands[position] for position in vectors)))
+    bare = replace(formula, has_tail=True, priors=())
+    found = run_loop(with_priors, Task(starts, box, spares, traits), [*others, tail])  # type: ignore[arg-type]
+    return list(found._replace(give=others[-1] if has_walls else jnp.zeros((2, 0))))

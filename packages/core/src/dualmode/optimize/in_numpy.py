@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from dualmode.arrays import Floats, Mask
 from dualmode.optimize.newton import FINE, Minimum, Newton, Point, Tolerance
+from dualmode.optimize.task import Maximum, Task
 from dualmode.threads import one_blas_thread
 
 T = TypeVar("T")
@@ -61,3 +62,17 @@ def climb(
     newton = Newton(cost, lambda x: second_order(x.tobytes()), lower, upper, tolerance, NumpyArithmetic())
     with np.errstate(all="ignore"), one_blas_thread():
         return newton.minimise(np.asarray(start, float))
+
+
+def climb_task(density: Smooth, task: Task) -> Maximum:
+    """One fit, from the first of the starts and spares that is possible."""
+    lower, upper = task.smooth_box(np)
+    choices = np.clip(np.concatenate([task.starts, task.spares]), lower, upper)
+
+    def is_possible(x: Floats) -> bool:
+        value, gradient = density.value_and_grad(x)
+        return bool(np.isfinite(value) and np.isfinite(gradient[lower < upper]).all())
+
+    start = next(filter(is_possible, choices), choices[0])
+    with np.errstate(invalid="ignore"):
+        return Maximum.at(climb(density, start, lower, upper), np)

@@ -16,6 +16,8 @@ T = TypeVar("T")
 _MOST_STEPS, _MOST_DAMPING = 400, 1e14
 _MOST_SOLVES = 4  # for one step, as more and more parameters meet their bounds
 _INVERSE_ITERATIONS = 8
+_SUSPECT = 1e5  # a variance so many times its value with the others held may come from rounding alone
+_FAINT_RIDGE = 1e-13
 
 
 class Arithmetic(Protocol):
@@ -39,9 +41,11 @@ class Tolerance(NamedTuple):
     """A full step that would gain less than this is not taken."""
     noise: float
     """Changes below this may be rounding, so a step that promises no more is taken on trust."""
+    ridge: float = 0.0
+    """So little damping counts as none. It lets the search end in a direction that the data leave open."""
 
 
-FINE = Tolerance(1e-11, 1e-7)
+FINE = Tolerance(1e-11, 1e-7, 1e-6)
 ROUGH = Tolerance(1e-3, 1e-2)
 """All that float32 allows, and all that a metric needs."""
 
@@ -58,7 +62,7 @@ class Minimum(NamedTuple):
     covariance: Floats
     """The inverse Hessian of the parameters that can move, and 0 for the others."""
     flat: Mask
-    """Parameters that the cost doesn't depend on."""
+    """Parameters that can move, alone or together, with no change of the cost."""
     converged: Mask
 
 
@@ -80,6 +84,11 @@ class _Proposal(NamedTuple):
     solves: Indices
 
 
+class _Polish(NamedTuple):
+    point: Point
+    steps: Indices
+
+
 class _Descent(NamedTuple):
     direction: Floats
     iterations: Indices
@@ -89,8 +98,7 @@ class _Descent(NamedTuple):
 class Newton:
     """A minimisation. A parameter whose bounds are equal is held, and an infinite cost is a wall.
 
-    It has converged only where the undamped Hessian is positive definite and a full step would gain next
-    to nothing.
+    It has converged only where no direction curves down and a full step would gain next to nothing.
     """
 
     cost: Callable[[Floats], Floats]
@@ -110,10 +118,34 @@ class Newton:
             converged=xp.array(False),
         )
         last = self.arithmetic.while_loop(self._goes_on, self._advance, first)
-        root, unit = self._factor(last.point, self._held(last.point), 0.0)
-        covariance = unit[:, None] * self.arithmetic.cho_solve(root, xp.diag(unit))
         converged = last.converged & (self.lower <= self.upper).all()  # traced bounds can't be refused
-        return Minimum(last.point, covariance, self._flat(last.point), converged)
+        found = Minimum(last.point, self._inverse(last.point, 0.0), self._flat(last.point), converged)
+        return self._with_open_directions(found) if self.tolerance.ridge else found
+
+    def _inverse(self, point: Point, damping: float) -> Floats:
+        root, unit = self._factor(point, self._held(point), damping)
+        return unit[:, None] * self.arithmetic.cho_solve(root, self.arithmetic.xp.diag(unit))
+
+    def _with_open_directions(self, found: Minimum) -> Minimum:
+        """An open parameter's variance is set by the damping, so it falls when that grows.
+
+        Along a valley that bends, the curvature is as small as the slope across it. So a few more steps
+        first bring that slope down to rounding.
+        """
+        xp = self.arithmetic.xp
+        inflation = xp.diag(found.covariance) * xp.diag(found.point.hessian)
+        is_suspect = found.converged & ~(inflation < _SUSPECT).all()
+
+        def polish(now: _Polish) -> _Polish:
+            step = -self._inverse(now.point, self.tolerance.ridge) @ now.point.gradient
+            return _Polish(self._at(xp.clip(now.point.x + step, self.lower, self.upper)), now.steps + 1)
+
+        first = _Polish(found.point, xp.array(0))
+        point = self.arithmetic.while_loop(lambda now: is_suspect & (now.steps < 3), polish, first).point
+        soft, stiffer = self._inverse(point, _FAINT_RIDGE), self._inverse(point, 4 * _FAINT_RIDGE)
+        is_open = is_suspect & (xp.diag(soft) > 1.5 * xp.diag(stiffer))
+        covariance = xp.where(is_open.any(), xp.where(is_open[:, None] | is_open, 0, soft), found.covariance)
+        return found._replace(covariance=covariance, flat=found.flat | is_open)
 
     def _at(self, x: Floats) -> Point:
         """Without the derivatives by held parameters, which needn't be finite."""
@@ -127,10 +159,10 @@ class Newton:
 
     def _advance(self, state: _State) -> _State:
         """Tries one step, and damps the next one less if it did as the quadratic model said."""
-        xp, point, (enough, noise) = self.arithmetic.xp, state.point, self.tolerance
+        xp, point, (enough, noise, ridge) = self.arithmetic.xp, state.point, self.tolerance
         proposal = self._propose(state)
         factored, step = xp.isfinite(proposal.gain), proposal.target - point.x
-        converged = (state.damping == 0) & (proposal.gain < enough)
+        converged = (state.damping <= ridge) & (proposal.gain < enough)
         expected = -(point.gradient + point.hessian @ step / 2) @ step
         gained = point.cost - self.cost(xp.where(factored, proposal.target, point.x))
         within_noise = (xp.abs(expected) < noise) & (gained > -noise) & ~state.indefinite
@@ -138,10 +170,11 @@ class Newton:
         eased = xp.where(gained > expected / 2, state.damping / 20, state.damping)
         eased = xp.where(within_noise | (eased < 1e-7), 0, eased)
         x = xp.where(accept, proposal.target, point.x)
+        raised = xp.where(state.damping < ridge, ridge, xp.maximum(6 * state.damping, 1e-4))
         return _State(
             point=self._at(x),  # even if it is the same, since under vmap a `cond` would copy the model
-            damping=xp.where(accept, eased, xp.maximum(6 * state.damping, 1e-4)),
-            indefinite=~accept & (state.indefinite | ~factored),
+            damping=xp.where(accept, eased, raised),
+            indefinite=~accept & (state.indefinite | (~factored & (state.damping >= ridge))),
             steps=state.steps + 1,
             converged=converged,
         )

@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 import dualmode as dm
-from dualmode.histfactory.analysis.scan.cluster import connected
-from dualmode.histfactory.analysis.scan.tasks import run_tasks
+from dualmode.histfactory.analysis.cluster import connected
+from dualmode.histfactory.analysis.tasks import run_tasks
 from dualmode.scan import scan
 from support import scan_tasks
 from support.command import in_shell

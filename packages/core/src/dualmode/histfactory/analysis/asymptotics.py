@@ -1,4 +1,4 @@
-"""CLs from the asymptotic distribution of q̃, the one-sided profile likelihood ratio for μ ≥ 0.
+"""CLs from the asymptotic distribution of q̃, and whether there are enough events to trust that.
 
 With q from the data and q_A from the background-only Asimov data, the test statistic is
 
@@ -9,184 +9,139 @@ and CLs = Φ(-t - √q_A) / Φ(-t). Without a signal t is standard normal, which
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from dualmode.arrays import Floats
-from dualmode.errors import InputError, NoLimitError
+from dualmode.contract import is_traced
+from dualmode.errors import NoLimitError
+from dualmode.histfactory.analysis.ratios import PoiProfile, is_traced_model
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.optimize.fitting import Search
-from dualmode.optimize.profiling import summit
-from dualmode.optimize.result import Fit
+from dualmode.optimize.maxima import namespace_for
+from dualmode.optimize.profiler import HIGHER, find_crossing
 
-_BANDS = (2, 1, 0, -1, -2)
+BANDS = (2, 1, 0, -1, -2)
 """The values of t that give the expected results."""
 
-_LARGEST_POI = 1e9
-_MOST_FAILURES = 10
+_FEW_EVENTS = 10
+_BEYOND_DOUBT = 1e12  # times the POI that the counts alone would exclude
 
 
-class CLs(NamedTuple):
-    """An observed result and its expected bands: values of CLs from `cls`, or limits from `cls_limit`."""
-
-    observed: float
-    expected: tuple[float, ...]
-    """At -2σ, -1σ, the median, +1σ and +2σ, as pyhf orders them."""
-
-
-def cls(model: Likelihood, mu: float, *, data: ArrayLike | None = None) -> CLs:
-    """The CLs values for one value of the POI, as `pyhf.infer.hypotest` gives them.
-
-    >>> from dualmode import histfactory
-    >>> round(cls(histfactory.load(histfactory.example()), 3.0).observed, 2)
-    0.0
-    """
-    if not 0 <= mu < math.inf:
-        raise InputError(f"CLs tests a finite value of the POI that isn't negative, not {mu}")
-    test = _HypothesisTest(model, data)
-    observed = math.exp(test.log_observed(mu))
-    expected = tuple(math.exp(test.log_expected(t, mu)) for t in _BANDS)
-    return CLs(observed, expected)
-
-
-def cls_limit(model: Likelihood, *, level: float = 0.95, data: ArrayLike | None = None) -> CLs:
-    """The values of the POI at which CLs falls to 1 - `level`. The POI's own bounds play no part."""
-    require_level(level)
-    test = _HypothesisTest(model, data)
-    log_target = math.log1p(-level)
-
-    def expected_limit(t: float, guess: float) -> float:
-        # An expected CLs depends on √q_A alone, which is nearly proportional to μ.
-        needed = optimize.brentq(lambda sqrt_q_asimov: _log_cls(t, sqrt_q_asimov) - log_target, 0, 50)
-        return _find_crossing(lambda mu: test.asimov.sqrt_q(mu) - needed, guess)
-
-    expected: list[float] = []
-    guess = 1.0
-    for t in _BANDS:
-        limit = expected_limit(t, guess)
-        expected.append(limit)
-        guess = 1.4 * limit  # about the ratio of one band's limit to the last
-    median = expected[_BANDS.index(0)]
-    guess = max(median, 1.2 * test.observed.best_poi)
-    observed = _find_crossing(lambda mu: log_target - test.log_observed(mu), guess)
-    return CLs(observed, tuple(expected))
-
-
-def require_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
-
-
-def _log_cls(t: float, sqrt_q_asimov: float) -> float:
-    return float(special.log_ndtr(-t - sqrt_q_asimov) - special.log_ndtr(-t))
-
-
-def _find_crossing(rising: Callable[[float], float], guess: float) -> float:
-    """Where a function of the POI that is negative at 0 crosses 0."""
-    low, high = _bracket(rising, guess)
-    return float(optimize.brentq(rising, low, high, xtol=1e-300, rtol=1e-6))
-
-
-def _bracket(rising: Callable[[float], float], guess: float) -> tuple[float, float]:
-    """Values of the POI on either side of the crossing, found in growing steps from `guess`.
-
-    The function may fail some way beyond the crossing, as when a signal's negative bin takes a rate below 0.
-    Then the search steps back, and never again goes more than halfway to where it failed.
-    """
-    low, high = 0.0, guess
-    growth = 1.3
-    failed_at, failures = math.inf, 0
-    while True:
-        try:
-            if rising(high) >= 0:
-                return low, high
-        except NoLimitError:
-            if failures >= _MOST_FAILURES:
-                raise
-            failures += 1
-            failed_at = high
-            high = (low + high) / 2 if low else high / 4
-            continue
-        if high > _LARGEST_POI:
-            raise NoLimitError(
-                f"CLs excludes no POI up to {_LARGEST_POI:g}; check that the signal has yields"
-            )
-        low = high
-        high = min(low * growth, (low + failed_at) / 2)
-        growth = min(growth**2, 10)
-
-
-class _Profile:
-    """One data set's profile likelihood: fits with the POI held, each started from the nearest so far."""
-
-    def __init__(self, model: Likelihood, data: Floats, name: str, start: Floats) -> None:
-        self.problem = model.as_problem(data)
-        self.name = name
-        self.poi = model.free_poi()
-        self.best = self._fit([start, model.init], mu=None)
-        self.fits = {self.best_poi: self.best}
-
-    @property
-    def best_poi(self) -> float:
-        return float(self.best.pars[self.poi])
-
-    def at(self, mu: float) -> Fit:
-        if mu not in self.fits:
-            nearest = min(self.fits, key=lambda other: abs(other - mu))
-            self.fits[mu] = self._fit([self.fits[nearest].pars, self.problem.init], mu)
-        return self.fits[mu]
-
-    def sqrt_q(self, mu: float) -> float:
-        """√q̃, which is 0 up to the best fit."""
-        if mu <= self.best_poi:
-            return 0.0
-        q = 2 * float(self.best.logpdf - self.at(mu).logpdf)
-        return math.sqrt(max(0.0, q))
-
-    def _fit(self, starts: list[Floats], mu: float | None) -> Fit:
-        """The first fit from `starts` that converges, with the POI held at `mu`, or free if that is None."""
-        bounds = self.problem.bounds.copy()
-        bounds[self.poi] = 0, math.inf
-        held = self.problem.held
-        held[self.poi] = mu is not None
-        for start in map(np.copy, starts):
-            start[self.poi] = max(0, start[self.poi]) if mu is None else mu
-            fit = summit(self.problem, Search(start, bounds, held))
-            if fit.converged:
-                return fit
-        where = "free" if mu is None else f"at {mu:g}"
-        raise NoLimitError(
-            f"the fit of the {self.name} data with the POI {where} did not converge, so there is no CLs; "
-            "look for a bin whose rate reaches 0 there"
-        )
-
-
-class _HypothesisTest:
+class AsymptoticTest:
     """CLs as a function of the POI, from the profiles of the observed and the Asimov data."""
 
-    def __init__(self, model: Likelihood, data: ArrayLike | None) -> None:
-        if model.binned.priors:
-            raise InputError("CLs needs the likelihood without priors; use the model from before with_priors")
-        if data is not None:
-            model = model.with_data(data)
-        model.check_rates()
-        self.observed = _Profile(model, np.asarray(model.observed()), "observed", model.init)
-        background = self.observed.at(0.0).pars
-        self.asimov = _Profile(model, model.numpy_expected_data(background), "Asimov", background)
+    def __init__(self, model: Likelihood) -> None:
+        self.model = model
+        self.observed = PoiProfile(model, "observed", model.init)
+        self.background = self.observed.at(0.0).pars
+        self.asimov = PoiProfile(asimov_at(model, self.background), "Asimov", self.background)
 
-    def log_expected(self, t: float, mu: float) -> float:
-        return _log_cls(t, self.asimov.sqrt_q(mu))
+    def cls(self, mu: float) -> list[Any]:
+        """The observed value, and then the expected ones."""
+        q, q_asimov = self.observed.q_tilde(mu), self.asimov.q_tilde(mu)
+        logs = [_log_observed(q, q_asimov), *(_log_cls(t, _root(q_asimov)) for t in BANDS)]
+        return list(map(namespace_for(logs).exp, logs))
 
-    def log_observed(self, mu: float) -> float:
-        sqrt_q = self.observed.sqrt_q(mu)
-        sqrt_q_asimov = self.asimov.sqrt_q(mu)
-        if sqrt_q_asimov == 0:
-            return 0.0
-        if sqrt_q <= sqrt_q_asimov:
-            t = sqrt_q - sqrt_q_asimov
-        else:
-            t = (sqrt_q**2 - sqrt_q_asimov**2) / (2 * sqrt_q_asimov)
-        return _log_cls(t, sqrt_q_asimov)
+    def limits(self, level: float) -> list[float]:
+        """The observed limit, and then the expected ones."""
+        log_target, scale = math.log1p(-level), poi_scale(self.model, self.background)
+
+        def crossing(rising: Callable[[float], float], guess: float) -> float:
+            found = find_crossing(rising, guess, _BEYOND_DOUBT * scale)
+            if found is None:
+                raise NoLimitError(
+                    f"CLs excludes no POI, even at {_BEYOND_DOUBT * scale:.2g}; look for a free parameter "
+                    "that can make up for the signal"
+                )
+            return found
+
+        def expected_limit(t: float, guess: float) -> float:
+            # An expected CLs depends on √q_A alone, which is nearly proportional to μ.
+            needed = optimize.brentq(lambda root: _log_cls(t, root) - log_target, 0, 50)
+            return crossing(lambda mu: float(_root(self.asimov.q_tilde(mu))) - needed, guess)
+
+        def observed_excess(mu: float) -> float:
+            return log_target - float(_log_observed(self.observed.q_tilde(mu), self.asimov.q_tilde(mu)))
+
+        expected = [expected_limit(BANDS[0], scale)]
+        for t in BANDS[1:]:
+            expected.append(expected_limit(t, 1.4 * expected[-1]))  # about the ratio of one band to the last
+        while True:  # until the way to the limit leads over no better maximum
+            best = self.observed.best
+            guess = max(expected[BANDS.index(0)], 1.2 * best.pars[self.observed.poi])
+            observed = crossing(observed_excess, guess)
+            if self.observed.best.logpdf <= best.logpdf + HIGHER:
+                return [observed, *expected]
+
+
+def asimov_at(model: Likelihood, pars: Floats) -> Likelihood:
+    """With the data that it expects at fitted parameters."""
+    if is_traced(pars) or is_traced_model(model):
+        xp = namespace_for(pars, model.table, model.data, model.yields)
+        [rates] = model.yields_kernel(model.inputs(pars), model.table)
+        return model.with_data(xp.concatenate([xp.maximum(rates, 0), model.auxiliary(pars)]))
+    return model.with_data(model.numpy_expected_data(pars))
+
+
+def poi_scale(model: Likelihood, background: Floats) -> float:
+    """About the POI's error if nothing else were uncertain."""
+    without, signal = _background_and_signal(model, background, 1.0)
+    if not signal.any():  # it may be lost in the rounding of the background
+        signal = _background_and_signal(model, background, 1e100)[1] / 1e100
+    if not signal.any():
+        raise NoLimitError(
+            "CLs excludes no POI, since no rate depends on it; check that the signal has yields"
+        )
+    return 1 / math.hypot(*(signal / np.sqrt(without + 1)))
+
+
+def doubt_about(model: Likelihood, background: Floats, mu: float) -> str | None:
+    """Why the asymptotic formulae can't be trusted at this POI, if they can't.
+
+    The log-likelihood ratio is a sum of counts with weights w = log(1 + s / b). It is as skewed as one count
+    that expects (Σ b w²)³ / (Σ b |w|³)² events, and the formulae take it to be normal.
+    """
+    without, signal = _background_and_signal(model, background, mu)
+    without = np.maximum(without, 1e-9)
+    weights = np.abs(np.log(np.maximum(1 + signal / without, 1e-9)))
+    if not weights.any():
+        return None
+    weights /= weights.max()
+    events = (without @ weights**2) ** 3 / (without @ weights**3) ** 2
+    if events >= _FEW_EVENTS:
+        return None
+    return (
+        f"the test rests on about {max(round(events, 1), 0):g} background events, most of all in "
+        f"{model.bin_names[(without * weights**2).argmax()]}, which is too few to trust the asymptotic "
+        "formulae; check it with toys, as in toys=2000 or --toys 2000"
+    )
+
+
+def _background_and_signal(model: Likelihood, background: Floats, mu: float) -> tuple[Floats, Floats]:
+    with_signal = background.copy()
+    with_signal[model.free_poi()] = mu
+    without, total = model.numpy_yields(np.array([background, with_signal]))
+    return without, total - without
+
+
+def _root(q: Any) -> Any:
+    """√q, with no slope at 0, and no higher than where every probability has vanished."""
+    xp = namespace_for(q)
+    return xp.where(q == 0, 0, xp.sqrt(xp.where(q == 0, 1, xp.minimum(q, 1e300))))
+
+
+def _log_cls(t: Any, root_asimov: Any) -> Any:
+    if is_traced((t, root_asimov)):
+        from jax.scipy.special import log_ndtr
+    else:
+        log_ndtr = special.log_ndtr
+    return log_ndtr(-1.0 * t - root_asimov) - log_ndtr(-1.0 * t + 0 * root_asimov)
+
+
+def _log_observed(q: Any, q_asimov: Any) -> Any:
+    xp, root, root_asimov = namespace_for(q, q_asimov), _root(q), _root(q_asimov)
+    beyond = (root**2 - root_asimov**2) / (2 * xp.where(root_asimov == 0, 1, root_asimov))
+    t = xp.where(root <= root_asimov, root - root_asimov, xp.minimum(beyond, 1e6))
+    return _log_cls(t, root_asimov)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from dualmode.arrays import Floats
-from dualmode.errors import printable
-from dualmode.histfactory.analysis.asymptotics import require_level
+from dualmode.errors import printable, require_level
 from dualmode.histfactory.draws import draws_of
 from dualmode.histfactory.likelihood import Likelihood
 

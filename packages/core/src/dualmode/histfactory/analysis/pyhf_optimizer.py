@@ -9,13 +9,15 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
 from dualmode.arrays import Floats
+from dualmode.density.problem import Problem
 from dualmode.errors import InputError
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.formats.pyhf_json.objects import refuse_unsupported
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.optimize.fitting import Search
-from dualmode.optimize.profiling import summit
+from dualmode.optimize.maxima import maximise
 from dualmode.optimize.result import Fit
+from dualmode.optimize.task import Detail
 
 if TYPE_CHECKING:
     import pyhf
@@ -70,9 +72,13 @@ class PyhfOptimizer:
             start[index] = value
             held[index] = True
         model = self._model(pdf).with_data(data)
-        bounds = _as_bounds(par_bounds)
-        model.check_rates(start)
-        fit = summit(model.as_problem(), Search(start, bounds, held))
+        problem, box = model.as_problem(), Search(start, _as_bounds(par_bounds), held).box
+        found = maximise(problem, start[None], box, Detail.COVARIANCE)
+        if not np.isfinite(found.logpdf):
+            model.check_rates(start)
+        fit = Fit(found.pars, found.errors, found.covariance, found.logpdf, found.converged)
+        if fit.converged:
+            fit = _with_errors_on_bounds(problem, fit, box)
 
         failure = _failure(fit, needs_errors=return_uncertainties or return_correlations)
         tensor = pyhf.tensorlib.astensor
@@ -113,10 +119,29 @@ def _as_bounds(par_bounds: Sequence[Sequence[float | None]]) -> Floats:
     return np.where(np.isnan(bounds) | (bounds == np.inf), [-np.inf, np.inf], bounds)
 
 
+def _with_errors_on_bounds(problem: Problem, fit: Fit, box: Floats) -> Fit:
+    """A parameter that is pressed against a bound gets the distance at which its profile has fallen by ½.
+
+    With its slope g and its curvature h while the others follow, that solves g d + h d² / 2 = ½. For a steep
+    slope this is the 1 / (2 g) that Minuit reports.
+    """
+    pressed = np.flatnonzero((fit.errors == 0) & (box[:, 0] < box[:, 1]))
+    if not pressed.size:
+        return fit
+    _, gradient = problem.density().value_and_grad(fit.pars)
+    rows = -problem.density().hessian(fit.pars)[pressed]
+    curvature = rows[np.arange(len(pressed)), pressed] - ((rows @ fit.covariance) * rows).sum(1)
+    slope, errors, covariance = np.abs(gradient[pressed]), fit.errors.copy(), fit.covariance.copy()
+    reach = 1 / (slope + np.sqrt(slope**2 + np.maximum(curvature, 0)))
+    errors[pressed] = np.minimum(reach, np.diff(box[pressed])[:, 0])
+    covariance[pressed, pressed] = errors[pressed] ** 2
+    return fit._replace(errors=errors, covariance=covariance)
+
+
 def _failure(fit: Fit, needs_errors: bool) -> str | None:
     """Why the fit can't be handed to pyhf, if it can't."""
     if not fit.converged:
         return "dualmode's Newton fit did not converge."
     if needs_errors and np.isnan(fit.errors).any():
-        return "The minimum lies on a kink or is degenerate, so it has no errors."
+        return "The minimum is degenerate, so it has no errors."
     return None

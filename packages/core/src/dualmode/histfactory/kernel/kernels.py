@@ -1,4 +1,4 @@
-"""The two native kernels, for a table of given sizes."""
+"""The native kernels, for a table of given sizes."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -24,6 +24,12 @@ def density_kernel(sizes: Sizes, *, constrained: bool, walls: Walls = _TRUE_WALL
     return Kernel("histfactory.logpdf", (*sizes, constrained + 2 * walls.encode()), cores, _logpdf_from_table)
 
 
+def relaxed_kernel(sizes: Sizes) -> Kernel:
+    """(inputs, table, data, give) -> the log-likelihood with walls that give way, and an aux for fits."""
+    cores = (sizes.pars,), (None,), (sizes.data,), (2, sizes.bins)
+    return Kernel("histfactory.relaxed", (*sizes, True), cores, _unrelaxed_from_table)
+
+
 # These import JAX only if they are ever needed.
 
 
@@ -37,3 +43,9 @@ def _logpdf_from_table(options: Sequence[int], *primals: "Array") -> list["Array
     from dualmode.histfactory.kernel import from_table
 
     return from_table.logpdf(options, *primals)
+
+
+def _unrelaxed_from_table(options: Sequence[int], *primals: "Array") -> list["Array"]:
+    """Only the native fit sets `give`. Where there is no native code, it is 0 and the aux is never read."""
+    *own, give = primals
+    return [*_logpdf_from_table(options, *own), give[:1].repeat(3, axis=0)]

@@ -100,6 +100,10 @@ class Source(NamedTuple):
     content: tuple[bytes, ...]
     """All that the likelihood depends on, as MessagePack items, however the file was formatted."""
 
+    def changed(self, *change: object) -> "Source":
+        """With a record of something that was done to the model, so that its digest differs."""
+        return self._replace(content=(*self.content, msgspec.msgpack.encode(change)))
+
 
 class Replaced(NamedTuple):
     """A sample, and the channels in which one array gives its yields."""

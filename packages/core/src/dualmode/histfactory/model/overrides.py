@@ -1,4 +1,4 @@
-"""Models derived from a workspace's own: with priors and fixed values by name, or with spare parameters."""
+"""Models derived from a workspace's own: with priors, fixed values, other bounds or spare parameters."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -55,6 +55,13 @@ def with_priors(model: BinnedModel, priors: Mapping[str, str | float]) -> Binned
         priors=(*model.priors, *added),
         overrides=(*model.overrides, *given),
     )
+
+
+def with_bounds(model: BinnedModel, bounds: Floats) -> BinnedModel:
+    old = model.parameters
+    init = np.where(old.fixed, old.init, np.clip(old.init, *bounds.T))
+    source = model.source.changed("bounds", bounds.tolist())
+    return replace(model, parameters=replace(old, init=init, bounds=bounds), source=source)
 
 
 def _start_under(prior: Distribution, own: Floats) -> Floats:

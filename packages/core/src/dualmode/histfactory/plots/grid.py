@@ -18,41 +18,48 @@ _Limits: TypeAlias = Mapping[str, Floats]
 
 _OBSERVED_TITLES = {"credible_limit": "95% credible limit", "cls_observed": "95% CLs limit"}
 _EXPECTED_STYLES = {"cls_expected": "--", "cls_expected_minus1": ":", "cls_expected_plus1": ":"}
+_MARKERS = {"credible_limit": "o", "cls_observed": "s", "cls_expected": "|"}
 _LIMIT_LABEL = "upper limit on the POI"
 
 
 def limit_map(
-    labels: Sequence[str], points: Mapping[str, Mapping[str, Any]], doubtful: Collection[str] = ()
+    labels: Sequence[str],
+    points: Mapping[str, Mapping[str, Any]],
+    doubtful: Collection[str] = (),
+    kind: str = "both",
 ) -> Figure:
     """A scan's limits, from its points by name, and the patchset's `labels`.
 
     It is a plane if two numbers tell the patches apart, a curve if one does, and otherwise a row per patch.
-    The credible limits of the `doubtful` points get a ring.
+    The credible limits of the `doubtful` points get a ring. `kind` is "cls", "credible" or "both".
     """
     limits = {
         key: np.array([point.get(key) for point in points.values()], float)
         for key in (*_OBSERVED_TITLES, *_EXPECTED_STYLES)
     }
     limits["doubtful"] = np.where([name in doubtful for name in points], limits["credible_limit"], np.nan)
+    titles = {
+        key: title for key, title in _OBSERVED_TITLES.items() if kind in ("both", key.partition("_")[0])
+    }
     values = [point["values"] for point in points.values()]
     varying = [label for label in labels if len({each[label] for each in values}) > 1]
     places = [tuple(each[label] for label in varying) for each in values]
     numeric = not any(isinstance(value, str) for place in places for value in place)
     distinct = len(set(places)) == len(places)
     if numeric and distinct and len(varying) == 1:
-        return _curve(varying[0], np.ravel(places), limits)
+        return _curve(varying[0], np.ravel(places), limits, titles)
     if numeric and distinct and len(varying) == 2:
-        return _plane(varying, np.transpose(places), limits)
-    return _rows(list(points), limits)
+        return _plane(varying, np.transpose(places), limits, titles)
+    return _rows(list(points), limits, titles)
 
 
-def _rows(names: Sequence[str], limits: _Limits) -> Figure:
+def _rows(names: Sequence[str], limits: _Limits, titles: Mapping[str, str]) -> Figure:
     figure = new_figure(8, 1.5 + 0.16 * len(names))
     axes = figure.subplots()
     rows = range(len(names))
-    titles = {**_OBSERVED_TITLES, "cls_expected": "expected CLs"}
-    for (key, title), marker in zip(titles.items(), ("o", "s", "|"), strict=True):
-        axes.plot(limits[key], rows, marker, label=title, markersize=4)
+    expected = {"cls_expected": "expected CLs"} if "cls_observed" in titles else {}
+    for key, title in {**titles, **expected}.items():
+        axes.plot(limits[key], rows, _MARKERS[key], label=title, markersize=4)
     _ring(axes, limits["doubtful"], np.array(rows, float))
     axes.axvline(1, color="0.5")
     axes.set_yticks(rows, [shortened(name) for name in names], fontsize=8)
@@ -63,16 +70,17 @@ def _rows(names: Sequence[str], limits: _Limits) -> Figure:
     return figure
 
 
-def _curve(label: str, x: Floats, limits: _Limits) -> Figure:
+def _curve(label: str, x: Floats, limits: _Limits, titles: Mapping[str, str]) -> Figure:
     order = np.argsort(x)
     x = x[order]
     limits = {key: values[order] for key, values in limits.items()}
     figure = new_figure(7, 4.5)
     axes = figure.subplots()
-    low, high = limits["cls_expected_minus1"], limits["cls_expected_plus1"]
-    axes.fill_between(x, low, high, color="#b9e2a5", label="expected ± 1σ")
-    axes.plot(x, limits["cls_expected"], "k--", label="expected CLs")
-    for key, title in _OBSERVED_TITLES.items():
+    if "cls_observed" in titles:
+        low, high = limits["cls_expected_minus1"], limits["cls_expected_plus1"]
+        axes.fill_between(x, low, high, color="#b9e2a5", label="expected ± 1σ")
+        axes.plot(x, limits["cls_expected"], "k--", label="expected CLs")
+    for key, title in titles.items():
         axes.plot(x, limits[key], "o-", label=title)
     _ring(axes, x, limits["doubtful"])
     axes.axhline(1, color="0.5")
@@ -83,13 +91,15 @@ def _curve(label: str, x: Floats, limits: _Limits) -> Figure:
     return figure
 
 
-def _plane(labels: Sequence[str], places: Floats, limits: _Limits) -> Figure:
-    """The two observed limits side by side, as colours over `places`, which has the shape (2, patch)."""
+def _plane(labels: Sequence[str], places: Floats, limits: _Limits, titles: Mapping[str, str]) -> Figure:
+    """The observed limits side by side, as colours over `places`, which has the shape (2, patch)."""
     x, y = places
     x_label, y_label = labels
-    figure = new_figure(14, 6.2)
+    figure = new_figure(1 + 6.5 * len(titles), 6.2)
     norm = TwoSlopeNorm(vcenter=0, vmin=-1.5, vmax=1.5)  # of the limit's logarithm
-    for axes, (key, title) in zip(figure.subplots(1, 2, sharey=True), _OBSERVED_TITLES.items(), strict=True):
+    panels = figure.subplots(1, len(titles), sharey=True, squeeze=False).flat
+    rings: list[Line2D] = []
+    for axes, (key, title) in zip(panels, titles.items(), strict=True):
         axes.use_sticky_edges = False
         known = limits[key] > 0
         logs = np.log10(limits[key][known])
@@ -106,10 +116,13 @@ def _plane(labels: Sequence[str], places: Floats, limits: _Limits) -> Figure:
     ticks = [0.1, 0.3, 1, 3, 10]
     bar = figure.colorbar(dots, ax=figure.axes, extend="both", label=_LIMIT_LABEL)
     bar.set_ticks(np.log10(ticks).tolist(), labels=[str(tick) for tick in ticks])
-    handles = [
-        Line2D([], [], color="k", linestyle="-", label="limit = 1"),
+    expected_lines = [
         Line2D([], [], color="k", linestyle="--", label="expected"),
         Line2D([], [], color="k", linestyle=":", label="expected ± 1σ"),
+    ]
+    handles = [
+        Line2D([], [], color="k", linestyle="-", label="limit = 1"),
+        *(expected_lines if "cls_observed" in titles else []),
         Line2D([], [], color="k", marker="x", linestyle="", label="no result"),
         *rings,
     ]

@@ -4,20 +4,20 @@ import hashlib
 import socket
 import warnings
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_type_hints
 
 from dualmode.errors import InputError, errors_in
-from dualmode.histfactory.analysis.asymptotics import cls_limit
+from dualmode.histfactory.analysis.asymptotics import AsymptoticTest, doubt_about
 from dualmode.histfactory.analysis.credible import CredibleLimit, credible_limit
 from dualmode.histfactory.analysis.padding import AnyModel, ModelShape, padded, shape_of
 from dualmode.histfactory.analysis.samplers import quietly, ready_sampler
-from dualmode.histfactory.analysis.scan.records import Results
+from dualmode.histfactory.analysis.scan.records import Limits, Results
 from dualmode.histfactory.formats.files import Json
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.formats.pyhf_json.json_patch import apply
 from dualmode.histfactory.formats.pyhf_json.patches import Patch
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.optimize.fitting import numpy_fit
+from dualmode.optimize.fitting import fit_problem
 from dualmode.sampling.diagnostics import GOOD_ESS_PER_CHAIN, GOOD_R_HAT, SECOND_MODE
 from dualmode.sampling.registry import Sample
 from dualmode.sampling.settings import Settings
@@ -27,6 +27,11 @@ from dualmode.version import __version__
 _MORE_DRAWS = (1, 4, 16)  # times those of the settings
 _GOOD_ERROR = 0.03  # of the credible limit, relative to its distance from the POI's lower 2.5% quantile
 _FEW_DIVERGENCES = 0.001
+_LEVEL = 0.95
+_CLS_COLUMNS = (
+    *("cls_observed", "cls_expected_minus2", "cls_expected_minus1"),
+    *("cls_expected", "cls_expected_plus1", "cls_expected_plus2"),
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Job:
     priors: dict[str, str | float]
     sampler: str
     settings: Settings
+    limits: Limits = "both"
     version: str = __version__
 
     def models(self, patch: Patch, model_class: type[AnyModel]) -> tuple[AnyModel, AnyModel]:
@@ -73,57 +79,69 @@ def survey(job: Job, patch: Patch) -> ModelShape | str:
 
 
 def compute(job: Job, patch: Patch, shape: ModelShape) -> Results:
-    """Samples the patched model, padded to `shape`, fits it, and finds both limits."""
-    with errors_in(f"the worker on {socket.gethostname()}"):
-        sampler, model_class = ready_sampler(job.sampler)
+    """Fits the patched model, and finds the job's limits. For a credible one it is padded to `shape`."""
+    sampler, model_class = None, Likelihood
+    if job.limits != "cls":
+        with errors_in(f"the worker on {socket.gethostname()}"):
+            sampler, model_class = ready_sampler(job.sampler)
     likelihood, model = job.models(patch, model_class)
-    poi = model.free_poi()
-    poi_name = model.par_names[poi]
-
-    settings = replace(job.settings, seed=job.seed(patch), progress=False)
-    # The native sampler compiles nothing. Unpadded, `dualmode sample` repeats its draws from their seed.
-    run = _sample_until_trusted(sampler, model if job.sampler == "native" else padded(model, shape), settings)
-    credible, remarks = run.credible, list(run.concerns)
-    if not run.is_trusted:
-        remarks.insert(0, f"The credible limit is not trusted, even after {run.draws} draws a chain.")
-    if credible.set_by_bound:
-        remarks.append("The prior's upper bound sets the credible limit. Widen it with --prior.")
-
-    fit = numpy_fit(likelihood.as_problem())
+    poi, fit = model.free_poi(), fit_problem(likelihood.as_problem())
+    results: dict[str, object] = dict.fromkeys(get_type_hints(Results)) | {
+        "set_by_bound": False,
+        "trusted": True,
+        "poi": model.par_names[poi],
+        "poi_fit": float(fit.pars[poi]),
+        "poi_error": float(fit.errors[poi]),
+        "logpdf": float(fit.logpdf),
+        "converged": bool(fit.converged),
+    }
+    remarks: list[str] = []
+    if sampler:
+        settings = replace(job.settings, seed=job.seed(patch), progress=False)
+        # The native sampler compiles nothing. Unpadded, `dualmode sample` repeats its draws from their seed.
+        sampled = model if job.sampler == "native" else padded(model, shape)
+        results |= _credible_results(sampler, sampled, settings, remarks)
     if not fit.converged:
         remarks.append("The fit did not converge.")
+    if job.limits != "credible":
+        results |= _cls_results(likelihood, remarks)
+    return cast(Results, results | {"warnings": remarks})
 
-    observed = minus2 = minus1 = median = plus1 = plus2 = None
+
+def _credible_results(
+    sampler: Sample, model: Likelihood, settings: Settings, remarks: list[str]
+) -> dict[str, object]:
+    run = _sample_until_trusted(sampler, model, settings)
+    if not run.is_trusted:
+        remarks.append(f"The credible limit is not trusted, even after {run.draws} draws a chain.")
+    remarks += run.concerns
+    if run.credible.set_by_bound:
+        remarks.append("The prior's upper bound sets the credible limit. Widen it with --prior.")
+    return {
+        "poi_mean": run.poi.mean,
+        "poi_sd": run.poi.sd,
+        "credible_limit": run.credible.value,
+        "credible_error": run.credible.error,
+        "set_by_bound": run.credible.set_by_bound,
+        "ess_bulk": run.poi.ess_bulk,
+        "r_hat": run.poi.r_hat,
+        "divergences": run.divergences,
+        "seed": settings.seed,
+        "draws": run.draws,
+        "trusted": run.is_trusted,
+    }
+
+
+def _cls_results(likelihood: Likelihood, remarks: list[str]) -> dict[str, object]:
     try:
-        observed, (minus2, minus1, median, plus1, plus2) = cls_limit(likelihood)
+        test = AsymptoticTest(likelihood)
+        limits = test.limits(_LEVEL)
     except InputError as error:
         remarks.append(f"No CLs limit: {error}.")
-
-    return Results(
-        poi=poi_name,
-        poi_fit=float(fit.pars[poi]),
-        poi_error=float(fit.errors[poi]),
-        logpdf=float(fit.logpdf),
-        converged=bool(fit.converged),
-        cls_observed=observed,
-        cls_expected_minus2=minus2,
-        cls_expected_minus1=minus1,
-        cls_expected=median,
-        cls_expected_plus1=plus1,
-        cls_expected_plus2=plus2,
-        poi_mean=run.poi.mean,
-        poi_sd=run.poi.sd,
-        credible_limit=credible.value,
-        credible_error=credible.error,
-        set_by_bound=credible.set_by_bound,
-        ess_bulk=run.poi.ess_bulk,
-        r_hat=run.poi.r_hat,
-        divergences=run.divergences,
-        seed=settings.seed,
-        warnings=remarks,
-        draws=run.draws,
-        trusted=run.is_trusted,
-    )
+        return {}
+    if doubt := doubt_about(likelihood, test.background, limits[0]):
+        remarks.append(f"For CLs, {doubt}.")
+    return dict(zip(_CLS_COLUMNS, limits, strict=True))
 
 
 class _Run(NamedTuple):

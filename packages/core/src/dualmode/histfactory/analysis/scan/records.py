@@ -8,9 +8,11 @@ Number: TypeAlias = float | None
 Values: TypeAlias = dict[str, float | str]
 """Where a patch lies on the grid, by the patchset's labels."""
 
+Limits: TypeAlias = Literal["cls", "credible", "both"]
+
 
 class Results(TypedDict):
-    """The fit, the posterior and both limits of one patched model. `docs/scans.md` explains each."""
+    """The fit, the posterior and the limits of one patched model. `docs/scans.md` explains each."""
 
     poi: str
     poi_fit: Number
@@ -30,11 +32,11 @@ class Results(TypedDict):
     cls_expected_plus2: Number
     ess_bulk: Number
     r_hat: Number
-    divergences: int
-    seed: int
+    divergences: int | None
+    seed: int | None
     warnings: list[str]
     # Points that an earlier version stored lack these.
-    draws: NotRequired[int]
+    draws: NotRequired[int | None]
     trusted: NotRequired[bool]
 
 
@@ -53,5 +55,5 @@ Point: TypeAlias = ComputedPoint | FailedPoint
 
 
 def is_trusted(point: Point) -> bool:
-    """Whether its credible limit can be relied on. An older point is judged by its warnings."""
+    """Whether any credible limit that it has can be relied on. An older point is judged by its warnings."""
     return point["status"] == "ok" and point.get("trusted", not point["warnings"])

@@ -4,17 +4,17 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import msgspec
 
 from dualmode.errors import InputError, WriteError, errors_in, printable
+from dualmode.histfactory.analysis.cluster import connected, require_dask
 from dualmode.histfactory.analysis.padding import ModelShape, common_shapes
-from dualmode.histfactory.analysis.scan.cluster import connected, require_dask
 from dualmode.histfactory.analysis.scan.folder import Folder, Inputs, as_stored, opened
 from dualmode.histfactory.analysis.scan.point import Job, compute, survey
-from dualmode.histfactory.analysis.scan.records import Point, Results, Values, is_trusted
-from dualmode.histfactory.analysis.scan.tasks import run_tasks
+from dualmode.histfactory.analysis.scan.records import Limits, Point, Results, Values, is_trusted
+from dualmode.histfactory.analysis.tasks import run_tasks
 from dualmode.histfactory.formats.files import name_of, read_document
 from dualmode.histfactory.formats.pyhf_json.patches import Patch, PatchKey, Patchset, digest, read_patchset
 from dualmode.histfactory.formats.pyhf_json.schema import parse
@@ -48,16 +48,22 @@ def scan(
     sampler: str = "native",
     scheduler: str | None = None,
     workers: int | None = None,
+    limits: Limits = "both",
     **settings: Any,
 ) -> dict[str, Point]:
     """Computes the points that `out` lacks, and returns those of `patches`, by default all, by name.
 
-    `priors` is as for `Model.with_priors`, and `settings` are the options of `sample`. Without a
-    `scheduler` it starts processes, so a script must call it under `if __name__ == "__main__":`.
+    `priors` is as for `Model.with_priors`, and `settings` are the options of `sample`. `limits` is
+    "cls", which samples nothing, "credible" or "both". Without a `scheduler`
+    it starts processes, so a script must call it under `if __name__ == "__main__":`.
     If a file can't be written, the `OSError` has the results so far as its `points`.
     """
     require_dask()
     find_sampler(sampler)
+    if limits not in get_args(Limits):
+        raise InputError(f"limits must be 'cls', 'credible' or 'both', not {limits!r}")
+    if limits == "cls" and any(isinstance(prior, str) for prior in (priors or {}).values()):
+        raise InputError("a prior has no effect on a CLs limit; drop it, or ask for both limits")
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}")
     with errors_in(name_of(workspace)):
@@ -66,7 +72,7 @@ def scan(
     grid = read_patchset(patchset)
     grid.verify(document)
     chosen = _choose(grid, patches)
-    job = Job(document, measurement, poi, dict(priors or {}), sampler, Settings(**settings))
+    job = Job(document, measurement, poi, dict(priors or {}), sampler, Settings(**settings), limits)
     _refuse_if_all_fail(job, chosen, local=scheduler is None)
 
     with opened(out, _inputs(job, grid)) as folder:
@@ -84,7 +90,7 @@ def scan(
                         folder.write(patch.name, point)
                         done += 1
                         _report(job, f"{done}/{len(chosen)} {patch.name}: {point['status']}")
-            _write_table_and_map(folder, grid.labels, _points_of(grid.patches, stored))
+            _write_table_and_map(folder, grid.labels, _points_of(grid.patches, stored), limits)
         except WriteError as error:
             raise UnsavedScanError(f"{error}. A rerun resumes the scan", _points_of(chosen, stored)) from None
     return _points_of(chosen, stored)
@@ -133,21 +139,22 @@ def _refuse_if_all_fail(job: Job, patches: Sequence[Patch], local: bool) -> None
     usable = next((patch for patch in patches if isinstance(survey(job, patch), ModelShape)), None)
     if usable is None:
         raise InputError(f"no patch can be scanned; for {patches[0].name!r}: {survey(job, patches[0])}")
-    if local:  # otherwise the memory that counts is the workers'
+    if local and job.limits != "cls":  # otherwise the memory that counts is the workers'
         _, model = job.models(usable, Likelihood)
         require_room(job.settings, len(model.par_names))
 
 
 def _inputs(job: Job, patchset: Patchset) -> Inputs:
     """All that the results depend on."""
+    sampling = {name: value for name, value in job.settings.keywords().items() if name != "progress"}
     return {
         "workspace": digest(job.workspace),
         "patchset": digest([patchset.labels, msgspec.to_builtins(patchset.patches)]),
         "measurement": job.measurement,
         "poi": job.poi,
         "priors": {name: "".join(str(prior).split()) for name, prior in job.priors.items()},
-        "sampler": job.sampler,
-        **{name: value for name, value in job.settings.keywords().items() if name != "progress"},
+        **({} if job.limits == "cls" else {"sampler": job.sampler, **sampling}),
+        **({} if job.limits == "both" else {"limits": job.limits}),  # a folder that doesn't say has both
     }
 
 
@@ -172,11 +179,13 @@ def _compute_missing(
         yield by_name[name], outcome
 
 
-def _write_table_and_map(folder: Folder, labels: Sequence[str], points: Mapping[str, Point]) -> None:
+def _write_table_and_map(
+    folder: Folder, labels: Sequence[str], points: Mapping[str, Point], limits: Limits
+) -> None:
     from dualmode.histfactory.plots.figures import drawing, save
     from dualmode.histfactory.plots.grid import limit_map
 
     folder.write_table(labels, points)
     doubtful = [name for name, point in points.items() if point["status"] == "ok" and not is_trusted(point)]
     with drawing():
-        save(limit_map(labels, points, doubtful), folder.path / "map.png")
+        save(limit_map(labels, points, doubtful, limits), folder.path / "map.png")

@@ -1,4 +1,4 @@
-"""The Dask cluster that a scan runs on."""
+"""The Dask cluster that a scan or toys run on."""
 
 import logging
 import signal
@@ -24,7 +24,8 @@ def require_dask() -> ModuleType:
         import distributed
     except ModuleNotFoundError:
         raise InputError(
-            "a scan needs Dask. In dualmode's folder, run: pip install './packages/core[scan]'"
+            "a scan, or toys on a scheduler, needs Dask. In dualmode's folder, run: "
+            "pip install './packages/core[scan]'"
         ) from None
     return distributed
 

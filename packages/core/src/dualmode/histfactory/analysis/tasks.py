@@ -1,4 +1,4 @@
-"""Runs a scan's tasks on Dask, so that the scheduler needs no dualmode and no task pays for another's crash.
+"""Runs scans and toys on Dask, so that the scheduler needs no dualmode and no task pays for another's crash.
 
 Dask gives a task up once several workers have died while they held it, even if it was only waiting there,
 or running beside the cause. So such a task is run again alone, and fails only if workers die then too.
@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from dualmode.errors import InputError
-from dualmode.histfactory.analysis.scan.cluster import require_workers
-from dualmode.histfactory.analysis.scan.point import Job
+from dualmode.histfactory.analysis.cluster import require_workers
 
 if TYPE_CHECKING:
     from distributed import Client, Future
+
+Job = TypeVar("Job")
+"""All that the tasks share, which travels once."""
 
 Result = TypeVar("Result")
 
@@ -59,7 +61,7 @@ def _run_alone(
         deaths += outcome.deaths
     return (
         f"{deaths} workers died while it was the only point running; "
-        "see whether they run out of memory, and run the scan again"
+        "see whether they run out of memory, and run it again"
     )
 
 
@@ -93,7 +95,7 @@ def _run_together(
 
 
 def _outcome(client: "Client", future: "Future") -> Result | str | _Killed:
-    """A finished task's result, or else the text of whatever it raised. Other errors end the scan."""
+    """A finished task's result, or else the text of whatever it raised. Other errors end the run."""
     from distributed import KilledWorker
 
     try:
@@ -103,7 +105,7 @@ def _outcome(client: "Client", future: "Future") -> Result | str | _Killed:
         return _Killed(error.allowed_failures + 1)
     except Exception as error:  # Dask raises the task's own error here, which can be of any type
         if future.cancelled() or client.status != "running":
-            raise InputError("the scheduler is gone; run the scan again to resume it") from error
+            raise InputError("the scheduler is gone; run it again, which resumes a scan") from error
         if future.status != "error":  # then the fault is in this process, and not the task's
             raise
         if _is_dualmode_missing(error):
