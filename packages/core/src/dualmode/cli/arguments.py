@@ -31,7 +31,9 @@ def make_parser() -> argparse.ArgumentParser:
     add_command("inspect", "describe a workspace: channels, parameters, and what will run it")
 
     fit = add_command("fit", "find the maximum of the likelihood, with errors and correlations")
-    fit.add_argument("--limit", action="store_true", help="add the POI's 95%% CLs upper limit")
+    _add_fitted_model(fit)
+    _add_answers(fit)
+    _add_toys(fit)
 
     sample = add_command("sample", "sample the posterior with NUTS")
     _add_sampling(sample)
@@ -47,6 +49,12 @@ def make_parser() -> argparse.ArgumentParser:
     _add_sampling(scan)
     scan.add_argument(
         "--out", type=_path, metavar="DIR", required=True, help="the folder for the results; a rerun resumes"
+    )
+    scan.add_argument(
+        "--limits",
+        choices=("cls", "credible", "both"),
+        default="both",
+        help="cls samples nothing (default: both)",
     )
     cluster = scan.add_mutually_exclusive_group()
     cluster.add_argument("--scheduler", metavar="ADDRESS", help="an existing Dask scheduler")
@@ -83,6 +91,60 @@ def _add_workspace(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--fix", action="append", default=[], metavar="NAME=VALUE", help="hold a parameter at a value"
     )
+
+
+def _add_fitted_model(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("the model and its data")
+
+    def add_repeated(flag: str, metavar: str, meaning: str) -> None:
+        group.add_argument(flag, action="append", default=[], metavar=metavar, help=meaning)
+
+    add_repeated("--combine", "FILE", "add another workspace; parameters of the same name are shared")
+    add_repeated("--apart", "NAME", "with --combine: don't share this parameter, or those that match")
+    add_repeated("--bounds", "NAME=LOW,HIGH", "other bounds for a parameter, as in mu=-10,10")
+    add_repeated("--mask", "CHANNEL", "leave out a channel, or those that match a pattern such as 'SR*'")
+    group.add_argument("--asimov", action="store_true", help="use the data that the nominal model expects")
+    add_repeated("--inject", "NAME=VALUE", "use Asimov data, made with a parameter at this value")
+    group.add_argument("--m", dest="measurement", help=argparse.SUPPRESS)  # short for it before --mask came
+
+
+def _add_answers(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("what to add to the fit")
+    for flag, meaning in {
+        "--limit": "the POI's 95%% CLs upper limit",
+        "--significance": "how strongly the data reject a POI of 0",
+        "--intervals": "68%% profile intervals of the POI and the other free normalisations",
+        "--goodness": "the goodness of fit, against the saturated model",
+        "--ranking": "each parameter's impact on the POI, by refits",
+        "--breakdown": "the POI's uncertainty by groups of parameters (default: by type of modifier)",
+        "--yields": "each sample's yields by channel, before and after the fit",
+    }.items():
+        group.add_argument(flag, action="store_true", help=meaning)
+    group.add_argument("--cls", type=float, metavar="MU", help="CLs at this value of the POI")
+    group.add_argument(
+        "--group",
+        action="append",
+        default=[],
+        metavar="NAME=PATTERNS",
+        help="a group of the breakdown, as in 'jets=JES*,JER*'",
+    )
+    group.add_argument(
+        "--profile",
+        action="append",
+        default=[],
+        metavar="NAME=FROM,TO,N",
+        help="the profile likelihood at N values of a parameter; twice for a grid of two",
+    )
+
+
+def _add_toys(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("toys, for --limit, --cls, --significance and --goodness")
+    group.add_argument("--toys", type=int, metavar="N", help="for each hypothesis (default: none)")
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="the same seed gives the same toys")
+    group.add_argument(
+        "--scheduler", metavar="ADDRESS", help="a Dask scheduler (default: this machine's cores)"
+    )
+    group.add_argument("--no-progress", dest="progress", action="store_false", help="hide the progress bar")
 
 
 def _add_sampling(command: argparse.ArgumentParser) -> None:

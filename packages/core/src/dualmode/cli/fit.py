@@ -1,14 +1,20 @@
-"""`dualmode fit`: the maximum of the likelihood, with errors, correlations and a CLs limit."""
+"""`dualmode fit`: the maximum of the likelihood with its errors, and whatever else is asked of it."""
 
 import argparse
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
-from dualmode.cli.inputs import load_model
-from dualmode.cli.limits import describe_cls, find_cls
+from dualmode.cli.answers import Answer, Question, questions_of
+from dualmode.cli.inputs import fixed_of, load_workspace, numbers_of
 from dualmode.cli.output import print_json, print_line, print_remark, print_table, to_precision
-from dualmode.histfactory.likelihood import Likelihood
-from dualmode.optimize.fitting import numpy_fit
+from dualmode.errors import FitWarning, InputError
+from dualmode.histfactory.formats.loading import read_model
+from dualmode.histfactory.likelihood import Likelihood, combined
+from dualmode.optimize.fitting import caveats, fit_problem
 from dualmode.optimize.result import Fit
 
 _MOST_CORRELATIONS = 5
@@ -16,29 +22,82 @@ _WEAKEST_CORRELATION = 0.1
 
 
 def run(arguments: argparse.Namespace) -> int:
-    model = load_model(arguments, Likelihood)
-    if arguments.limit:
-        model.free_poi()  # refuses a model without one before the work is done
-    fit = numpy_fit(model.as_problem())
-    limit = find_cls(model) if arguments.limit else None
-
-    if arguments.json:
+    whole = _whole_model(arguments)
+    model = whole.without(arguments.mask) if arguments.mask else whole
+    questions = questions_of(
+        arguments, model, whole
+    )  # refuses any that make no sense before the work is done
+    with _noting_warnings() as notes:
+        fit = fit_problem(model.as_problem())
         document = _as_json(model, fit)
-        if arguments.limit:
-            document["limits"] = {"cls": limit._asdict() if limit else None}
-        print_json(document)
-    else:
-        _print_text(model, fit)
-        if arguments.limit:
-            print_line(describe_cls(model, limit))
+        if not arguments.json:
+            _print_text(model, fit)
+        for caveat in caveats(model.as_problem(), fit):
+            warnings.warn(caveat, FitWarning, stacklevel=1)
 
-    if not fit.converged:
-        print_remark(
-            "dualmode: the fit did not converge, so it has no errors. The maximum may lie where a rate is 0, "
-            "or some free parameters may not be told apart; tighten a bound or fix a parameter."
-        )
-        return 1
-    return 1 if arguments.limit and limit is None else 0
+        is_complete = bool(fit.converged)
+        for question in questions:
+            answer = _answer(question, fit)
+            is_complete &= answer is not None
+            document[question.key] = answer.document if answer else question.missing
+            if answer and not arguments.json:
+                print_line()
+                answer.show()
+    if arguments.json:
+        print_json(document | {"warnings": notes})
+    return 0 if is_complete else 1
+
+
+def _whole_model(arguments: argparse.Namespace) -> Likelihood:
+    """With all that the flags change of it, except the mask."""
+    if arguments.apart and not arguments.combine:
+        raise InputError("--apart says what --combine doesn't share; give that too")
+    model = _combination(arguments) if arguments.combine else load_workspace(arguments, Likelihood)
+    model = model.with_priors(fixed_of(arguments))
+    if bounds := numbers_of("--bounds", arguments.bounds, "mu=-10,10"):
+        model = model.with_bounds(bounds)
+    injected = {name: value for name, [value] in numbers_of("--inject", arguments.inject, "mu=0").items()}
+    return model.asimov(injected) if arguments.asimov or injected else model
+
+
+def _combination(arguments: argparse.Namespace) -> Likelihood:
+    """If two files have a channel of one name, every channel's name starts with its file's."""
+    first = load_workspace(argparse.Namespace(**vars(arguments) | {"poi": None}), Likelihood)
+    models = [first, *(Likelihood.of(read_model(path)) for path in arguments.combine)]
+    paths = [arguments.workspace or "example", *arguments.combine]
+    if len({Path(path).resolve() for path in paths}) < len(paths):
+        raise InputError("a workspace is given twice, which would count its data twice; drop one")
+    channels = [name for model in models for name in model.channel_slices]
+    if len(set(channels)) == len(channels):
+        return combined(Likelihood, models, arguments.apart, arguments.poi)
+    stems = [Path(path).name.partition(".")[0] for path in paths]
+    labels = stems if len(set(stems)) == len(stems) else paths
+    print_remark("The files share names of channels, which are taken to hold different events.")
+    return combined(Likelihood, dict(zip(labels, models, strict=True)), arguments.apart, arguments.poi)
+
+
+@contextmanager
+def _noting_warnings() -> Iterator[list[str]]:
+    """Each is shown once, and kept for the JSON."""
+    notes: list[str] = []
+
+    def note(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in notes:
+            notes.append(str(message))
+            print_remark(f"Warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = note
+        yield notes
+
+
+def _answer(question: Question, fit: Fit) -> Answer | None:
+    """A failure is a warning and None, so that the command's other results aren't lost."""
+    try:
+        return question.answer(fit)
+    except InputError as error:
+        warnings.warn(f"No {question.title}: {error}.", stacklevel=1)
+        return None
 
 
 def _as_json(model: Likelihood, fit: Fit) -> dict[str, object]:
@@ -75,7 +134,7 @@ def _describe_error(error: float, fixed: bool) -> str:
     if error == 0:
         return "on its bound"
     if error == np.inf:
-        return "no effect"
+        return "left open"
     return to_precision(error, error)
 
 

@@ -21,6 +21,11 @@ def source_of(arguments: argparse.Namespace) -> str | dict[str, Json]:
 
 def load_model(arguments: argparse.Namespace, model_class: type[AnyModel]) -> AnyModel:
     """The workspace's likelihood: patched, with the values of `--fix`, and without priors."""
+    return load_workspace(arguments, model_class).with_priors(fixed_of(arguments))
+
+
+def load_workspace(arguments: argparse.Namespace, model_class: type[AnyModel]) -> AnyModel:
+    """The workspace's likelihood, patched."""
     patch = arguments.patch or None
     if arguments.patchset and patch:
         if len(patch) > 1:
@@ -33,7 +38,7 @@ def load_model(arguments: argparse.Namespace, model_class: type[AnyModel]) -> An
         patchset=arguments.patchset,
         patch=patch,
     )
-    return model_class.of(binned).with_priors(fixed_of(arguments))
+    return model_class.of(binned)
 
 
 def settings_of(arguments: argparse.Namespace) -> Settings:
@@ -42,24 +47,32 @@ def settings_of(arguments: argparse.Namespace) -> Settings:
 
 def fixed_of(arguments: argparse.Namespace) -> dict[str, float]:
     """The values of `--fix`, by parameter."""
-    values = {}
-    for name, text in _assignments("--fix", arguments.fix, "lumi=1").items():
+    return {name: value for name, [value] in numbers_of("--fix", arguments.fix, "lumi=1").items()}
+
+
+def numbers_of(flag: str, texts: list[str], sample_use: str) -> dict[str, list[float]]:
+    """Reads a flag's `NAME=NUMBERS` texts, each of which must have as many numbers as `sample_use`."""
+    numbers, count = {}, sample_use.count(",") + 1
+    for name, text in assignments(flag, texts, sample_use).items():
         try:
-            values[name] = float(text)
+            numbers[name] = [float(part) for part in text.split(",")]
         except ValueError:
-            raise InputError(f"--fix {name}={text}: {text!r} is not a number") from None
-    return values
+            numbers[name] = []
+        if len(numbers[name]) != count:
+            what = "a number" if count == 1 else f"{count} numbers, as in {flag} {sample_use}"
+            raise InputError(f"{flag} {name}={text}: {text!r} is not {what}")
+    return numbers
 
 
 def priors_of(arguments: argparse.Namespace) -> dict[str, str]:
     """The texts of `--prior`, by parameter."""
-    priors = _assignments("--prior", arguments.prior, "'mu=HalfNormal(2)'")
+    priors = assignments("--prior", arguments.prior, "'mu=HalfNormal(2)'")
     if both := priors.keys() & fixed_of(arguments).keys():
         raise InputError(f"{min(both)!r} has both --prior and --fix; drop one")
     return priors
 
 
-def _assignments(flag: str, texts: list[str], sample_use: str) -> dict[str, str]:
+def assignments(flag: str, texts: list[str], sample_use: str) -> dict[str, str]:
     """Reads a flag's `NAME=VALUE` texts. An error shows `sample_use`."""
     values = {}
     for text in texts:

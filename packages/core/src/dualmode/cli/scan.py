@@ -1,6 +1,7 @@
-"""`dualmode scan`: the fit and both limits for every patch of a patchset."""
+"""`dualmode scan`: the fit and the limits for every patch of a patchset."""
 
 import argparse
+from collections.abc import Iterable
 
 from dualmode.cli.inputs import fixed_of, priors_of, settings_of, source_of
 from dualmode.cli.output import print_json, print_remark, print_table
@@ -34,6 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
             sampler=arguments.sampler or default_sampler(arguments.chain_method),
             scheduler=arguments.scheduler,
             workers=arguments.workers,
+            limits=arguments.limits,
             **settings_of(arguments).keywords(),
         )
     except UnsavedScanError as error:
@@ -48,7 +50,10 @@ def _print(arguments: argparse.Namespace, points: dict[str, Point]) -> None:
     if arguments.json:
         print_json({"points": points})
     else:
-        print_table(["patch", *_HEADINGS.values(), ""], [_row(name, point) for name, point in points.items()])
+        skipped = {"cls": "credible", "credible": "cls"}.get(arguments.limits)
+        headings = {key: text for key, text in _HEADINGS.items() if key.partition("_")[0] != skipped}
+        rows = [_row(name, point, headings) for name, point in points.items()]
+        print_table(["patch", *headings.values(), ""], rows)
     flagged = [name for name, point in points.items() if point["status"] == "ok" and point["warnings"]]
     if flagged:
         print_remark(f"Warning: {len(flagged)} of {len(points)} points have warnings; see limits.csv.")
@@ -57,8 +62,8 @@ def _print(arguments: argparse.Namespace, points: dict[str, Point]) -> None:
             print_remark(f"dualmode: patch {name!r} failed: {point['error']}")
 
 
-def _row(name: str, point: Point) -> list[str]:
-    numbers = [point.get(key) for key in _HEADINGS]
+def _row(name: str, point: Point, keys: Iterable[str]) -> list[str]:
+    numbers = [point.get(key) for key in keys]
     cells = ["n/a" if number is None else f"{number:.4g}" for number in numbers]
     if point["status"] == "failed":
         return [name, *cells, "FAILED"]
