@@ -93,8 +93,15 @@ Newton::Outcome Newton::advance(Point &point) {
       is_undamped = ridge == kRidge;
       return Outcome::converged;
     }
-    if (is_indefinite && last_gain_ < kNoise)
+    if (is_indefinite && last_gain_ < kNoise) {  // the floor of a bent valley, or else a saddle
+      if (ridge == kRidge) {
+        ridge = kWideRidge;
+        damping = 0;
+        is_indefinite = false;
+        continue;
+      }
       add_multiple(step, 1 / (1 + damping), way_down(weights));
+    }
     step = step_within_bounds(point, std::move(step), extra, pinned);
     if (const double share = search_line(point, step, kMostTries, !is_indefinite)) {
       damping_ = share < 0.1 ? more_damping() : share < 1 ? damping : damping / 20;
@@ -221,11 +228,15 @@ void Newton::cross_kinks(Point &point) {
 
 Mask Newton::stuck(const Point &point) const {
   Mask pinned(task_.size);
+  Vector inward(task_.size);  // the one way that a parameter on a bound can go
   for (size_t i = 0; i < pinned.size(); ++i) {
     const auto [lower, upper] = task_.room(i, point.x[i]);
-    const double x = point.x[i], slope = point.gradient[i];
-    pinned[i] = task_.is_held(i) || (x <= lower && slope > 0) || (x >= upper && slope < 0);
+    inward[i] = point.x[i] <= lower ? 1 : point.x[i] >= upper ? -1 : 0;
+    pinned[i] = task_.is_held(i) || inward[i] * point.gradient[i] > 0;
   }
+
+  // One with no slope and no curvature may still gain together with another. Two factors that are
+  // both at 0 don't, if their product only costs.
   const Mask stopped = pinned;
   const Vector diagonal = hessian.diagonal();
   for (size_t i = 0; i < pinned.size(); ++i) {
@@ -234,7 +245,8 @@ Mask Newton::stuck(const Point &point) const {
     axis[i] = 1;
     const Vector row = hessian.times(axis);
     pinned[i] = true;
-    for (size_t j = 0; j < row.size(); ++j) pinned[i] &= stopped[j] || !row[j];
+    for (size_t j = 0; j < row.size(); ++j)
+      pinned[i] &= stopped[j] || !row[j] || row[j] * inward[i] * inward[j] > 0;
   }
   return pinned;
 }

@@ -137,7 +137,9 @@ def test_six_thousand_per_bin_parameters_against_their_closed_form():
 
 
 @pytest.mark.filterwarnings("ignore::dualmode.FitWarning")
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [*range(12), 23, 26, 116]
+)  # 3, 9 and 26 have bent valleys, 23 two zero factors
 def test_blocks_have_no_mixed_derivative_and_the_covariance_is_the_inverse_hessian(seed):
     model = histfactory.load(random_workspace(seed))
     fit, labels = dm.fit(model), blocks(model.binned)
@@ -167,14 +169,11 @@ def test_cls_uses_the_highest_maximum():
 @pytest.mark.parametrize("count", [20, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", published.NAMES)
 def test_toys_of_published_workspaces_converge_with_no_negative_statistic(name, count):
-    """Where there is no POI, the first free normalisation stands in."""
+    """Where there is no POI, the first free normalisation stands in, or else the first free parameter."""
     model = published.model(name)
     if model.poi_index is None:
-        problem = model.as_problem()
-        stand_ins = np.flatnonzero(
-            ~model.held & (problem.scales if problem.scales.any() else model.init == 1)
-        )
-        model = histfactory.load(published.path(name), poi=model.par_names[stand_ins[0]])
+        merit = ~model.held * (1 + model.as_problem().scales)
+        model = histfactory.load(published.path(name), poi=model.par_names[merit.argmax()])
     best = np.asarray(dm.fit(model).pars)
     toys = draw_toys(model, best, np.random.default_rng(0), count)
     free, held = fit_pairs(model, toys, model.init, mu=1.0, threads=2)
