@@ -73,11 +73,12 @@ def test_profiles_of_a_correlated_normal():
     assert found.to_frame().loc[(2.0, 1.0), "q"] == found.q[2, 1]
 
 
-def test_a_profile_that_crosses_a_better_maximum_is_measured_from_that():
+@pytest.mark.parametrize("points", [2, 500], ids=["in turn", "compiled"])
+def test_a_profile_that_crosses_a_better_maximum_is_measured_from_that(points):
     problem = dm.Problem(lambda x: -((x[0] ** 2 - 1) ** 2) + x[0] / 2, [-1.0])
-    found = dm.profile(problem, {"x[0]": [-1.0, 1.0]})
+    found = dm.profile(problem, {"x[0]": np.linspace(-1, 1, points)})
     assert found.best["x[0]"] > 1
-    assert found.q[0] - found.q[1] == pytest.approx(2)
+    assert found.q[0] - found.q[-1] == pytest.approx(2)
 
 
 def test_significance_in_closed_form():
@@ -156,7 +157,7 @@ def test_a_ranking_and_a_breakdown_in_closed_form():
     expected = {"scale": 0.3, "jets": 0.5, "systematic": 0.5, "statistical": 1.05**0.5, "total": 1.3**0.5}
     assert {name: share.error for name, share in shares.items()} == pytest.approx(expected, abs=1e-4)
     assert shares["scale"][1:] == pytest.approx((0.3, 0.3), abs=2e-3)
-    assert list(dm.breakdown(two_uncertainties()))[0] == "histosys"
+    assert next(iter(dm.breakdown(two_uncertainties()))) == "histosys"
 
 
 def test_a_poi_on_its_bound_is_pointed_out():
@@ -247,7 +248,7 @@ def test_every_result_suits_a_notebook(model):
         (lambda model: dm.breakdown(model, {"jets": "JES*"}), "group 'jets': no parameter"),
         (lambda model: dm.ranking(model, bounds=WIDE)["JES"], "nearest names are 'jes'"),
         (lambda model: dm.yield_table(model, model.init), "what dualmode.fit returns"),
-        (lambda model: dm.significance(model.with_priors({"mu": "Flat()"})), "without priors"),
+        (lambda model: dm.significance(model.with_priors({"mu": "HalfNormal(2)"})), "without priors"),
         (lambda _: dm.goodness_of_fit(histfactory.load(counting(9, 1.0, 5.0))), "no degree of freedom"),
     ],
 )

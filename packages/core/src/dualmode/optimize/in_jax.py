@@ -39,7 +39,17 @@ class JaxArithmetic:
 
 
 def run_loop(formula: Formula, task: Task, operands: Sequence[Tensor]) -> Maximum:
-    """One fit, from the first of the starts and spares that is possible."""
+    """The best of the fits from each start."""
+    if len(task.starts) == 1:
+        return _fit_from(task.starts[0], formula, task, operands)
+    fits = jax.lax.map(lambda start: _fit_from(start, formula, task, operands), task.starts)
+    best = jnp.where(fits.converged, fits.logpdf, -jnp.inf).argmax()
+    found: Maximum = jax.tree.map(lambda field: field[best], fits)
+    return found
+
+
+def _fit_from(given: Any, formula: Formula, task: Task, operands: Sequence[Tensor]) -> Maximum:
+    """The first spare that is possible stands in for a start that isn't."""
 
     def cost(x: Any) -> Any:
         return -formula(x, *operands)
@@ -48,7 +58,7 @@ def run_loop(formula: Formula, task: Task, operands: Sequence[Tensor]) -> Maximu
         return Point(x, *jax.value_and_grad(cost)(x), jax.hessian(cost)(x))
 
     lower, upper = task.smooth_box(jnp)
-    choices = jnp.clip(jnp.concatenate([task.starts, task.spares]), lower, upper)
+    choices = jnp.clip(jnp.vstack([given, task.spares]), lower, upper)
     arithmetic = JaxArithmetic(anchor=cost(choices[0]) + lower.sum() + upper.sum() > 0)
 
     def is_impossible(index: Any) -> Any:

@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from dualmode.arrays import Floats, Mask
 from dualmode.optimize.newton import FINE, Minimum, Newton, Point, Tolerance
-from dualmode.optimize.task import Maximum, Task
+from dualmode.optimize.task import Detail, Maximum, Task
 from dualmode.threads import one_blas_thread
 
 T = TypeVar("T")
@@ -65,14 +65,26 @@ def climb(
 
 
 def climb_task(density: Smooth, task: Task) -> Maximum:
-    """One fit, from the first of the starts and spares that is possible."""
+    """Leading axes of the starts and the box are a batch, whose fits take turns."""
+    batch = task.batch
+    starts, boxes = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (task.starts, task.box))
+    fits = [_best_of(density, task._replace(starts=starts[i], box=boxes[i])) for i in np.ndindex(batch)]
+    fields = zip(*(fit[: Detail.COVARIANCE] for fit in fits), strict=True)
+    return Maximum(*(np.reshape(field, batch + np.shape(field[0])) for field in fields))
+
+
+def _best_of(density: Smooth, task: Task) -> Maximum:
+    """Of the fits from each start. The first spare that is possible stands in for a start that isn't."""
     lower, upper = task.smooth_box(np)
-    choices = np.clip(np.concatenate([task.starts, task.spares]), lower, upper)
 
     def is_possible(x: Floats) -> bool:
         value, gradient = density.value_and_grad(x)
         return bool(np.isfinite(value) and np.isfinite(gradient[lower < upper]).all())
 
-    start = next(filter(is_possible, choices), choices[0])
-    with np.errstate(invalid="ignore"):
-        return Maximum.at(climb(density, start, lower, upper), np)
+    def fit_from(given: Floats) -> Maximum:
+        choices = np.clip(np.vstack([given, task.spares]), lower, upper)
+        start = next(filter(is_possible, choices), choices[0])
+        with np.errstate(invalid="ignore"):
+            return Maximum.at(climb(density, start, lower, upper), np)
+
+    return max(map(fit_from, task.starts), key=lambda fit: (bool(fit.converged), float(fit.logpdf)))

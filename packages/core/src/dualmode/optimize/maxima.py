@@ -1,5 +1,7 @@
 """`maximise`: hands a task to the code that suits its density, and to JAX if anything is traced."""
 
+import math
+
 import numpy as np
 
 from dualmode.arrays import Floats, Namespace
@@ -13,6 +15,8 @@ from dualmode.threads import usable_cores
 
 MOST_PARAMETERS = 5_000
 """Of those that are in no block: a fit holds several dense matrices of them."""
+
+_MOST_IN_TURN = 200  # fits of a JAX function; so many take less time than compiling their loop
 
 
 def maximise(
@@ -37,7 +41,8 @@ def maximise(
     else:
         _require_fittable(problem.size)
         kernel = None
-        if not in_jax and starts.ndim == box.ndim == 2 and frontend_for().is_wide():
+        is_small = 0 < math.prod(task.batch) <= _MOST_IN_TURN and not density.is_batch
+        if not in_jax and is_small and frontend_for().is_wide():
             from dualmode.optimize.in_numpy import climb_task
 
             return climb_task(density, task)

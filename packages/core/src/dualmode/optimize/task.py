@@ -32,6 +32,10 @@ class Task(NamedTuple):
         return cls(starts, box, problem.spare_starts, traits)
 
     @property
+    def batch(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(self.starts.shape[:-2], self.box.shape[:-2])
+
+    @property
     def kinked(self) -> Mask:
         return self.traits[:, 1] != 0
 
