@@ -17,7 +17,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.linalg import cho_solve
 
@@ -60,7 +59,8 @@ def _batch(
 ) -> Maximum:
     def one(starts: Any, box: Any, *rows: jax.Array) -> tuple[Any, ...]:
         own = replaced(operands, dict(zip(vectors, rows, strict=True)))
-        return _maximum(solver, detail, task._replace(starts=starts, box=box), own)[:detail]
+        found = _maximum(solver, detail, task._replace(starts=starts, box=box), own)
+        return found._replace(converged=found.converged.astype(bool))[:detail]
 
     inputs = ",".join(["(k,p)", "(p,two)", *(f"(n{position})" for position in vectors)])
     outputs = ",".join(["(p)", "()", "()", "(p)", "(p,p)"][:detail])
@@ -70,7 +70,9 @@ def _batch(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _maximum(solver: _Solver, detail: Detail, task: Task, operands: list[jax.Array]) -> Maximum:
-    return solver(task, operands)
+    """`converged` is a float here: under `shard_map`, a boolean's tangent can't be given the right type."""
+    found = solver(task, operands)
+    return found._replace(converged=found.converged.astype(found.pars.dtype))
 
 
 @functools.partial(_maximum.defjvp, symbolic_zeros=True)
@@ -112,7 +114,7 @@ def _maximum_jvp(
     return found, Maximum(
         pars=x_moves,
         logpdf=validity * along(height, dragged),
-        converged=np.zeros((), jax.dtypes.float0),
+        converged=0 * found.converged,
         errors=error_moves,
         covariance=covariance_moves,
         give=None if found.give is None else jnp.zeros_like(found.give),
