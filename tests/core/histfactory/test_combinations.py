@@ -70,7 +70,7 @@ def test_other_refusals():
 
 def test_a_masked_channel_is_not_seen_and_can_be_predicted():
     model = histfactory.load(small()).with_priors({"mu": 0.0})
-    blind, changed = model.without("S*"), model.with_data(model.data + [0, 9, 9, 0, 0, 0, 0, 0, 0])
+    blind, changed = model.without("S*"), model.with_data(model.data + np.array([0, 9, 9, 0, 0, 0, 0, 0, 0]))
     assert_agree(changed.without(["SR"]).data, blind.data)
     pruned = histfactory.load(workspace({"CR": ([190], small()["channels"][1]["samples"][0])}))
     fit, expected = dm.fit(blind), dm.fit(pruned)

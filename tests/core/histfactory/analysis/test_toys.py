@@ -95,7 +95,10 @@ def test_a_seed_gives_the_same_toys_here_and_on_a_cluster():
     model = histfactory.load(small())
     here = dm.cls(model, 2.0, toys=600, seed=3)
     options = {"n_workers": 2, "processes": False, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+    with (
+        distributed.LocalCluster(protocol="tcp", **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         for scheduler in (client, cluster.scheduler_address):
             assert dm.cls(model, 2.0, toys=600, seed=3, scheduler=scheduler) == here
     assert dm.cls(model, 2.0, toys=600, seed=4) != here
@@ -134,7 +137,9 @@ def test_pyhfs_own_toy_loop_runs_to_its_end_past_walls():
     pyhf.set_backend("numpy", dm.PyhfOptimizer())
     np.random.seed(0)
     try:
-        theirs = pyhf.infer.hypotest(1.0, [1, 0], peer, calctype="toybased", ntoys=400, track_progress=False)
+        # `hypotest` would go on to the expected values, for which pyhf 0.7.6 needs an older NumPy.
+        calculator = pyhf.infer.calculators.ToyCalculator([1, 0], peer, ntoys=400, track_progress=False)
+        *_, theirs = calculator.pvalues(calculator.teststatistic(1.0), *calculator.distributions(1.0))
     finally:
         pyhf.set_backend(*before)
     assert theirs == pytest.approx(dm.cls(histfactory.load(document), 1.0, toys=10_000).observed, abs=0.1)

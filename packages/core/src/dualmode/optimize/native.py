@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -17,7 +17,6 @@ from dualmode.density.priors import prior_rows
 from dualmode.optimize.lapack import connect_lapack
 from dualmode.optimize.task import Detail, Maximum, Task
 
-_PIECES_PER_THREAD = 16  # fits differ in length, so a thread that is done early takes another piece
 _LARGEST_PIECE = 256  # an interrupt waits for the pieces that have begun
 
 
@@ -70,12 +69,7 @@ def _reference(formula: KernelFormula, has_walls: bool, _: Sequence[int], *prima
 def run_kernel(kernel: FitKernel, density: Density, task: Task, detail: Detail, threads: int) -> Maximum:
     """In NumPy. Leading axes of the starts, the box and the density's vectors are a batch."""
     operands = [np.asarray(operand) for operand in density.operands]
-    leading = [
-        task.starts.shape[:-2],
-        task.box.shape[:-2],
-        *(operands[i].shape[:-1] for i in density.vectors),
-    ]
-    batch = np.broadcast_shapes(*leading)
+    batch = np.broadcast_shapes(task.batch, *(operands[i].shape[:-1] for i in density.vectors))
     count = math.prod(batch)
 
     def as_rows(array: np.ndarray, rank: int) -> np.ndarray:
@@ -89,15 +83,25 @@ def run_kernel(kernel: FitKernel, density: Density, task: Task, detail: Detail, 
     others, _, _ = kernel.formula.split(ranks)  # type: ignore[arg-type]
     primals = kernel.primals(task, operands, np)
     rows = list(map(as_rows, primals, (2, 2, 2, 2, 1, 1, 2, *others)))  # type: ignore[arg-type]
-    length = min(max(count // (_PIECES_PER_THREAD * threads), 1), _LARGEST_PIECE)
 
-    def piece(begin: int) -> list[np.ndarray]:
-        own = tuple(array if len(array) == 1 else array[begin : begin + length] for array in rows)
+    def fit_piece(piece: slice) -> list[np.ndarray]:
+        own = tuple(array if len(array) == 1 else array[piece] for array in rows)
         return evaluate(Term(kernel, Rule.value, tuple(range(detail)), own), batch_rank=1)
 
     if count > 1:
         with ThreadPoolExecutor(threads) as pool:
-            results = list(map(np.concatenate, zip(*pool.map(piece, range(0, count, length)), strict=True)))
+            results = list(
+                map(np.concatenate, zip(*pool.map(fit_piece, _pieces(count, threads)), strict=True))
+            )
     else:
-        results = piece(0)
+        results = fit_piece(slice(None))
     return Maximum(*(result.reshape(batch + result.shape[1:]) for result in results))
+
+
+def _pieces(count: int, threads: int) -> Iterator[slice]:
+    """Fits differ in length. The pieces shrink towards the end, so that the threads finish together."""
+    begin = 0
+    while begin < count:
+        end = begin + min(math.ceil((count - begin) / (2 * threads - 1)), _LARGEST_PIECE)
+        yield slice(begin, end)
+        begin = end

@@ -101,6 +101,28 @@ def test_a_disturbed_scan_gives_the_results_of_an_undisturbed_one(tmp_path, dual
         assert "other inputs or settings" in err
 
 
+def test_cls_limits_alone_need_no_sampling(tmp_path, dualmode):
+    background, patchset = signal_grid()
+    files = saved(tmp_path, background=background, patchset=patchset)
+    command = "scan", files[0], "--patchset", files[1], "--out", tmp_path / "out", "--workers", 1
+    for name, point in dualmode(*command, "--limits", "cls", "--json").json["points"].items():
+        model = histfactory.load(background, patchset=patchset, patch=name)
+        assert point["cls_observed"] == pytest.approx(dm.cls_limit(model).observed)
+        assert point["credible_limit"] is point["draws"] is None
+    assert (tmp_path / "out/map.png").stat().st_size > 10_000
+    assert "limits" in dualmode(*command).err  # the folder holds no credible limits to resume from
+    assert "prior" in dualmode(*command, "--limits", "cls", "--prior", "mu=HalfNormal(2)").err
+
+
+def test_credible_limits_alone():
+    background, patchset = signal_grid()
+    job = Job(background, None, None, {}, "native", Settings(chains=2), limits="credible")
+    patch = histfactory.read_patchset(patchset).patches[0]
+    point = compute(job, patch, survey(job, patch))
+    assert point["credible_limit"] > point["poi_fit"]
+    assert point["cls_observed"] is None
+
+
 def test_a_jax_sampler_compiles_once_for_patches_of_different_shapes(caplog):
     background, patchset = signal_grid()
     job = Job(

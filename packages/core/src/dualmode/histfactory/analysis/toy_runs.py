@@ -78,7 +78,8 @@ def _run_chunk(
     statistic: Statistic, pars: Floats, stream: list[int], count: int, threads: int, model: Likelihood
 ) -> Floats:
     toys = draw_toys(model, pars, np.random.default_rng(stream), count)
-    return statistic(model, toys, pars, threads=threads)
+    distinct, places = np.unique(toys, axis=0, return_inverse=True)  # a counting experiment has few
+    return statistic(model, distinct, pars, threads=threads)[places.reshape(-1)]
 
 
 class ToyRunner:
