@@ -19,6 +19,9 @@ from dualmode.density.chart import KERNEL as CHART
 from dualmode.gp.terms import flatten
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.likelihood import Likelihood
+from dualmode.optimize.lapack import routine_addresses
+from dualmode.optimize.native import fit_kernel
+from dualmode.optimize.task import Task
 from dualmode.statespace.system import arrays_of
 from fuzz import driver
 from support import builds
@@ -104,7 +107,22 @@ def system_primals(rng):
     return Kernel(f"statespace.{name}"), [*arrays, *series]
 
 
+def walled_primals(rng, is_fit):
+    """The likelihood whose walls give way, or its fit, with some bins emptied."""
+    m = model(int(rng.integers(12)))
+    problem = m.as_problem(np.where(rng.random(m.data.size) < 0.2, 0, m.data))
+    density, start = problem.relaxed_density(), random_point(m, rng)
+    if not is_fit:
+        table, data, give = density.operands
+        return density.formula.kernel, [start, table, data, rng.choice([0, 0.1, 10], give.shape)]
+    kernel = fit_kernel(density.formula, has_walls=True)
+    primals = kernel.primals(Task.of(problem, start[None], m.bounds), density.operands, np)
+    return kernel, list(map(np.array, primals))
+
+
 def valid_primals(rng):
+    if rng.random() < 0.1:
+        return walled_primals(rng, is_fit=rng.random() < 0.2)
     kind = rng.choice(
         ["yields", "logpdf", "logpdf", "logpdf", "chart", "cumprod", "window", "priors", "gp", "statespace"]
     )
@@ -145,7 +163,8 @@ def valid_primals(rng):
 def valid_call(rng):
     """The kernel's name, the plan, the operands and then the results."""
     kernel, primals = valid_primals(rng)
-    if rng.random() < 0.2 and kernel.name != "add_priors" and primals[0].dtype.kind == "f":
+    takes_float32 = kernel.name not in ("add_priors", "histfactory.relaxed", "fit:histfactory.relaxed")
+    if rng.random() < 0.2 and takes_float32 and primals[0].dtype.kind == "f":
         primals[0] = primals[0].astype(np.float32)
     specs, rule = (
         [Spec(x.shape, x.dtype) for x in primals],
@@ -189,15 +208,10 @@ def valid_call(rng):
 
 def damage(plan, arrays, rng):
     i, how = rng.integers(len(arrays)), rng.integers(10)
-    if (
-        how < 4
-        and len(arrays) > 1
-        and arrays[1].dtype == np.uint8
-        and arrays[1].size % 4 == 0 < arrays[1].size
-    ):
-        indices = (
-            arrays[1].reshape(-1).view(np.uint32)[-1500:]
-        )  # small ones, as large ones are simply refused
+    tables = [x for x in arrays if x.dtype == np.uint8 and x.size and x.size % 4 == 0]
+    if how < 4 and tables:
+        indices = tables[0].reshape(-1).view(np.uint32)[-1500:]
+        # Mostly small changes, as large ones are simply refused.
         at = rng.integers(len(indices), size=rng.choice([1, 1, 3]))
         indices[at] = rng.choice(
             [0, 1, 5, 2**31, 2**32 - 1, *(indices[at].astype(int) + rng.choice([1, 1, 4])) % 2**32]
@@ -252,6 +266,13 @@ def case(library, seed):
     return "refused" if not accepted else "ran, damaged" if damages else "ran"
 
 
+def connect_lapack(library):
+    routines = routine_addresses()
+    names = (ctypes.c_char_p * len(routines))(*map(str.encode, routines))
+    addresses = (ctypes.c_size_t * len(routines))(*routines.values())
+    library.connect_lapack(names, addresses, ctypes.c_size_t(len(routines)))
+
+
 def main():
     parser = driver.parser(__doc__)
     parser.add_argument("--sanitizer", choices=SANITIZERS, default="address")
@@ -260,6 +281,7 @@ def main():
     if arguments.library:
         library = ctypes.CDLL(arguments.library)
         library.call.restype, library.walk.restype = ctypes.c_bool, ctypes.c_double
+        connect_lapack(library)
         driver.run(functools.partial(case, library), arguments, threads=3)
     runtimes = SANITIZERS[arguments.sanitizer][1], "libstdc++.so"
     paths = (

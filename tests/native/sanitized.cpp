@@ -10,6 +10,8 @@
 #include "emulated/kernels.cpp"
 #include "host/run.h"
 #include "kernels/builtin.h"
+#include "kernels/fit/fit.h"
+#include "kernels/fit/lapack.h"
 #include "sampler/nuts.h"
 
 namespace {
@@ -24,10 +26,17 @@ const bool registered = [] {
   add_builtin_kernels();
   add_kernel("emulated:histfactory.yields", &emulated_yields);
   add_kernel("emulated:histfactory.logpdf", &emulated_logpdf);
+  fit::add_kernel_for("fit:histfactory.relaxed", *find_kernel("histfactory.relaxed"));
   return true;
 }();
 
 }  // namespace
+
+DM_EXPORT void connect_lapack(const char *const *names, const uintptr_t *addresses, size_t count) {
+  std::map<std::string, uintptr_t> routines;
+  for (size_t i = 0; i < count; ++i) routines[names[i]] = addresses[i];
+  fit::lapack::connect(routines);
+}
 
 // Whether the call was accepted.
 DM_EXPORT bool call(const char *name, const int64_t *plan, size_t plan_size, const Buffer *buffers,

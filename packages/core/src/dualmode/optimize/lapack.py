@@ -14,6 +14,10 @@ _THREAD_CONTROLS = (
 
 @functools.cache
 def connect_lapack() -> None:
+    _host.connect_lapack(routine_addresses())
+
+
+def routine_addresses() -> dict[str, int]:
     from scipy.linalg import cython_blas, cython_lapack
 
     capsules = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
@@ -24,7 +28,7 @@ def connect_lapack() -> None:
         if hasattr(library, getter):
             addresses["get_threads"] = ctypes.cast(library[getter], ctypes.c_void_p).value or 0
             addresses["set_threads"] = ctypes.cast(library[setter], ctypes.c_void_p).value or 0
-    _host.connect_lapack(addresses)
+    return addresses
 
 
 def _address_in(capsule: object) -> int:
