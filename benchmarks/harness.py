@@ -5,6 +5,7 @@ import json
 import math
 import os
 import platform
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -60,6 +61,11 @@ def workspaces(arguments: argparse.Namespace) -> list[Path]:
     if not arguments.workspaces:
         raise SystemExit("the benchmark set is not in ../shared/workspaces; name some workspace files")
     return list(arguments.workspaces)
+
+
+def with_free_poi(paths: Sequence[Path]) -> list[tuple[Path, dm.histfactory.Model]]:
+    models = {path: dm.histfactory.load(path) for path in paths}
+    return [(path, m) for path, m in models.items() if m.poi_index is not None and not m.fixed[m.poi_index]]
 
 
 def load_pyhf(path: Path, *, validate: bool = False) -> tuple[Any, Any]:
@@ -142,6 +148,17 @@ def time_per_call(loops: Mapping[str, Callable[[int], Any]], rounds: int = 7) ->
         for name, loop in loops.items():
             times[name].append(seconds(lambda: loop(counts[name])) / counts[name])  # noqa: B023
     return {name: float(np.median(taken)) for name, taken in times.items()}
+
+
+def peak_megabytes() -> float:
+    [kilobytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kilobytes) / 1000
+
+
+def reset_peak_megabytes() -> float:
+    """Lowers the process's peak memory to what it has now, and returns that."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_megabytes()
 
 
 class Table:

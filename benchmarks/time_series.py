@@ -5,9 +5,7 @@ Run it on one core: taskset -c 0 python benchmarks/time_series.py
 
 import argparse
 import multiprocessing
-import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -143,15 +141,9 @@ def cost_per_point(family: str, n: int) -> tuple[float, float]:
         y[::10] = np.nan
     arguments = jax.block_until_ready(jax.device_put((point, t, y)))
     gradient = jax.jit(jax.value_and_grad(density)).lower(*arguments).compile()
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = peak_megabytes()
+    before = harness.reset_peak_megabytes()
     taken = harness.time_per_call({family: harness.repeated(lambda: gradient(*arguments))}, 3)[family]
-    return 1e9 * taken / n, peak_megabytes() - before
-
-
-def peak_megabytes() -> float:
-    [kilobytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kilobytes) / 1000
+    return 1e9 * taken / n, harness.peak_megabytes() - before
 
 
 def scaling() -> None:
