@@ -21,14 +21,16 @@ def rankings(paths: Sequence[Path]) -> harness.Table:
         ours = min(harness.seconds(lambda: dm.ranking(model)) for _ in range(3))  # noqa: B023
         constrained = {term.name for term in model.constraints}
         refits = sum(4 if name in constrained else 2 for name in ranked)
-        theirs = (1 + refits) * _seconds_a_refit(path, model, ranked)
-        table.add(path.stem, [refits, ours, theirs, theirs / ours])
+        if each := _seconds_a_refit(path, model, ranked):
+            table.add(path.stem, [refits, ours, (1 + refits) * each, (1 + refits) * each / ours])
+        else:
+            print(f"({path.stem}: a refit of cabinetry's fails; our ranking takes {ours:.2g} s)")
     table.add_geometric_mean()
     return table
 
 
-def _seconds_a_refit(path: Path, model: dm.histfactory.Model, ranked: dm.Ranking) -> float:
-    """As `cabinetry.fit.ranking` makes them, on pyhf's JAX back end, and without compilation."""
+def _seconds_a_refit(path: Path, model: dm.histfactory.Model, ranked: dm.Ranking) -> float | None:
+    """As `cabinetry.fit.ranking` makes them, on pyhf's JAX back end, without compilation. None if one fails."""
     workspace, peer = harness.load_pyhf(path)
     name, impact = next(iter(ranked.items()))
     index, best = model.par_names.index(name), dm.fit(model)
@@ -52,6 +54,8 @@ def _seconds_a_refit(path: Path, model: dm.histfactory.Model, ranked: dm.Ranking
     taken = harness.seconds(
         lambda: pois.extend(refitted_poi(impact.value + side * impact.error) for side in (-1, 1))
     )
+    if np.isnan(pois).any():
+        return None
     gaps = np.abs(np.subtract(pois, best[ranked.poi]) - impact[-2:]) / best.error(ranked.poi)
     print(f"({path.stem}: cabinetry's shifts by {name} are within {gaps.max():.1%} of the POI's error)")
     if gaps.max() > 0.1:

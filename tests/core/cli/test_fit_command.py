@@ -33,7 +33,7 @@ def test_json(dualmode, small_file):
 
 def test_text(dualmode, small_file):
     status, out, err = dualmode("fit", small_file, *EVERYTHING, "--toys", 200)
-    assert (status, err) == (0, "")
+    assert (status, err.count("Warning"), "rest on fewer than 2 toys" in err) == (0, 1, True)
     titles = (
         "Yields:",
         "intervals:",

@@ -131,7 +131,7 @@ def test_against_cabinetry(model):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::dualmode.AsymptoticWarning")
-@pytest.mark.parametrize("name", ["agc_ttbar", "belle2_tutorial_b2kpi", "1Lbb_700_250"])
+@pytest.mark.parametrize("name", ["agc_ttbar", "belle2_tutorial_b2kpi", "1Lbb_CRs_tutorial"])
 def test_published_workspaces_against_cabinetry(name):
     check_against_cabinetry(
         json.loads(published.path(name).read_text()), published.model(name), most_ranked=1
@@ -164,6 +164,15 @@ def test_a_poi_on_its_bound_is_pointed_out():
     for answer in (dm.ranking, dm.breakdown):
         with pytest.warns(dm.FitWarning, match="'mu' meets its bound at 0"):
             answer(two_uncertainties(), data=[9900, 0, 0])
+
+
+def test_a_default_bound_that_holds_and_a_bin_without_background_are_pointed_out():
+    model = histfactory.load(workspace({"SR": ([90, 54], sample("s", [1, 0.1], MU), sample("b", [50, 50]))}))
+    for answer in (dm.fit, dm.goodness_of_fit):
+        with pytest.warns(dm.FitWarning, match="'mu' ends on its bound at 10"):
+            answer(model)
+    with pytest.warns(dm.FitWarning, match=r"SR\[0\] has events and no background"):
+        assert dm.significance(histfactory.load(counting(2, 1.0, 0.0))).observed == np.inf
 
 
 def test_the_degrees_of_freedom_count_an_open_direction_once():

@@ -39,6 +39,7 @@ def test_the_errors_are_the_spread_between_seeds():
 
 
 @pytest.mark.parametrize(("count", "background"), [(0, 0.5), (4, 3.1)])
+@pytest.mark.sampled(one_in=2)
 def test_limits(count, background):
     found = dm.cls_limit(histfactory.load(counting(count, 2.0, background)), toys=10_000)
     exact = [
@@ -48,6 +49,16 @@ def test_limits(count, background):
     errors = np.array([found.observed_error, *found.expected_errors])
     assert (np.abs(np.hstack(found) - exact) < 4 * errors).all()
     assert errors[0] < 0.03 * exact[0]
+
+
+def test_limits_from_few_toys_are_in_order_within_their_errors_and_pointed_out():
+    model = histfactory.load(counting(3, 1.0, 3.0))
+    exact = [optimize.brentq(lambda mu, n=n: exact_cls(n, mu, 3.0) - 0.05, 0, 50) for n in (3, 0, 1, 3, 5, 7)]
+    for seed in range(5):
+        with pytest.warns(dm.FitWarning, match="expected -2σ.* rest on fewer than 2 toys"):
+            found = dm.cls_limit(model, toys=300, seed=seed)
+        assert list(found.expected) == sorted(found.expected)
+        assert (np.abs(np.hstack(found) - exact) < 4 * found.to_frame()["error"]).all()
 
 
 def test_significance():

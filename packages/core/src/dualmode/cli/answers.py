@@ -186,7 +186,7 @@ def _breakdown(model: Likelihood, groups: dict[str, list[str]] | None) -> Answer
 
 def _goodness(model: Likelihood, toys: dict[str, Any]) -> Answer:
     found = goodness_of_fit(model, **toys)
-    basis = f"{found.toys} toys" if found.toys else f"{found.dof} degrees of freedom"
+    basis = f"{found.toys} toys" if found.toys else f"dof {found.dof}"
     p_value = with_error(found.p_value, found.p_value_error or 0)
     return _line(
         dataclasses.asdict(found),

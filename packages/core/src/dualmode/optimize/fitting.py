@@ -86,9 +86,10 @@ def fit(
 
     problem = as_problem(model, data)
     warn_unless_float64("the fit")
-    found = fit_problem(problem, Search.of(problem, init, bounds, fixed), jax.device_put)
+    search = Search.of(problem, init, bounds, fixed)
+    found = fit_problem(problem, search, jax.device_put)
     if not is_traced(found.pars):
-        for caveat in caveats(problem, found):
+        for caveat in caveats(problem, found, search):
             warnings.warn(caveat, FitWarning, stacklevel=2)
     return found
 
@@ -122,7 +123,7 @@ def fit_problem(
     return Fit(pars, errors, covariance if is_large else covariance(), logpdf, converged, problem.names)
 
 
-def caveats(problem: Problem, found: Fit) -> list[str]:
+def caveats(problem: Problem, found: Fit, search: Search | None = None) -> list[str]:
     """What its user should be told of a fit, or of a batch."""
     notes, failures = [], int(np.sum(~np.asarray(found.converged)))
     if failures:
@@ -136,4 +137,18 @@ def caveats(problem: Problem, found: Fit) -> list[str]:
         )
     if not failures and not found.converged.ndim and (wall := problem.wall_at(np.asarray(found.pars, float))):
         notes.append(f"the maximum lies {wall}, and the errors are those with that held")
+    if not failures and not found.converged.ndim:
+        notes += poi_on_bound(problem, found.pars, (search or Search.of(problem)).box)
     return notes
+
+
+def poi_on_bound(problem: Problem, pars: Floats, box: Floats) -> list[str]:
+    """A caveat, if the POI ends on a bound. One of 0 is meant to hold, and others are mostly defaults."""
+    poi = problem.poi_index
+    if poi is None or box[poi, 0] == box[poi, 1] or pars[poi] == 0 or pars[poi] not in box[poi]:
+        return []
+    name = problem.names[poi]
+    return [
+        f"{name!r} ends on its bound at {pars[poi]:g}, short of the best fit; widen that with bounds= or "
+        f"with_bounds in Python, or with --bounds {name}=LOW,HIGH"
+    ]

@@ -114,7 +114,7 @@ def _maximum_jvp(
     return found, Maximum(
         pars=x_moves,
         logpdf=validity * along(height, dragged),
-        converged=0 * found.converged,
+        converged=jnp.zeros_like(found.converged),  # type: ignore[arg-type]
         errors=error_moves,
         covariance=covariance_moves,
         give=None if found.give is None else jnp.zeros_like(found.give),

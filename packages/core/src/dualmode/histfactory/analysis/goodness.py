@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from dualmode.arrays import Floats
-from dualmode.errors import AsymptoticWarning, InputError
+from dualmode.errors import AsymptoticWarning, FitWarning, InputError
 from dualmode.histfactory.analysis.ratios import likelihood_for
 from dualmode.histfactory.analysis.toy_runs import ToySettings, running_toys
 from dualmode.histfactory.analysis.toy_tests import tail
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.optimize.fitting import Search
+from dualmode.optimize.fitting import Search, poi_on_bound
 from dualmode.optimize.maxima import maximise
 from dualmode.optimize.profiles import start_profiler
 from dualmode.optimize.task import Detail
@@ -50,9 +50,7 @@ class GoodnessOfFit(Tabular):
     def __repr__(self) -> str:
         p_value = with_error(self.p_value, self.p_value_error or 0)
         method = f"{self.toys} toys" if self.toys else "asymptotic"
-        return (
-            f"GoodnessOfFit(p = {p_value}; {self.statistic:.4g} for {self.dof} degrees of freedom; {method})"
-        )
+        return f"GoodnessOfFit(p = {p_value}; statistic = {self.statistic:.4g}, dof = {self.dof}; {method})"
 
 
 def goodness_of_fit(
@@ -73,6 +71,8 @@ def goodness_of_fit(
     model = likelihood_for("a goodness of fit", model, data)
     profiler = start_profiler(model.as_problem())
     best = profiler.best.pars
+    for caveat in poi_on_bound(profiler.problem, best, profiler.box):
+        warnings.warn(caveat, FitWarning, stacklevel=2)
     statistic = float(_deviance(model, np.asarray(model.observed()), best))
     dof = model.n_bins - _free_directions(model, best)
 
@@ -85,8 +85,7 @@ def goodness_of_fit(
         return GoodnessOfFit(float(p_value), statistic, dof, toys, error)
     if dof < 1:
         raise InputError(
-            f"the free parameters can match all {model.n_bins} bins, so χ² has no degree of freedom; fix "
-            "one, or use toys"
+            "the free parameters can match every bin, so χ² has no degree of freedom; fix one, or use toys"
         )
     sparse = int((model.numpy_yields(best) < _FEW_EVENTS).sum())
     if sparse > _SHARE_OF_BINS * model.n_bins:

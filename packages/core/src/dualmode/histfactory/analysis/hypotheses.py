@@ -5,13 +5,14 @@ import numbers
 import warnings
 from typing import TYPE_CHECKING
 
+import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from dualmode.arrays import Floats
 from dualmode.contract import is_traced
-from dualmode.errors import AsymptoticWarning, InputError, require_level
-from dualmode.histfactory.analysis.asymptotics import BANDS, AsymptoticTest, asimov_at, doubt_about
+from dualmode.errors import AsymptoticWarning, FitWarning, InputError, require_level
+from dualmode.histfactory.analysis.asymptotics import AsymptoticTest, asimov_at, doubt_about
 from dualmode.histfactory.analysis.ratios import PoiProfile, is_traced_model, likelihood_for
 from dualmode.histfactory.analysis.results import CLs, Significance
 from dualmode.histfactory.analysis.toy_runs import ToySettings, running_toys
@@ -82,7 +83,7 @@ def cls_limit(
         _warn_if_doubtful(model, test.background, limits[0])
         return CLs.of(subject, limits)
     with running_toys(model, settings) as runner:
-        values, errors = toy_limits(runner, test.observed, level, guess=limits[1 + BANDS.index(0)])
+        values, errors = toy_limits(runner, test, level, limits)
     return CLs.of(subject, values.tolist(), toys, errors.tolist())
 
 
@@ -113,6 +114,11 @@ def significance(
     observed = math.sqrt(profile.q_zero())
     if observed < math.inf:
         _warn_if_doubtful(model, profile.at(0.0).pars, profile.best.pars[profile.poi] or 1.0)
+    else:
+        without = model.numpy_yields(np.where(np.arange(len(with_signal)) == profile.poi, 0, with_signal))
+        place = model.bin_names[((without <= 0) & (model.counts > 0)).argmax()]
+        message = f"{place} has events and no background, so the significance is infinite; check its yields"
+        warnings.warn(message, FitWarning, stacklevel=2)
     return Significance(observed, expected, float(special.ndtr(-observed)), float(special.ndtr(-expected)))
 
 

@@ -10,7 +10,7 @@ from dualmode.tables import Tabular, frame, with_error
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROWS = ("observed", "expected -2σ", "expected -1σ", "expected", "expected +1σ", "expected +2σ")
+ROWS = ("observed", "expected -2σ", "expected -1σ", "expected", "expected +1σ", "expected +2σ")
 
 
 class _Values(NamedTuple):
@@ -46,7 +46,7 @@ class CLs(Tabular, _Values):
         columns = {"value": [self.observed, *self.expected]}
         if self.observed_error is not None and self.expected_errors:
             columns["error"] = [self.observed_error, *self.expected_errors]
-        return frame(columns, {self.subject: _ROWS})
+        return frame(columns, {self.subject: ROWS})
 
     def __repr__(self) -> str:
         if not isinstance(self.observed, float):
@@ -84,4 +84,5 @@ class Significance(Tabular):
     def __repr__(self) -> str:
         observed = with_error(self.observed, self.observed_error or 0)
         method = f"{self.toys} toys" if self.toys else "asymptotic"
-        return f"Significance({observed}σ, p = {self.p_value:.3g}; expected {self.expected:.3g}σ; {method})"
+        expected = with_error(self.expected, self.expected_error or 0)
+        return f"Significance({observed}σ, p = {self.p_value:.3g}; expected {expected}σ; {method})"

@@ -15,14 +15,16 @@ from scipy import special
 
 from dualmode.arrays import Floats, Indices
 from dualmode.errors import FitWarning, NoLimitError
-from dualmode.histfactory.analysis.asymptotics import BANDS
+from dualmode.histfactory.analysis.asymptotics import BANDS, AsymptoticTest
 from dualmode.histfactory.analysis.ratios import PoiProfile, toy_statistics
-from dualmode.histfactory.analysis.results import Significance
+from dualmode.histfactory.analysis.results import ROWS, Significance
 from dualmode.histfactory.analysis.toy_runs import ToyRunner
 
 _TIE = 1e-6  # equal counts must give equal statistics, whatever the fits' rounding
 _RESAMPLINGS = 100
 _GRID_RATIO, _MOST_GRID_POINTS = 1.3, 60
+_NUDGE = 1.02  # of the POI, for a slope
+_FEWEST_IN_A_TAIL = 2
 _WITH_SIGNAL, _BACKGROUND_ONLY, _RESAMPLING = range(3)  # random streams
 
 
@@ -41,10 +43,16 @@ class _Ensembles(NamedTuple):
     def resampled(self, rows: Indices) -> "_Ensembles":
         return _Ensembles(self.observed, self.with_signal[rows[0]], self.background_only[rows[1]])
 
-    def cls(self) -> Floats:
-        """Observed, and then at the background's quantiles."""
+    def thresholds(self) -> Floats:
+        """The observed statistic, and then the background's quantiles."""
         quantiles = np.nanquantile(self.background_only, special.ndtr(BANDS), method="inverted_cdf")
-        q = np.append(self.observed, quantiles)
+        return np.append(self.observed, quantiles)
+
+    def background_tails(self) -> Floats:
+        return tail(self.background_only, self.thresholds())
+
+    def cls(self) -> Floats:
+        q = self.thresholds()
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.minimum(tail(self.with_signal, q) / tail(self.background_only, q), 1)
 
@@ -66,15 +74,13 @@ def toy_cls(runner: ToyRunner, profile: PoiProfile, mu: float) -> Estimates:
     toys = _exclusion(runner, profile, mu)
     values, errors = _estimated(runner, lambda rows: toys.resampled(rows).cls())
     # A share of no toys has no spread, and is known no better than to one toy.
-    background_tails = np.append(
-        tail(toys.background_only, np.array([toys.observed])), special.ndtr(BANDS)[::-1]
-    )
-    return Estimates(values, np.where(values == 0, 1 / (runner.settings.toys * background_tails), errors))
+    one_toy = 1 / (runner.settings.toys * toys.background_tails())
+    return Estimates(values, np.where(values == 0, one_toy, errors))
 
 
-def toy_limits(runner: ToyRunner, profile: PoiProfile, level: float, guess: float) -> Estimates:
-    """From a grid of the POI that grows from `guess` until it spans all six limits."""
-    target = 1 - level
+def toy_limits(runner: ToyRunner, test: AsymptoticTest, level: float, asymptotic: list[float]) -> Estimates:
+    """From a grid of the POI that grows from the `asymptotic` median until it spans all six limits."""
+    target, profile, guess = 1 - level, test.observed, asymptotic[1 + len(BANDS) // 2]
     if runner.settings.toys * target < 5:
         raise NoLimitError(f"a limit at this level needs at least {5 / target:.0f} toys")
     grid = {guess: _exclusion(runner, profile, guess)}
@@ -94,9 +100,32 @@ def toy_limits(runner: ToyRunner, profile: PoiProfile, level: float, guess: floa
 
     def limits(rows: Indices) -> Floats:
         curves = np.array([grid[mu].resampled(rows).cls() for mu in mus]).T
-        return np.array([_crossing(mus, curve, target) for curve in curves])
+        observed, *expected = (_crossing(mus, curve, target) for curve in curves)
+        # The bands are in order. Where noise says otherwise, the higher one rests on more toys.
+        return np.append(observed, np.minimum.accumulate(expected[::-1])[::-1])
 
-    return _estimated(runner, limits)
+    values, errors = _estimated(runner, limits)
+
+    # Resampling can't see what a few toys have missed. So an error is at least that of the count of signal
+    # toys that is expected at the limit, carried along the slope of the asymptotic curve.
+    nearest = [grid[mus[np.abs(mus - value).argmin()]] for value in values]
+    counts = (
+        runner.settings.toys
+        * target
+        * np.array([each.background_tails()[i] for i, each in enumerate(nearest)])
+    )
+    falls = [np.log(target / max(test.cls(_NUDGE * mu)[i], 1e-300)) for i, mu in enumerate(asymptotic)]
+    least = values * np.log(_NUDGE) / np.maximum(falls, np.log(_NUDGE)) / np.sqrt(counts)
+    if counts.min() < _FEWEST_IN_A_TAIL:
+        rows = ", ".join(np.array(ROWS)[counts < _FEWEST_IN_A_TAIL])
+        enough = runner.settings.toys * _FEWEST_IN_A_TAIL / counts.min()
+        warnings.warn(
+            f"some limits ({rows}) rest on fewer than {_FEWEST_IN_A_TAIL} toys each, so they are rough; "
+            f"use at least {enough:.0f} toys",
+            FitWarning,
+            stacklevel=3,
+        )
+    return Estimates(values, np.maximum(errors, least))
 
 
 def toy_significance(runner: ToyRunner, profile: PoiProfile) -> Significance:
