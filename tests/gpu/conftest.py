@@ -20,8 +20,8 @@ def emulator():
     command = ["c++", "-std=c++20", "-O0", "-w", "-pthread", "-fvisibility=hidden", "-DDM_BUILD=device"]
     command += [f"-I{own}", f"-I{csrc}", f"-I{csrc}/include"]
     loaded = ctypes.CDLL(str(builds.shared_library("emulated", command, sources)))
-    for name in ("yields", "logpdf"):
-        address = ctypes.addressof(ctypes.c_char.in_dll(loaded, f"emulated_{name}"))
+    for name, code in {"yields": "yields", "logpdf": "logpdf", "morphing_logpdf": "logpdf"}.items():
+        address = ctypes.addressof(ctypes.c_char.in_dll(loaded, f"emulated_{code}"))
         _host.add_kernel(f"emulated:histfactory.{name}", address)
 
 

@@ -26,7 +26,9 @@ const bool registered = [] {
   add_builtin_kernels();
   add_kernel("emulated:histfactory.yields", &emulated_yields);
   add_kernel("emulated:histfactory.logpdf", &emulated_logpdf);
-  fit::add_kernel_for("fit:histfactory.relaxed", *find_kernel("histfactory.relaxed"));
+  add_kernel("emulated:histfactory.morphing_logpdf", &emulated_logpdf);
+  for (const std::string name : {"histfactory.relaxed", "histfactory.morphing_relaxed"})
+    fit::add_kernel_for("fit:" + name, *find_kernel(name));
   return true;
 }();
 

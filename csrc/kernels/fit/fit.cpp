@@ -37,7 +37,7 @@ void check_own_primals(const dm_array *in) {
           "the priors don't fit their indices");
 }
 
-// Returns the number of its walls.
+// Returns the number of columns of `give`.
 int64_t check_density(const dm_call *call) {
   Registered &density = density_of(call);
   const dm_kernel &k = density.kernel;
@@ -53,6 +53,7 @@ int64_t check_density(const dm_call *call) {
   require(has_shape(inner.describe(0), DM_FLOAT64, {}), "a log density must be one float64");
   if (!has_walls) return 0;
   require(k.value_and_grad && k.n_aux && has_shape(primals.back(), DM_FLOAT64, {2, -1}) &&
+              primals.back().size &&
               has_shape(inner.describe(1), DM_FLOAT64, {3, primals.back().shape[1]}),
           "the density has no walls");
   return primals.back().shape[1];
@@ -90,8 +91,15 @@ void fit_one(const dm_call *call) {
 
   Vector errors;
   if (best.converged && (numbers(kErrors) || numbers(kCovariance))) {
+    // A corner is a detail, and would make an error look tiny. So those of one side come first.
+    const double rounding = search.objective.rounding();
     search.measure_curvature(best);
     errors = find_errors(search, best.point, numbers(kCovariance));
+    search.objective.round_corners(rounding);
+    if (errors.empty() && rounding) {
+      search.objective.hessian(best.point.x, search.newton.hessian);
+      errors = find_errors(search, best.point, numbers(kCovariance));
+    }
   } else if (numbers(kGive)) {
     search.walls.stiffen(best.point.x);
   }

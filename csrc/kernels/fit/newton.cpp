@@ -12,6 +12,8 @@ constexpr int kCoastingSteps = 12, kInverseIterations = 8;
 constexpr int kMostTries = 6;  // along one line
 constexpr double kSlightDamping = 0.005, kFirstDamping = 0.2, kMostDamping = 1e14;
 constexpr double kNearlyThere = 1e-3;  // a gain
+constexpr int kStepsBeforeRounding = 10;
+constexpr double kWidestRounding = 0.1, kFinestRounding = 3e-8, kSharpening = 0.1;  // in events
 
 Vector negated(Vector x) {
   for (double &entry : x) entry = -entry;
@@ -47,20 +49,45 @@ Vector quasi_newton_step(const Newton::Solve &solve, const std::vector<Secant> &
 }  // namespace
 
 bool Newton::descend(Point &point, const Verdict &gives_up) {
+  const bool has_corners = objective_.has_corners();
+  const Outcome outcome =
+      take_steps(point, has_corners ? kStepsBeforeRounding : kMostSteps, gives_up);
+  if (outcome != Outcome::failed || !has_corners) return outcome == Outcome::converged;
+  return descend_past_corners(point, gives_up);
+}
+
+Newton::Outcome Newton::take_steps(Point &point, int most_steps, const Verdict &gives_up) {
   is_undamped = false;
   damping_ = 0;
   last_gain_ = kInfinity;
-  for (int steps = 0; steps < kMostSteps && point.cost < kInfinity; ++steps) {
+  for (int steps = 0; steps < most_steps && point.cost < kInfinity; ++steps) {
     cross_kinks(point);
     objective_.hessian(point.x, hessian);
-    if (const Outcome outcome = advance(point); outcome != Outcome::moved)
-      return outcome == Outcome::converged;
+    if (const Outcome outcome = advance(point); outcome != Outcome::moved) return outcome;
     coast(
         point, [&](const Vector &b) { return factor.solve(b); }, kCoastingSteps, kEnough / 100,
         gives_up);
-    if (gives_up && gives_up(point)) break;
+    if (gives_up && gives_up(point)) return Outcome::given_up;
   }
-  return false;
+  return Outcome::failed;
+}
+
+// Steps zigzag across a corner that holds the minimum. So the corners are rounded off, and then
+// sharpened again. The minimum moves in proportion to the rounding, which tells where to start.
+bool Newton::descend_past_corners(Point &point, const Verdict &gives_up) {
+  Vector before;
+  for (double rounding = kWidestRounding; rounding > kFinestRounding; rounding *= kSharpening) {
+    objective_.round_corners(rounding);
+    Vector predicted = point.x;
+    for (size_t i = 0; i < before.size(); ++i)
+      predicted[i] = task_.clip(i, point.x[i], point.x[i] + kSharpening * (point.x[i] - before[i]));
+    before = rounding < kWidestRounding ? point.x : Vector{};
+    point = objective_.at(std::move(point.x));
+    if (Point ahead = objective_.at(std::move(predicted)); ahead.cost < point.cost)
+      point = std::move(ahead);
+    if (take_steps(point, kMostSteps, gives_up) != Outcome::converged) return false;
+  }
+  return true;
 }
 
 // One step on the present Hessian, damped more and more until it gains.

@@ -47,7 +47,9 @@ class Newton {
   bool is_undamped = false;  // whether `factor` is that of `hessian`, with the least ridge
 
  private:
-  enum class Outcome { moved, converged, failed };
+  enum class Outcome { moved, converged, failed, given_up };
+  Outcome take_steps(Point &point, int most_steps, const Verdict &gives_up);
+  bool descend_past_corners(Point &point, const Verdict &gives_up);
   Outcome advance(Point &point);
   void cross_kinks(Point &point);
   Vector damping_weights(const Point &point) const;

@@ -25,6 +25,12 @@ class Objective {
 
   // Of a density with walls: its last primal, and its aux at the latest point. See walls.h.
   Vector give, terms;
+  size_t n_walls() const { return give.empty() ? 0 : give.size() / 2 - 1; }
+  bool has_corners() const { return !terms.empty() && terms[n_walls()]; }
+  double rounding() const { return give.empty() ? 0 : give[n_walls()]; }
+  void round_corners(double width) {
+    if (!give.empty()) give[n_walls()] = width;
+  }
 
  private:
   void prepare_gradient();

@@ -93,7 +93,9 @@ bool Search::improve(Minimum &best) {
 }
 
 void Search::measure_curvature(Minimum &minimum) {
-  if (!walls.stiffen(minimum.point.x) && factored_at_ == minimum.point.x) return;
+  const bool is_rounded = objective.rounding();
+  objective.round_corners(0);
+  if (!walls.stiffen(minimum.point.x) && !is_rounded && factored_at_ == minimum.point.x) return;
   objective.hessian(minimum.point.x, newton.hessian);
   newton.is_undamped = false;
 }

@@ -19,7 +19,7 @@ class Search {
   // It leaves the walls as they are at the minimum.
   Minimum run();
 
-  // Puts the Hessian at the minimum into `newton`, with the walls stiffened.
+  // Puts the Hessian at the minimum into `newton`, with the walls stiffened and the corners sharp.
   void measure_curvature(Minimum &minimum);
 
   const Task &task;

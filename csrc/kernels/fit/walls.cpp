@@ -16,8 +16,8 @@ constexpr double kSoft = 10, kStiff = 1e7;
 }  // namespace
 
 Walls::Walls(const Task &task, Objective &objective, Newton &newton)
-    : objective_(objective), newton_(newton), count_(objective.give.size() / 2), usual_(count_) {
-  if (!count_) return;
+    : objective_(objective), newton_(newton), count_(objective.n_walls()), usual_(count_) {
+  if (objective.give.empty()) return;
   objective.at(task.row(kSpares, 0));  // a start may be on a wall itself
   for (size_t term = 0; term < count_; ++term)
     usual_[term] = std::isnormal(rate(term) * rate(term)) ? std::abs(rate(term)) : 1;

@@ -7,6 +7,10 @@
 //
 // which is smooth, and finite for every rate. Its aux of shape (3, terms) holds each rate, s and n.
 // Once z has been moved so that s = rate, the slope k z is the true one, or the wall's multiplier.
+//
+// A last column of both is for corners, such as those of floors, on which a minimum can lie. The
+// aux has a 1 there if the density has any, and `give` the width over which it is to round them
+// off.
 #pragma once
 
 #include "kernels/fit/newton.h"
@@ -33,10 +37,10 @@ class Walls {
 
  private:
   double &shift(size_t term) { return objective_.give[term]; }
-  double &stiffness(size_t term) { return objective_.give[count_ + term]; }
+  double &stiffness(size_t term) { return objective_.give[count_ + 1 + term]; }
   double rate(size_t term) const { return objective_.terms[term]; }
-  double slack(size_t term) const { return objective_.terms[count_ + term]; }
-  double events(size_t term) const { return objective_.terms[2 * count_ + term]; }
+  double slack(size_t term) const { return objective_.terms[count_ + 1 + term]; }
+  double events(size_t term) const { return objective_.terms[2 * (count_ + 1) + term]; }
   double softest(size_t term) const;
   void set_stiffness(size_t term, double value);
 

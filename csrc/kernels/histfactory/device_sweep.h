@@ -2,23 +2,25 @@
 // terms through the table's lists.
 #pragma once
 
-#include "cuda/batch.h"
-#include "kernels/histfactory/interpolation.h"
+#include "kernels/histfactory/device_morphing.h"
+#include "kernels/histfactory/formulas.h"
 
 namespace dualmode::histfactory::DM_BUILD {
-
-using namespace cuda;
 
 template <class T>
 struct DeviceSweep {
   const WholeTable &t;
   const Team team;
-  T *source = nullptr;  // the parameters, which the caller fills in; then 1; then the blocks
+  T *source =
+      nullptr;  // the parameters, which the caller fills in; then 1, the derived, the blocks
   T *adjoint = nullptr;
   T *term = nullptr;  // the rates; the caller replaces them by their adjoints before going backward
   T *basis = nullptr;  // and then its adjoint
-  T *cell = nullptr;   // nominal + shifts
+  T *cell = nullptr;   // what the factors multiply
   T *panel_adjoint = nullptr, *quad_adjoint = nullptr;
+  T *cell_adjoint = nullptr;  // only if there are morphs
+  DeviceMorphs<T> morphs{};
+  DeviceEnds<T> ends{};
 
   DM_INLINE void lay_out(Room &room) {
     room.take(source, t.sources());
@@ -28,7 +30,13 @@ struct DeviceSweep {
     room.take(cell, kLanes * t.cells);
     room.take(panel_adjoint, kPanel * t.panels);
     room.take(quad_adjoint, kLanes * t.quads);
+    room.take(cell_adjoint, t.morphs ? kLanes * t.cells : 0);
+    morphs.lay_out(t, room);
+    ends.lay_out(t, room);
   }
+
+  // Where the cells are summed.
+  DM_INLINE T *totals() const { return t.ends ? ends.totals : term; }
 
   static constexpr uint32_t kNone = ~uint32_t{0};
 
@@ -36,12 +44,6 @@ struct DeviceSweep {
     T number;
     set(number, x);
     return number;
-  }
-
-  template <class Visit>
-  DM_INLINE static void for_members(const List &list, uint32_t owner, Visit visit) {
-    for (uint32_t i = list.start[owner], end = list.start[owner + 1]; i < end; ++i)
-      visit(list.member[i]);
   }
 
   // One lane of a block, without the entry `skipped`.
@@ -72,6 +74,10 @@ struct DeviceSweep {
 
   // Starts and ends with all threads in step.
   DM_INLINE void forward() const {
+    if (t.derived) {  // each step may need the last
+      if (team.rank == 0) derive(t, source);
+      sync(team);
+    }
     each(team, kLanes * t.shift_columns, [&](uint32_t column) {
       const T a = source[t.shift_par[column]];
       const auto curve = bend(t.histosys_code, plain(a));
@@ -97,29 +103,46 @@ struct DeviceSweep {
     });
     sync(team);
 
-    each(team, kLanes * t.rates(), [&](uint32_t i) {
+    if (t.morphs) morphs.apply(t, team, cell);
+
+    each(team, kLanes * t.totals(), [&](uint32_t i) {
       const uint32_t lane = i % kLanes;
       T rate{};
       for_members(t.rate_cells, i / kLanes,
                   [&](uint32_t c) { rate += cell[kLanes * c + lane] * factors(c, lane); });
-      term[i] = rate;
+      totals()[i] = rate;
     });
     sync(team);
+    if (t.ends) ends.apply(t, team, source, term);
+  }
+
+  // The adjoint of what the factors multiply, in one of the cells' lanes.
+  DM_INLINE T pull_factors(uint32_t i) const {
+    const uint32_t c = i / kLanes, lane = i % kLanes;
+    return totals()[kLanes * t.cell_rate[c] + lane] * factors(c, lane);
   }
 
   // Sets `adjoint`. Starts and ends with all threads in step.
   DM_INLINE void backward() const {
+    if (t.ends) ends.pull(t, team, term);
+    if (t.morphs) {
+      each(team, kLanes * t.cells, [&](uint32_t i) { cell_adjoint[i] = pull_factors(i); });
+      sync(team);
+      morphs.pull(t, team, cell, cell_adjoint);
+    }
     each(team, kPanel * t.panels, [&](uint32_t i) {
-      const uint32_t c = t.panel_lane[i] / kLanes, lane = t.panel_lane[i] % kLanes;
-      panel_adjoint[i] =
-          c < t.cells ? term[kLanes * t.cell_rate[c] + lane] * factors(c, lane) : T{};
+      const uint32_t at = t.panel_lane[i];
+      panel_adjoint[i] = at >= kLanes * t.cells ? T{}
+                         : t.morphs             ? cell_adjoint[at]
+                                                : pull_factors(at);
     });
     each(team, kLanes * t.quads, [&](uint32_t i) {
       const uint32_t lane = i % kLanes;
       T sum{};
       for_members(t.quad_factors, i / kLanes, [&](uint32_t e) {
         const uint32_t c = t.factor_cell[e];
-        sum += term[kLanes * t.cell_rate[c] + lane] * cell[kLanes * c + lane] * factors(c, lane, e);
+        sum += totals()[kLanes * t.cell_rate[c] + lane] * cell[kLanes * c + lane] *
+               factors(c, lane, e);
       });
       quad_adjoint[i] = sum;
     });
@@ -155,6 +178,11 @@ struct DeviceSweep {
         adjoint[t.norm_par[column]] += pull_norms(column);
     });
     sync(team);
+    if (t.ends) ends.add_to_pulls(t, team, adjoint);
+    if (t.derived) {
+      if (team.rank == 0) pull_derived(t, source, adjoint);
+      sync(team);
+    }
   }
 
   // The three kinds of column are those of norms.h.

@@ -34,10 +34,14 @@ void add_kernels() {
   add_kernel("histfactory.yields", &yields);
   add_kernel("histfactory.logpdf", &likelihood);
   add_kernel("histfactory.relaxed", &relaxed);
+  likelihood.hessian = relaxed.hessian = nullptr;
+  add_kernel("histfactory.morphing_logpdf", &likelihood);
+  add_kernel("histfactory.morphing_relaxed", &relaxed);
 #ifdef DUALMODE_CUDA
   const dm_kernel yields_on_gpu = cuda_yields(), likelihood_on_gpu = cuda_logpdf();
   add_kernel("cuda:histfactory.yields", &yields_on_gpu);
   add_kernel("cuda:histfactory.logpdf", &likelihood_on_gpu);
+  add_kernel("cuda:histfactory.morphing_logpdf", &likelihood_on_gpu);
 #endif
 }
 

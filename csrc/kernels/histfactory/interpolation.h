@@ -58,4 +58,46 @@ DM_INLINE Curve<V> logarithm(Curve<V> f) {
   return {V{}, ratio, f.curvature * inverse - ratio * ratio};
 }
 
+DM_INLINE double root_of(double x) { return ::sqrt(x); }
+template <class V>
+DM_INLINE V root_of(V x) {
+  for (int i = 0; i < kLanes; ++i) x[i] = ::sqrt(x[i]);
+  return x;
+}
+
+// exp(x) where is_log isn't 0, and otherwise x.
+template <class V>
+DM_INLINE Curve<V> exponentiated(V x, V is_log) {
+  const V zero{}, e = exp(select(is_log != 0, x, zero));
+  return {select(is_log != 0, e, x), e, select(is_log != 0, e, zero)};
+}
+
+// Within `rounding` of the floor, which only a fit sets, a parabola takes the corner's place.
+template <class V>
+DM_INLINE Curve<V> floored(Curve<V> f, V floor, double rounding = 0) {
+  const auto is_below = f.value < floor;
+  const Curve<V> sharp{select(is_below, floor, f.value), select(is_below, V{}, f.slope),
+                       select(is_below, V{}, f.curvature)};
+  if (!rounding) return sharp;
+  const V share = (f.value - floor + rounding) / (2 * rounding);  // the parabola's slope
+  const auto is_near = (share > 0) & (share < 1);
+  return {
+      select(is_near, floor + rounding * share * share, sharp.value),
+      select(is_near, share * f.slope, sharp.slope),
+      select(is_near, share * f.curvature + f.slope * f.slope / (2 * rounding), sharp.curvature)};
+}
+
+// With no slope at 0, where there is no variance to move.
+template <class V>
+DM_INLINE Curve<V> square_root(V x) {
+  const V zero{}, root = root_of(x), inverse = select(x > 1e-200, 1 / root, zero);
+  return {root, inverse / 2, -inverse * inverse * inverse / 4};
+}
+
+template <class T>
+DM_INLINE T reciprocal(T x) {
+  const double inverse = 1 / plain(x);
+  return chain(x, inverse, -inverse * inverse, 2 * inverse * inverse * inverse);
+}
+
 }  // namespace dualmode::histfactory::DM_BUILD

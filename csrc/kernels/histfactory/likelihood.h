@@ -69,7 +69,7 @@ struct Likelihood {
   Observations data;
   const Variant variant;
   W *mean = nullptr;             // what each term expects
-  const double *give = nullptr;  // of the relaxed kernel: the bins' shifts, and their stiffnesses
+  const double *give = nullptr;  // of the relaxed kernel; see kernels/fit/walls.h
 
   Likelihood(const Table &table, Variant variant)
       : sweep{table}, data{table, variant.constrained}, variant(variant) {}
@@ -131,10 +131,11 @@ struct Likelihood {
     sweep.backward();
   }
 
+  double stiffness(size_t bin) const { return give[sweep.table.bins + 1 + bin]; }
+
   // Whether a term differs from the true one.
   bool gives(size_t term) const {
-    const size_t bins = sweep.table.bins;
-    if (!give || term >= bins || !(give[bins + term] > 0)) return false;
+    if (!give || term >= size_t(sweep.table.bins) || !(stiffness(term) > 0)) return false;
     return data.arranged[term] != 0 || plain(mean_of(term)) < give[term];
   }
 
@@ -145,7 +146,7 @@ struct Likelihood {
   }
 
   RelaxedTerm relaxed(size_t bin) const {
-    return {data.arranged[bin], plain(mean_of(bin)), give[bin], give[sweep.table.bins + bin]};
+    return {data.arranged[bin], plain(mean_of(bin)), give[bin], stiffness(bin)};
   }
 
   ByDatum by_datum(size_t term) const {

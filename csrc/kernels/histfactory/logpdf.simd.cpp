@@ -8,12 +8,16 @@ namespace {
 // The relaxed kernel's aux, which a fit needs most at an impossible point.
 void report_bins(const dm_call *call, int64_t point, const Likelihood<double> &likelihood) {
   double *const out = static_cast<double *>(dm_at(call, &call->results[1], point));
-  const int64_t bins = likelihood.sweep.table.bins;
-  for (int64_t bin = 0; out && bin < bins; ++bin) {
+  if (!out) return;
+  const Table &table = likelihood.sweep.table;
+  const int64_t bins = table.bins, row = bins + 1;
+  out[bins] = table.morphs || table.ends;
+  out[row + bins] = out[2 * row + bins] = 0;
+  for (int64_t bin = 0; bin < bins; ++bin) {
     const double rate = likelihood.mean_of(bin), shift = likelihood.give[bin];
     out[bin] = rate;
-    out[bins + bin] = likelihood.gives(bin) ? likelihood.relaxed(bin).s : rate - shift;
-    out[2 * bins + bin] = likelihood.data.arranged[bin];
+    out[row + bin] = likelihood.gives(bin) ? likelihood.relaxed(bin).s : rate - shift;
+    out[2 * row + bin] = likelihood.data.arranged[bin];
   }
 }
 
@@ -25,6 +29,7 @@ double forward(const dm_call *call, int64_t point, Likelihood<T> &likelihood) {
   });
   if (!is_relaxed(call)) return likelihood.template forward<kValue, kSave>();
   likelihood.give = static_cast<const double *>(dm_at(call, &call->primals[kGive], point));
+  likelihood.sweep.rounding = likelihood.give[likelihood.sweep.table.bins];
   const double value = likelihood.template forward<kValue, kSave>();
   if constexpr (kValue) report_bins(call, point, likelihood);
   return value;
@@ -104,6 +109,9 @@ int32_t hvp(const dm_call *call) {
 }
 
 int32_t hessian(const dm_call *call) {
+  Sizes sizes;
+  __builtin_memcpy(&sizes, call->options, sizeof sizes);
+  if (!sizes.is_plain()) return dm_fail(call, "this table needs a morphing kernel");
   auto make = [&](const Table &table) { return Hessian(table, variant_of(call)); };
   return for_each_point(call, make, [&](Hessian &h, int64_t point) {
     if (forward<false, true>(call, point, h.likelihood) == -INFINITY) return false;

@@ -32,7 +32,7 @@ int32_t check_model(const dm_call *call, int64_t n_options, WholeTable &table) {
               [&](auto, size_t length, auto...) { bytes += length * sizeof(uint32_t); });
   const dm_array &given = call->primals[kTable];
   if (given.dtype != DM_UINT8 || given.rank != 1 || given.size != (bytes + 7) / 8 * 8 ||
-      table.bins > table.data)
+      table.bins > table.data || (table.ends && size_t(table.ends) != table.rates()))
     return dm_fail(call, "the table is cut short or belongs to another model");
   return check_vector(call, kPars, "pars", table.pars, "one per parameter");
 }
@@ -62,9 +62,9 @@ int32_t relaxed_shapes(const dm_call *call, dm_shape *out) {
   std::memcpy(&sizes, call->options, sizeof sizes);
   const dm_array &give = call->primals[kGive];
   if (give.dtype != DM_FLOAT64 || give.rank != 2 || give.shape[0] != 2 ||
-      give.shape[1] != sizes.bins)
-    return dm_fail(call, "give must be float64, with a shift and a stiffness for each bin");
-  out[1] = {DM_FLOAT64, 2, {3, sizes.bins}};
+      give.shape[1] != sizes.bins + 1)
+    return dm_fail(call, "give must be float64, with a column for each bin, and one more");
+  out[1] = {DM_FLOAT64, 2, {3, sizes.bins + 1}};
   return DM_OK;
 }
 

@@ -4,6 +4,10 @@
 //   histfactory.logpdf(pars, table, data) -> the log-likelihood
 //   histfactory.relaxed(pars, table, data, give) -> the same for fits, with walls that give way
 //
+// The last two have a dense Hessian, for tables that are plain. For the others they are registered
+// again without one, as histfactory.morphing_logpdf and histfactory.morphing_relaxed, so that it is
+// put together from as few products as the caller needs.
+//
 // kernels/fit/walls.h describes `give`, and the aux output of the last.
 // Their options are a Sizes. The last two have one more, which packs a Variant as
 // constrained + 2 * soft_barriers + 4 * wall_stiffness.

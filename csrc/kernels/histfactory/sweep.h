@@ -5,6 +5,8 @@
 // by.
 #pragma once
 
+#include "kernels/histfactory/formulas.h"
+#include "kernels/histfactory/morphing.h"
 #include "kernels/histfactory/norms.h"
 #include "simd/arena.h"
 #include "simd/wide.h"
@@ -16,13 +18,16 @@ struct Sweep {
   using W = Wide<T>;
 
   const Table &table;
-  T *source;   // the parameters, which the caller fills in; then 1; then each block's factor
+  T *source;   // the parameters, which the caller fills in; then 1, the derived and the blocks
   T *adjoint;  // of `source`
   W *term;     // the rates; the caller replaces them by their adjoints before going backward
   W *quad, *quad_adjoint, *cell, *prefix;
   T *basis, *basis_adjoint;
   W *bend_slope;
   Norms<T> norms;
+  Morphs<T> morphs;
+  Ends<T> ends;
+  double rounding = 0;  // of the floors' corners
 
   void lay_out(Arena &arena) {
     arena.take(source, table.sources());
@@ -36,25 +41,39 @@ struct Sweep {
     arena.take(basis_adjoint, table.bases());
     arena.take(bend_slope, table.shift_columns);
     norms.lay_out(table, arena);
+    morphs.lay_out(table, arena);
+    ends.lay_out(table, arena);
   }
+
+  // Where the cells are summed.
+  W *totals() const { return table.ends ? ends.totals : term; }
 
   // With kSave, keeps what `backward` needs.
   template <bool kSave>
   void forward() {
     set(source[table.pars], 1.0);
+    if (table.derived) derive_sources();
     norms.template multiply<kSave>(table, source);
     add_shifts();
+    if (table.morphs) morphs.apply(table, cell, rounding);
     multiply_factors<kSave>();
+    if (table.ends) ends.apply(table, source, term, rounding);
   }
 
   void clear_adjoint() { clear(adjoint, table.sources()); }
 
   // Adds to `adjoint`.
   void backward() {
+    if (table.ends) ends.pull(table, term, adjoint);
     pull_factors();
+    if (table.morphs) morphs.pull(table, cell);
     pull_shifts();
     norms.pull(table, source, adjoint);
+    if (table.derived) pull_sources();
   }
+
+  [[gnu::noinline]] void derive_sources() { derive(table, source); }
+  [[gnu::noinline]] void pull_sources() { pull_derived(table, source, adjoint); }
 
   static constexpr int kVectors = kPanel / kLanes;
 
@@ -126,11 +145,11 @@ struct Sweep {
   template <bool kSave>
   [[gnu::noinline]] void multiply_factors() {
     const Table t = table;
-    W *const quad = this->quad, *const prefix = this->prefix, *const rate = term;
+    W *const quad = this->quad, *const prefix = this->prefix, *const rate = totals();
     const W *const cell = this->cell;
     const T *const source = this->source;
     for (int64_t q = 0; q < t.quads; ++q) quad[q] = gather(source, t.quad_source + kLanes * q);
-    clear(rate, t.rates());
+    clear(rate, t.totals());
     size_t e = t.factor_start[0];
     for (int64_t c = 0; c < t.cells; ++c) {
       W running = cell[c];
@@ -142,11 +161,11 @@ struct Sweep {
     }
   }
 
-  // Leaves in `cell` the adjoint of nominal + shifts.
+  // Leaves in `cell` the adjoint of what the factors multiply.
   [[gnu::noinline]] void pull_factors() {
     const Table t = table;
     W *const cell = this->cell, *const weight = quad_adjoint;
-    const W *const quad = this->quad, *const prefix = this->prefix, *const rate = term;
+    const W *const quad = this->quad, *const prefix = this->prefix, *const rate = totals();
     T *const adjoint = this->adjoint;
     clear(weight, t.quads);
     size_t e = t.factor_start[t.cells];

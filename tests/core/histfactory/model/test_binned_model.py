@@ -40,15 +40,16 @@ def test_priors_are_part_of_the_definition():
     assert_agree(model.logpdf(model.init + 0.1), reference.logpdf(model.binned, model.init + 0.1, model.data))
 
 
-def test_a_mixture_of_interpolations_that_the_kernel_lacks_is_refused():
+def test_a_mixture_of_interpolations_meets_the_definition():
     binned = histfactory.load(histfactory.example()).binned
     first, *others = binned.channels
     samples = [
         sample._replace(shifts=[s._replace(interpolation=Interpolation.LINEAR) for s in sample.shifts])
         for sample in first.samples
     ]
-    with pytest.raises(dm.InputError, match="interpolates by code0 and code4p"):
-        histfactory.Model.of(replace(binned, channels=[first._replace(samples=samples), *others]))
+    model = histfactory.Model.of(replace(binned, channels=[first._replace(samples=samples), *others]))
+    pars = random_point(model, np.random.default_rng(0))
+    assert_agree(model.expected_yields(pars), reference.rates(model.binned, pars))
 
 
 def test_members_of_a_released_model_still_work():

@@ -85,7 +85,7 @@ class WorkspaceProblem(Problem):
         assert isinstance(formula, KernelFormula)
         if self._walls is not None:
             return None
-        operands = table, data, np.zeros((2, self.model.sizes.bins)), *rest
+        operands = table, data, np.zeros((2, self.model.sizes.bins + 1)), *rest
         vectors = (1, 3) if formula.has_tail else (1,)
         return Density(replace(formula, kernel=relaxed_kernel(self.model.sizes)), operands, vectors)
 

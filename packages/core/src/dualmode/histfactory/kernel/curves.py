@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dualmode.arrays import Floats, Mask, Namespace, Tensor
-from dualmode.histfactory.model.binned import Interpolation
+from dualmode.histfactory.model.binned import BENDS, Interpolation
+from dualmode.histfactory.model.formulas import ONE_OPERAND
 
 LOG_OF_ZERO = -1e30
 """Stands for log 0, so that exp(α × it) is 0 and its derivatives, 0 × it, are 0 as well."""
@@ -15,12 +16,7 @@ _LEAST_DIVISOR = 0.01  # dividing by it costs second derivatives two digits
 
 def bend(interpolation: Interpolation, alpha: Tensor, xp: Namespace) -> Floats:
     """A shift is α (up - down) / 2 + bend(α) (up + down) / 2, with up and down less the nominal yield."""
-    size = xp.where(alpha > 0, alpha, -alpha)  # at 0, the slope of the lower side
-    if interpolation is Interpolation.QUADRATIC:
-        return xp.where(size <= 1, alpha**2, 2 * size - 1)
-    if interpolation is Interpolation.SMOOTH_LINEAR:
-        return xp.where(size < 1, alpha**2 * (15 - 10 * alpha**2 + 3 * alpha**4) / 8, size)
-    return size
+    return ONE_OPERAND[BENDS[interpolation]](alpha, xp)
 
 
 class ScalingCurves(NamedTuple):
@@ -53,6 +49,9 @@ class ScalingCurves(NamedTuple):
     def at(self, interpolation: Interpolation, alpha: Tensor, xp: Namespace) -> Floats:
         if interpolation is Interpolation.EXPONENTIAL:
             return xp.exp(alpha * xp.where(alpha > 0, self.up, xp.where(alpha < 0, self.down, self.at_kink)))
+        if interpolation is Interpolation.SMOOTH_LOGARITHM:
+            bent = bend(Interpolation.SMOOTH_LINEAR, 2 * alpha, xp) / 2
+            return xp.exp(alpha * (self.up + self.down) / 2 + bent * (self.up - self.down) / 2)
         inside = 1 + sum(self.sextic[:, power - 1] * alpha**power for power in range(1, 7))
         return xp.where(xp.abs(alpha) < 1, inside, xp.exp(alpha * xp.where(alpha > 0, self.up, self.down)))
 

@@ -1,5 +1,6 @@
 """The kernels in `jax.numpy`, from the same table, for devices that have no native code."""
 
+import functools
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import numpy as np
 
 from dualmode.histfactory.kernel.curves import ScalingCurves, bend
 from dualmode.histfactory.kernel.table import LANES, SCALING_CODES, SHIFT_CODES, Sizes
+from dualmode.histfactory.model.formulas import Operation, operate
 from dualmode.histfactory.model.poisson import log_poisson
 from dualmode.histfactory.model.walls import Walls
 
@@ -41,25 +43,59 @@ def logpdf(options: Sequence[int], pars: jax.Array, packed: jax.Array, data: jax
 
 
 def _rates(sizes: Sizes, table: Table, pars: jax.Array) -> jax.Array:
-    alpha = jnp.append(pars, 1)[table.shift_par]
+    derived = _derived(sizes, table, pars)
+    alpha = derived[table.shift_par]
     basis = jnp.stack([alpha, bend(SHIFT_CODES[sizes.histosys_code], alpha, jnp)], axis=1).ravel()
     panels = jax.ops.segment_sum(
         table.shift * basis[table.shift_basis, None], table.shift_panel, sizes.panels
     )
     cells = table.nominal.ravel().at[table.panel_lane].add(panels, mode="drop").reshape(-1, LANES)
+    if sizes.morphs:
+        cells = cells.at[table.morph_cell].set(_morphed(sizes, table, cells[table.morph_cell]))
 
     column = _owners(table.norm_start, sizes.norms)
     at_kink = table.polynomial.reshape(-1, LANES)[: sizes.norms]
     curves = ScalingCurves(table.up, table.down, at_kink, table.polynomial)
-    norms = curves.at(SCALING_CODES[sizes.normsys_code], pars[table.norm_par[column], None], jnp)
+    norms = curves.at(SCALING_CODES[sizes.normsys_code], derived[table.norm_par[column], None], jnp)
     blocks = _products(jnp.asarray(norms), column, table.norm_block, (sizes.norm_columns, sizes.blocks))
 
-    sources = jnp.concatenate([pars, jnp.ones(1, pars.dtype), blocks.ravel()])
+    sources = jnp.concatenate([derived, blocks.ravel()])
     factors = sources[table.quad_source][table.factor_quad]
     cell = _owners(table.factor_start, sizes.factors)
     layer = jnp.arange(sizes.factors) - table.factor_start[cell]
     cells *= _products(factors, layer, cell, (sizes.factor_layers, sizes.cells))
-    return jax.ops.segment_sum(cells, table.cell_rate, sizes.rates).ravel()
+    totals = jax.ops.segment_sum(cells, table.cell_rate, sizes.rates + sizes.ends)
+    if not sizes.ends:
+        return totals.ravel()
+    sums, variances = jnp.split(totals, 2)
+    errors = jnp.where(variances > 0, jnp.sqrt(jnp.where(variances > 0, variances, 1)), 0)
+    return _floored(sums + derived[table.end_pull] * errors, table.end_floor).ravel()
+
+
+def _derived(sizes: Sizes, table: Table, pars: jax.Array) -> jax.Array:
+    """The sources before the blocks."""
+    sources = jnp.concatenate([pars, jnp.ones(1 + sizes.derived, pars.dtype)])
+    if not sizes.derived:
+        return sources
+    branches = [functools.partial(operate, each, xp=jnp) for each in Operation if each >= Operation.CONSTANT]
+
+    def take_step(sources: jax.Array, i: jax.Array) -> tuple[jax.Array, None]:
+        operands = sources[table.step_source[i]]
+        value = jax.lax.switch(table.step_operation[i], branches, operands, table.step_number[i])
+        return sources.at[sizes.pars + 1 + i].set(value), None
+
+    return jax.lax.scan(take_step, sources, jnp.arange(sizes.derived))[0]
+
+
+def _morphed(sizes: Sizes, table: Table, cells: jax.Array) -> jax.Array:
+    is_log = table.morph_is_log != 0
+    cells = _floored(jnp.where(is_log, jnp.exp(jnp.where(is_log, cells, 0)), cells), table.morph_floor)
+    sums = jnp.zeros(sizes.sums + 1, cells.dtype).at[table.morph_sum].add(cells).at[-1].set(1)
+    return cells * table.morph_gain / sums[table.morph_sum]
+
+
+def _floored(x: jax.Array, floor: jax.Array) -> jax.Array:
+    return jnp.where(x < floor, floor, x)
 
 
 def _owners(starts: jax.Array, n_entries: int) -> jax.Array:

@@ -21,13 +21,20 @@ def yields_kernel(sizes: Sizes) -> Kernel:
 def density_kernel(sizes: Sizes, *, constrained: bool, walls: Walls = _TRUE_WALLS) -> Kernel:
     """(inputs, table, data) -> the log-likelihood. Without the constraints, the data are the counts alone."""
     cores = (sizes.pars,), (None,), (sizes.data if constrained else sizes.bins,)
-    return Kernel("histfactory.logpdf", (*sizes, constrained + 2 * walls.encode()), cores, _logpdf_from_table)
+    return Kernel(
+        _name("logpdf", sizes), (*sizes, constrained + 2 * walls.encode()), cores, _logpdf_from_table
+    )
 
 
 def relaxed_kernel(sizes: Sizes) -> Kernel:
     """(inputs, table, data, give) -> the log-likelihood with walls that give way, and an aux for fits."""
-    cores = (sizes.pars,), (None,), (sizes.data,), (2, sizes.bins)
-    return Kernel("histfactory.relaxed", (*sizes, True), cores, _unrelaxed_from_table)
+    cores = (sizes.pars,), (None,), (sizes.data,), (2, sizes.bins + 1)
+    return Kernel(_name("relaxed", sizes), (*sizes, True), cores, _unrelaxed_from_table)
+
+
+def _name(density: str, sizes: Sizes) -> str:
+    """`csrc/kernels/histfactory/signature.h` says why there are two."""
+    return f"histfactory.{density}" if sizes.is_plain else f"histfactory.morphing_{density}"
 
 
 # These import JAX only if they are ever needed.

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from dualmode.arrays import Floats, Indices
 from dualmode.histfactory.kernel.curves import ScalingCurves, comes_near_zero
+from dualmode.histfactory.kernel.morphing import count_sums, pack_ends, pack_morphs
 from dualmode.histfactory.kernel.panels import Shifts, alike_in_turn, pack_shifts
-from dualmode.histfactory.kernel.rows import Row, common_interpolation, rows_of
+from dualmode.histfactory.kernel.rows import Row, rows_of
 from dualmode.histfactory.kernel.table import LANES, SCALING_CODES, SHIFT_CODES, Sizes, groups, write_table
 from dualmode.histfactory.model.binned import BinnedModel, Interpolation, Scaling
 from dualmode.histfactory.model.parameters import Constraint
@@ -28,18 +29,22 @@ class Packed(NamedTuple):
 
 def pack(model: BinnedModel, *, room: Sizes | None = None, by_sample: bool = False) -> Packed:
     """`room` pads the table to larger sizes. `by_sample` gives each sample bins of its own, and no terms."""
-    rows, n_inputs = rows_of(model)
+    rows, sources = rows_of(model)
     n_bins, constraints, data = model.n_bins, model.parameters.constraints, model.data
     if by_sample:
         for row in rows:
             row.bins = row.bins + model.sample_names.index(row.name) * model.n_bins
         n_bins, constraints, data = n_bins * len(model.sample_names), (), None
-    scaling_code = common_interpolation((each for row in rows for each in row.scalings), SCALING_CODES)
-    shift_code = common_interpolation((each for row in rows for each in row.shifts), SHIFT_CODES)
+    for row in rows:
+        if row.is_variance:
+            row.bins = row.bins + LANES * groups(n_bins)
 
-    one = n_inputs  # the source that is the constant 1
-    sections = _norms(rows, one + 1, scaling_code)
-    sections |= _place_cells(rows, groups(n_bins))
+    one = sources.one
+    sections = sources.sections() | pack_ends(model, one, by_sample)
+    n_ends = len(sections["end_pull"]) // LANES
+    sections |= _norms(rows, sources.first_block, sources.scaling_code)
+    sections |= _place_cells(rows, groups(n_bins) + n_ends)
+    sections |= pack_morphs(rows)
     n_cells = len(sections["nominal"])
     sections |= _factors(rows, one, n_cells)
     sections |= _shifts(rows, one, spare_lane=LANES * (room.cells if room else n_cells))
@@ -48,11 +53,11 @@ def pack(model: BinnedModel, *, room: Sizes | None = None, by_sample: bool = Fal
         return Packed(room, write_table(room, sections | _spare_entries(sections, room)))
     poissons = groups(sum(constraint.kind == "poisson" for constraint in constraints))
     sizes = Sizes(
-        pars=n_inputs,
+        pars=one,
         bins=n_bins,
         data=len(sections["observed"]),
-        normsys_code=SCALING_CODES.index(scaling_code),
-        histosys_code=SHIFT_CODES.index(shift_code),
+        normsys_code=SCALING_CODES.index(sources.scaling_code),
+        histosys_code=SHIFT_CODES.index(sources.shift_code),
         shift_columns=len(sections["shift_par"]),
         norm_columns=len(sections["norm_par"]),
         factor_layers=max((len(row.factors) for row in rows), default=0),
@@ -65,6 +70,10 @@ def pack(model: BinnedModel, *, room: Sizes | None = None, by_sample: bool = Fal
         factors=len(sections["factor_quad"]),
         poissons=poissons,
         normals=len(sections["scale"]) // LANES - poissons,
+        morphs=len(sections["morph_cell"]),
+        ends=n_ends,
+        derived=len(sections["step_number"]),
+        sums=count_sums(rows),
     )
     return Packed(sizes, write_table(sizes, sections))
 
@@ -170,7 +179,7 @@ def _norms(rows: Sequence[Row], first_source: int, code: Interpolation) -> Secti
 
     lane_of = min(_block_layouts(blocks, block_of, [row.name for row in rows]), key=count_vectors)
     for row, block in zip(rows, block_of, strict=True):
-        row.factors.append(first_source + int(lane_of[block]))
+        row.factors += [first_source + int(lane_of[block])] * (2 if row.is_variance else 1)
 
     norms = _Vectors.gather(pars, lane_of[owner], variations, 1.0)
     # Columns of one length stand together, so that the processor can predict where each loop ends.

@@ -9,8 +9,12 @@ Everything comes in groups of four, one vector each:
   coefficients in one panel, so a panel's sums stay in registers.
 - A *block* is the product of a sample's normsys factors; a *norm* multiplies four blocks. Norms stand
   in *columns*, one per parameter.
-- A *source* is a parameter, the constant 1 or a block, in that order. A *quad* gathers four sources,
-  and a *factor* multiplies a cell by a quad. Factors stand by cell.
+- A *source* is a parameter, the constant 1, a *derived* number or a block, in that order. Each derived one
+  is a *step* of a formula. A *quad* gathers four sources, and a *factor* multiplies a cell by a quad. Factors
+  stand by cell.
+- A *morph* floors one cell, takes its exponential, or divides it by a *sum* over its sample, between its
+  shifts and its factors. An *end* floors four bins, and adds their pooled errors. If there are ends, cells
+  add to the bins' variances too, which follow the bins.
 - The *terms* of the likelihood are the bins, the Poisson constraints and the normal constraints.
 - The *lists* at the end read the indices backward, so that each GPU thread gathers its own sum. That needs
   no atomics, and rounds the same in every run. The CPU never touches them.
@@ -62,7 +66,7 @@ class Pointers(NamedTuple):
 class Sizes(NamedTuple):
     """The counts that fix a table's layout, which are the kernels' static options.
 
-    From `shift_columns` on, they count groups of four.
+    From `shift_columns` to `ends`, they count groups of four.
     """
 
     pars: int
@@ -83,6 +87,15 @@ class Sizes(NamedTuple):
     factors: int
     poissons: int
     normals: int
+    morphs: int = 0
+    ends: int = 0
+    derived: int = 0
+    sums: int = 0
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the kernel has a dense Hessian for it, as for every pyhf workspace."""
+        return not (self.morphs or self.ends or self.derived)
 
     @property
     def rates(self) -> int:
@@ -103,6 +116,16 @@ class Sizes(NamedTuple):
             "arranged": Section(real, (self.rates + constraints, LANES)),  # the observed data, by term
             "observed": Section(real, (self.data,)),
             "constant": Section(real, (2,)),  # their normalisation, without and with the constraints
+            "step_number": Section(real, (self.derived,)),
+            "morph_floor": Section(real, (self.morphs, LANES)),
+            "morph_gain": Section(real, (self.morphs, LANES)),
+            "morph_is_log": Section(real, (self.morphs, LANES)),
+            "end_floor": Section(real, (self.ends, LANES)),
+            "step_operation": Section(index, (self.derived,)),
+            "step_source": Section(index, (self.derived, 2)),
+            "morph_cell": Section(index, (self.morphs,)),
+            "morph_sum": Section(index, (self.morphs, LANES)),  # `sums` if it isn't scaled back
+            "end_pull": Section(index, (self.ends, LANES)),
             "cell_rate": Section(index, (self.cells,)),
             "shift_par": Section(index, (self.shift_columns, LANES)),
             "shift_basis": Section(index, (self.shifts,)),
@@ -129,11 +152,12 @@ class Sizes(NamedTuple):
     def lists(self) -> dict[str, Pointers]:
         """The sections that have a list, which gives for each target the entries that point to it."""
         return {
-            "cell_rate": Pointers(self.cells, self.rates),
+            "cell_rate": Pointers(self.cells, self.rates + self.ends),
             "shift_basis": Pointers(self.shifts, 2 * LANES * self.shift_columns),
             "norm_block": Pointers(self.norms, self.blocks),
             "factor_quad": Pointers(self.factors, self.quads),
-            "quad_source": Pointers(LANES * self.quads, self.pars + 1 + LANES * self.blocks),
+            "quad_source": Pointers(LANES * self.quads, self.pars + 1 + self.derived + LANES * self.blocks),
+            "morph_sum": Pointers(LANES * self.morphs, self.sums + 1),
         }
 
     def byte_ranges(self) -> dict[str, slice]:

@@ -2,8 +2,9 @@
 
 A bin's rate is a sum over its channel's samples:
 
-    rate = Σ (nominal + Σ shifts) × Π scalings × Π factors
+    rate = Σ morph(nominal + Σ shifts) × Π scalings × Π factors × Π formulas
 
+Most samples have no morph, and only a datacard's have the errors that `BinErrors` and `Channel` add to this.
 Each bin has a Poisson term, and each constrained parameter its constraint. Modifiers point to parameters by
 index, and each has its own interpolation. So how a format names, shares and orders its parameters is for
 its reader alone, and a new kind of modifier is one more field of `Sample`.
@@ -13,6 +14,7 @@ import enum
 import functools
 import hashlib
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,10 +24,18 @@ import numpy as np
 
 from dualmode.arrays import Floats, Indices, Mask
 from dualmode.density.priors import Distribution
+from dualmode.histfactory.model.formulas import Formula, Operation
 from dualmode.histfactory.model.parameters import Parameters
 
 LARGEST = 1e100
 """Any number in a model is smaller, so that squares and sums can't overflow."""
+
+NONE = -1
+"""In place of a parameter, for a bin that has none."""
+POOLED_ERRORS = "(MC statistics)"
+"""Where yields are split by sample, what a channel's pooled errors add stands as a sample of this name."""
+
+_LOG_OF_EMPTY = -999.0
 
 
 class Interpolation(enum.StrEnum):
@@ -41,10 +51,20 @@ class Interpolation(enum.StrEnum):
     """A scaling: a sextic within ±1, and exponentials beyond."""
     SMOOTH_LINEAR = "code4p"
     """A shift: a sextic within ±1, and straight lines beyond."""
+    SMOOTH_LOGARITHM = "lnN"
+    """A scaling, as in Combine: its logarithm is a sextic within ±½, and straight lines beyond."""
 
     @property
     def has_kink(self) -> bool:
         return self in (Interpolation.LINEAR, Interpolation.EXPONENTIAL)
+
+
+BENDS = {
+    Interpolation.LINEAR: Operation.ABSOLUTE,
+    Interpolation.QUADRATIC: Operation.PARABOLIC_BEND,
+    Interpolation.SMOOTH_LINEAR: Operation.SEXTIC_BEND,
+}
+"""What the even part of each shift is proportional to."""
 
 
 class Shift(NamedTuple):
@@ -54,6 +74,12 @@ class Shift(NamedTuple):
     up: Sequence[float]
     down: Sequence[float]
     interpolation: Interpolation
+    through: Formula | None = None
+    """α as a function of the parameter, if it isn't the parameter itself."""
+
+    @property
+    def argument(self) -> Formula:
+        return self.through or Formula.parameter(self.parameter)
 
 
 class Scaling(NamedTuple):
@@ -63,6 +89,35 @@ class Scaling(NamedTuple):
     up: float
     down: float
     interpolation: Interpolation
+    through: Formula | None = None
+    """α as a function of the parameter, if it isn't the parameter itself."""
+
+    @property
+    def argument(self) -> Formula:
+        return self.through or Formula.parameter(self.parameter)
+
+
+class Morph(NamedTuple):
+    """What becomes of a sample's shifted yields before its factors apply, in this order."""
+
+    is_logarithmic: bool = False
+    """The shifts interpolate the yields' logarithms, in the bins where both templates are positive."""
+    floor: float = -math.inf
+    keeps_total: bool = False
+    """They are scaled back to the sum of the nominal yields."""
+
+
+class BinErrors(NamedTuple):
+    """A sample's statistical errors, as Combine's autoMCStats has them. Each array has an entry per bin."""
+
+    sizes: Floats
+    """They never morph, but the sample's factors multiply them."""
+    added: Indices
+    """A parameter that adds so many errors to the yield, or `NONE`."""
+    counted: Indices
+    """A parameter n that multiplies the yield by n / `events`, or `NONE`."""
+    events: Floats
+    """1 where nothing is counted."""
 
 
 class Sample(NamedTuple):
@@ -74,6 +129,25 @@ class Sample(NamedTuple):
     scalings: Sequence[Scaling]
     factors: Sequence[int | Indices]
     """Parameters that multiply the yields themselves: one for all bins, or one for each."""
+    formulas: Sequence[Formula] = ()
+    """Further factors, for all bins."""
+    morph: Morph | None = None
+    errors: BinErrors | None = None
+
+    def linear_templates(self) -> tuple[Sequence[float], Sequence[Shift]]:
+        """The nominal yields and the shifts, on the scale on which those add."""
+        if not (self.morph and self.morph.is_logarithmic):
+            return self.nominal, self.shifts
+
+        def logarithm(template: Sequence[float], otherwise: Floats | float) -> Floats:
+            is_usable = np.minimum(template, self.nominal) > 0
+            return np.where(is_usable, np.log(np.where(is_usable, template, 1)), otherwise)
+
+        logs = logarithm(self.nominal, _LOG_OF_EMPTY)
+        return logs.tolist(), [
+            shift._replace(up=logarithm(shift.up, logs).tolist(), down=logarithm(shift.down, logs).tolist())
+            for shift in self.shifts
+        ]
 
 
 class Channel(NamedTuple):
@@ -82,6 +156,21 @@ class Channel(NamedTuple):
     name: str
     n_bins: int
     samples: Sequence[Sample]
+    pooled_errors: Indices | None = None
+    """For each bin `NONE`, or a parameter that adds so many times its samples' errors in quadrature."""
+    floor: float = -math.inf
+    """Of each bin's rate."""
+    edges: tuple[Floats, ...] = ()
+    """Along each axis, if the format has them. The last axis runs fastest."""
+
+    def per_bin_parameters(self) -> Iterator[Indices]:
+        """Each has a parameter or `NONE` for each bin."""
+        if self.pooled_errors is not None:
+            yield self.pooled_errors
+        for sample in self.samples:
+            yield from (factor for factor in sample.factors if isinstance(factor, np.ndarray))
+            if sample.errors:
+                yield from (sample.errors.added, sample.errors.counted)
 
 
 class Source(NamedTuple):
@@ -99,6 +188,8 @@ class Source(NamedTuple):
     ignored_settings: tuple[str, ...]
     content: tuple[bytes, ...]
     """All that the likelihood depends on, as MessagePack items, however the file was formatted."""
+    groups: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Names for sets of parameters, each with its members."""
 
     def changed(self, *change: object) -> "Source":
         """With a record of something that was done to the model, so that its digest differs."""
@@ -139,7 +230,12 @@ class BinnedModel:
 
     @functools.cached_property
     def sample_names(self) -> list[str]:
-        return sorted({sample.name for sample in self.samples()})
+        names = sorted({sample.name for sample in self.samples()})
+        return [*names, POOLED_ERRORS] if self.pools_errors else names
+
+    @property
+    def pools_errors(self) -> bool:
+        return any(channel.pooled_errors is not None for channel in self.channels)
 
     @functools.cached_property
     def channel_slices(self) -> dict[str, slice]:

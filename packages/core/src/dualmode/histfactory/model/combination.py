@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from dualmode.arrays import Floats, Indices, Mask
 from dualmode.errors import InputError, matching
-from dualmode.histfactory.model.binned import BinnedModel, Channel, Sample, Source
+from dualmode.histfactory.model.binned import NONE, BinnedModel, Channel, Sample, Scaling, Shift, Source
 from dualmode.histfactory.model.parameters import Constraint, Parameters
+
+Modifier = TypeVar("Modifier", Shift, Scaling)
 
 
 class Part(NamedTuple):
@@ -57,7 +59,7 @@ def combine(
         places = np.array([index for name in new_names[label] for index in parameters.find(name)], int)
         for channel in model.channels:
             name = f"{label}/{channel.name}" if label_channels else channel.name
-            channels.append(Channel(name, channel.n_bins, [_moved(each, places) for each in channel.samples]))
+            channels.append(_moved_channel(channel, places)._replace(name=name))
         if model.poi_index is not None:
             pois.append(parameters.names[places[model.poi_index]])
     _require_distinct(channels)
@@ -93,9 +95,9 @@ def _modifiers(label: str, part: Part) -> dict[str, _Modifier]:
 def _constrained_per_bin(model: BinnedModel, modifiers: Mapping[str, _Modifier]) -> set[str]:
     """These stand for the statistics of one model's own templates, whatever they are called."""
     is_per_bin = np.zeros(len(model.parameters.names), bool)
-    for sample in model.samples():
-        for factor in sample.factors:
-            is_per_bin[factor] |= bool(np.ndim(factor))
+    for channel in model.channels:
+        for each in channel.per_bin_parameters():
+            is_per_bin[each[each != NONE]] = True
     slices = model.parameters.slices
     return {name for name, each in modifiers.items() if each.constraints and is_per_bin[slices[name]].any()}
 
@@ -149,13 +151,28 @@ def _joined(modifiers: Mapping[str, _Modifier]) -> Parameters:
     )
 
 
-def _moved(sample: Sample, places: Indices) -> Sample:
+def _moved_channel(channel: Channel, places: Indices) -> Channel:
     """With each parameter's index in the combination."""
-    return sample._replace(
-        shifts=[each._replace(parameter=int(places[each.parameter])) for each in sample.shifts],
-        scalings=[each._replace(parameter=int(places[each.parameter])) for each in sample.scalings],
-        factors=[places[factor] if np.ndim(factor) else int(places[factor]) for factor in sample.factors],
-    )
+
+    def per_bin(indices: Indices) -> Indices:
+        return np.where(indices == NONE, NONE, places[indices])
+
+    def moved(each: Modifier) -> Modifier:
+        through = each.through and each.through.moved(places)
+        return each._replace(parameter=int(places[each.parameter]), through=through)
+
+    def moved_sample(sample: Sample) -> Sample:
+        errors = sample.errors
+        return sample._replace(
+            shifts=[moved(each) for each in sample.shifts],
+            scalings=[moved(each) for each in sample.scalings],
+            factors=[places[factor] if np.ndim(factor) else int(places[factor]) for factor in sample.factors],
+            formulas=[each.moved(places) for each in sample.formulas],
+            errors=errors and errors._replace(added=per_bin(errors.added), counted=per_bin(errors.counted)),
+        )
+
+    pooled = None if channel.pooled_errors is None else per_bin(channel.pooled_errors)
+    return channel._replace(samples=[moved_sample(each) for each in channel.samples], pooled_errors=pooled)
 
 
 def _require_distinct(channels: list[Channel]) -> None:

@@ -11,7 +11,7 @@ from dualmode.errors import unknown_name
 class Constraint:
     """The constraint term of one parameter θ.
 
-    A normal one is Normal(auxdata | θ, width). A Poisson one is Poisson(auxdata | θ / width²).
+    A normal one is Normal(auxdata | θ, width). A Poisson one is Poisson(auxdata | factor × θ).
     """
 
     name: str

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dualmode.arrays import Floats, Indices, Mask
-from dualmode.histfactory.model.binned import BinnedModel
+from dualmode.histfactory.model.binned import NONE, BinnedModel
 
 Found = TypeVar("Found", bound=np.ndarray)
 
@@ -35,13 +35,11 @@ def blocks(model: BinnedModel) -> Indices:
     """For a per-bin parameter, the first of the bins that such parameters link it to; -1 for the others."""
     labels = np.full(len(model.parameters.names), -1)
     per_bin = [
-        np.stack([factor, np.arange(model.n_bins)[model.channel_slices[channel.name]]])
-        for channel in model.channels
-        for sample in channel.samples
-        for factor in sample.factors
-        if isinstance(factor, np.ndarray)
+        np.stack([each, np.arange(bins.start, bins.stop)])[:, each != NONE]
+        for channel, bins in zip(model.channels, model.channel_slices.values(), strict=True)
+        for each in channel.per_bin_parameters()
     ]
-    if not per_bin:
+    if not any(pairs.size for pairs in per_bin):
         return labels
     parameters, bins = np.concatenate(per_bin, axis=1)
     linked = bins
@@ -52,6 +50,7 @@ def blocks(model: BinnedModel) -> Indices:
         labels[[each.parameter for each in sample.shifts]] = -1
         labels[[each.parameter for each in sample.scalings]] = -1
         labels[[factor for factor in sample.factors if not isinstance(factor, np.ndarray)]] = -1
+        labels[[index for formula in sample.formulas for index in formula.parameters]] = -1
     labels[np.bincount(labels + 1)[labels + 1] > _LARGEST_BLOCK] = -1
     return labels
 
@@ -92,4 +91,5 @@ def free_scales(model: BinnedModel) -> Mask:
     for sample in model.samples():
         for factor in sample.factors:
             (of_bins if np.ndim(factor) else of_samples)[factor] = True
+        of_samples[[index for formula in sample.formulas for index in formula.parameters]] = True
     return is_free & (of_samples | (of_bins & ((of_bins & is_free).sum() <= _FEW_SCALES)))
