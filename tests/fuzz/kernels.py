@@ -26,6 +26,7 @@ from dualmode.statespace.system import arrays_of
 from fuzz import driver
 from support import builds
 from support.kernels import plain_chart
+from support.morphing import morphing_model
 from support.workspaces import MU, modifier, random_point, random_workspace, sample, workspace
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -73,6 +74,8 @@ def build(sanitizer):
 
 @functools.cache
 def model(number):
+    if number >= 12:
+        return Likelihood.of(morphing_model(number))
     wide = modifier("normsys", "a", {"hi": 60.0, "lo": 0.0})
     document = random_workspace(number) if number else workspace({"SR": ([3], sample("s", [2.0], MU, wide))})
     return Likelihood.of(read_model(document, normsys=["code4", "code1"][number % 2]))
@@ -109,7 +112,7 @@ def system_primals(rng):
 
 def walled_primals(rng, is_fit):
     """The likelihood whose walls give way, or its fit, with some bins emptied."""
-    m = model(int(rng.integers(12)))
+    m = model(int(rng.integers(20)))
     problem = m.as_problem(np.where(rng.random(m.data.size) < 0.2, 0, m.data))
     density, start = problem.relaxed_density(), random_point(m, rng)
     if not is_fit:
@@ -131,7 +134,7 @@ def valid_primals(rng):
     if kind == "statespace":
         return system_primals(rng)
     if kind in ("yields", "logpdf"):
-        m, constrained = model(int(rng.integers(12))), rng.random() < 0.7
+        m, constrained = model(int(rng.integers(20))), rng.random() < 0.7
         if kind == "yields":
             return m.yields_kernel, [random_point(m, rng), m.table]
         return m.density_kernel(constrained=constrained), [
@@ -163,7 +166,7 @@ def valid_primals(rng):
 def valid_call(rng):
     """The kernel's name, the plan, the operands and then the results."""
     kernel, primals = valid_primals(rng)
-    takes_float32 = kernel.name not in ("add_priors", "histfactory.relaxed", "fit:histfactory.relaxed")
+    takes_float32 = not kernel.name.endswith(("add_priors", "relaxed"))
     if rng.random() < 0.2 and takes_float32 and primals[0].dtype.kind == "f":
         primals[0] = primals[0].astype(np.float32)
     specs, rule = (

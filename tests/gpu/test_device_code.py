@@ -12,6 +12,7 @@ from dualmode.contract import Rule, Term, evaluate
 from support import published
 from support.agreement import assert_agree, hvp
 from support.kernels import SMALL_POINT, small_logpdf, small_model, small_yields
+from support.morphing import morphing_model, morphing_point
 from support.posteriors import assert_is_small_posterior
 from support.workspaces import MU, counting, modifier, random_point, random_workspace, sample, workspace
 
@@ -35,6 +36,13 @@ def test_other_interpolation_codes(device_code, seed, normsys, histosys):
     model = histfactory.load(random_workspace(seed), normsys=normsys, histosys=histosys)
     x, t = (random_point(model, np.random.default_rng(i)) for i in range(2))
     assert_agree(on_the_device(model, x, t), on_the_cpu(model, x, t))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_formulas_morphs_and_bin_errors(device_code, seed):
+    model = histfactory.Model.of(morphing_model(seed))
+    x, t = (morphing_point(model, np.random.default_rng(i)) for i in range(2))
+    assert_agree(on_the_device(model, x, t), on_the_cpu(model, x, t), 1e-11)
 
 
 def test_every_rule_with_other_data_and_nested_batches(device_code):

@@ -12,6 +12,11 @@ PARAMETERS = 200_000
 SAMPLES_IN_A_CHANNEL = 1_000
 ENTRIES = 50_000_000
 """Pairs of a modifier and a bin."""
+STEPS = 1_000
+"""Of one formula, with those of the functions that it uses."""
+BRACKETS = 16
+FUNCTIONS = 4
+"""How deep brackets and named functions may nest. Together they keep the parser within Python's stack."""
 
 
 def require_at_most(count: int, most: int, what: str, remedy: str = "merge bins or prune modifiers") -> None:

@@ -1,4 +1,4 @@
-"""Reads a JSON document from a file, or takes one from Python's own objects."""
+"""Reads a file, which may be compressed; and a JSON document, from that or from Python's own objects."""
 
 import io
 import json
@@ -50,8 +50,11 @@ def read_document(source: object) -> Json:
 
 
 def read_json(path: FilePath) -> Json:
-    """Plain or compressed JSON, in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    content = _read_bytes(Path(path))
+    return parse_json(read_bytes(Path(path)))
+
+
+def parse_json(content: bytes) -> Json:
+    """In UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     try:
         document = json.loads(content, object_pairs_hook=_without_repeats)
     except InputError:
@@ -60,8 +63,7 @@ def read_json(path: FilePath) -> Json:
         found = error.doc[error.pos : error.pos + 30]
         place = f"at {found!r}" if found else "at the end of the file"
         raise InputError(
-            f"not valid JSON: {error}, {place}; correct it there, or write the file with json.dump or "
-            "pyhf xml2json"
+            f"not valid JSON: {error}, {place}; correct it there, or write the file with json.dump"
         ) from None
     except UnicodeDecodeError as error:
         raise InputError(f"not JSON text: {error}; give a JSON file, saved as UTF-8") from None
@@ -73,7 +75,7 @@ def read_json(path: FilePath) -> Json:
     return document
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             _check_length(os.fstat(file.fileno()).st_size, "the file")
