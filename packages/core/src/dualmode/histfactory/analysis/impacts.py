@@ -116,8 +116,8 @@ def breakdown(
     """How much of the POI's uncertainty goes, in quadrature, when each group is held at its best fit.
 
     `groups` gives each one's parameters by names or patterns, such as `{"jets": ["JES*", "JER*"]}`; by
-    default there is one for each type of modifier. The statistical share is what remains with every
-    constrained parameter held. Shares of correlated groups don't add up to the total.
+    default they are a datacard's own, or one for each type of modifier. The statistical share is what
+    remains with every constrained parameter held. Shares of correlated groups don't add up to the total.
 
     >>> from dualmode import histfactory
     >>> shares = breakdown(histfactory.load(histfactory.example()), {"MC statistics": "staterror*"})
@@ -180,6 +180,8 @@ def _warn_if_bounded(model: Likelihood, profiler: Profiler, values: Floats, what
 def members_of(model: Likelihood, groups: Mapping[str, str | Iterable[str]] | None) -> dict[str, Mask]:
     """Each group's parameters, or an error that names a pattern which matches none."""
     parameters = model.binned.parameters
+    if groups is None and model.binned.source.groups:
+        groups = {name + " group" * (name in _SUMS): members for name, members in model.binned.source.groups}
     if groups is None:
         others = {
             name: kind

@@ -1,0 +1,1 @@
+"""The datacards of CMS Combine, with their ROOT histograms."""
