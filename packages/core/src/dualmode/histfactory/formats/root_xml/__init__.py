@@ -1,0 +1,1 @@
+"""The XML files of ROOT's HistFactory, with their ROOT histograms."""
