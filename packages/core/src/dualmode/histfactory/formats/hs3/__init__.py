@@ -1,0 +1,1 @@
+"""The binned models of the HEP Statistics Serialization Standard."""
