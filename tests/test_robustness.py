@@ -21,9 +21,10 @@ DUALMODE = sys.executable, "-m", "dualmode"
 
 
 @pytest.mark.parametrize(
-    ("fuzzer", "cases", "outcome"), [("loader", 1500, "loaded"), ("kernels", 4000, "ran, damaged")]
+    ("fuzzer", "cases", "outcome"),
+    [("loader", 1500, "loaded"), ("readers", 600, "loaded"), ("kernels", 4000, "ran, damaged")],
 )
-@pytest.mark.sampled(one_in=2)
+@pytest.mark.sampled(one_in=3)
 def test_a_short_seeded_fuzzing_run(fuzzer, cases, outcome):
     command = [sys.executable, "-m", f"fuzz.{fuzzer}", "--cases", str(cases)]
     done = subprocess.run(command, cwd=TESTS, capture_output=True, text=True)

@@ -45,7 +45,7 @@ def test_encodings(content, tmp_path):
         (b'{"metadata": {}, "patches": []}', "is a patchset"),
         (b'[{"op": "add"}]', "JSON Patch"),
         (b'{"distributions": []}', "HS3"),
-        (b"<!DOCTYPE Combination>", "xml2json"),
+        (b"<!DOCTYPE Combination>", "not valid XML"),
         (str(small()).encode(), "enclosed in double quotes"),
         (TEXT.encode()[:301], "Unterminated string starting at: line 21"),
         (gzip.compress(TEXT.encode())[:50], "decompress the file: .* ended"),

@@ -25,6 +25,8 @@ def make_parser() -> argparse.ArgumentParser:
     def add_command(name: str, summary: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
         _add_workspace(command)
+        if name != "scan":  # which takes pyhf's patchsets only
+            _add_datacard(command)
         command.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
         return command
 
@@ -73,13 +75,17 @@ def _path(text: str) -> str:
 def _add_workspace(command: argparse.ArgumentParser) -> None:
     source = command.add_mutually_exclusive_group(required=True)
     source.add_argument(
-        "workspace", nargs="?", metavar="WORKSPACE", help="a pyhf JSON file, plain or gzipped"
+        "workspace",
+        nargs="?",
+        metavar="WORKSPACE",
+        help="pyhf JSON, HS3, HistFactory XML or a Combine datacard",
     )
     source.add_argument("--example", action="store_true", help="use the packaged example workspace")
     command.add_argument("--measurement", metavar="NAME", help="default: the workspace's first")
     command.add_argument(
         "--poi", metavar="NAME", help="the parameter of interest (default: the measurement's)"
     )
+    command.add_argument("--m", dest="measurement", help=argparse.SUPPRESS)  # it has always been short for it
     command.add_argument("--patchset", type=_path, metavar="FILE", help="a pyhf patchset for the workspace")
     command.add_argument(
         "--patch",
@@ -90,6 +96,16 @@ def _add_workspace(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument(
         "--fix", action="append", default=[], metavar="NAME=VALUE", help="hold a parameter at a value"
+    )
+
+
+def _add_datacard(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("for a Combine datacard")
+    group.add_argument("--mass", type=float, metavar="M", help="what $MASS and MH stand for")
+    group.add_argument(
+        "--signals",
+        choices=("together", "each"),
+        help="one strength r for all signals, or r_PROCESS for each (default: together)",
     )
 
 
@@ -105,7 +121,6 @@ def _add_fitted_model(command: argparse.ArgumentParser) -> None:
     add_repeated("--mask", "CHANNEL", "leave out a channel, or those that match a pattern such as 'SR*'")
     group.add_argument("--asimov", action="store_true", help="use the data that the nominal model expects")
     add_repeated("--inject", "NAME=VALUE", "use Asimov data, made with a parameter at this value")
-    group.add_argument("--m", dest="measurement", help=argparse.SUPPRESS)  # short for it before --mask came
 
 
 def _add_answers(command: argparse.ArgumentParser) -> None:
@@ -116,7 +131,7 @@ def _add_answers(command: argparse.ArgumentParser) -> None:
         "--intervals": "68%% profile intervals of the POI and the other free normalisations",
         "--goodness": "the goodness of fit, against the saturated model",
         "--ranking": "each parameter's impact on the POI, by refits",
-        "--breakdown": "the POI's uncertainty by groups of parameters (default: by type of modifier)",
+        "--breakdown": "the POI's uncertainty by groups of parameters (default: a datacard's, or by type)",
         "--yields": "each sample's yields by channel, before and after the fit",
     }.items():
         group.add_argument(flag, action="store_true", help=meaning)
@@ -177,6 +192,7 @@ def _add_sampling(command: argparse.ArgumentParser) -> None:
         help="a higher one takes smaller steps (default: 0.8, or 0.9 if warm-up diverges)",
     )
     add_integer("--max-tree-depth", Settings.max_tree_depth, "at most 2^N gradients per draw")
+    command.add_argument("--ma", dest="max_tree_depth", type=int, help=argparse.SUPPRESS)  # likewise short
     command.add_argument(
         "--chain-method",
         choices=("parallel", "vectorized"),

@@ -63,7 +63,8 @@ def _whole_model(arguments: argparse.Namespace) -> Likelihood:
 def _combination(arguments: argparse.Namespace) -> Likelihood:
     """If two files have a channel of one name, every channel's name starts with its file's."""
     first = load_workspace(argparse.Namespace(**vars(arguments) | {"poi": None}), Likelihood)
-    models = [first, *(Likelihood.of(read_model(path)) for path in arguments.combine)]
+    others = (read_model(path, mass=arguments.mass, signals=arguments.signals) for path in arguments.combine)
+    models = [first, *map(Likelihood.of, others)]
     paths = [arguments.workspace or "example", *arguments.combine]
     if len({Path(path).resolve() for path in paths}) < len(paths):
         raise InputError("a workspace is given twice, which would count its data twice; drop one")

@@ -37,6 +37,8 @@ def load_workspace(arguments: argparse.Namespace, model_class: type[AnyModel]) -
         poi=arguments.poi,
         patchset=arguments.patchset,
         patch=patch,
+        mass=arguments.mass,
+        signals=arguments.signals,
     )
     return model_class.of(binned)
 

@@ -141,7 +141,8 @@ def _print_overview(report: _Report) -> None:
     print_line(f"Measurement: {report['measurement']}{alternatives}")
     print_line(f"POI: {poi}")
     print_line(f"Modifiers: {modifiers}")
-    print_line(f"Interpolation: normsys {codes['normsys']}, histosys {codes['histosys']}")
+    if codes:
+        print_line(f"Interpolation: {', '.join(f'{kind} {code}' for kind, code in codes.items())}")
     print_line(f"Kernel: {devices.PATHS[report['path']]}; {report['simd']} build, {cuda} CUDA")
     if ignored := report["ignored_settings"]:
         print_line(f"Ignored settings, for parameters that don't exist: {', '.join(ignored)}")

@@ -20,7 +20,7 @@ from dualmode.histfactory.toys import draw_counts
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(ReleasedMembers):
-    """A HistFactory likelihood, with pyhf's parameter names and order. `load` makes one.
+    """A HistFactory likelihood, with the parameter names of its file's format. `load` makes one.
 
     It is a pytree, so it can be an argument of a jitted function. In every method, leading axes of
     `pars` and of the data broadcast against each other, and the whole batch is one native call.
@@ -96,8 +96,13 @@ def load(
     patch: object = None,
     normsys: str | None = None,
     histosys: str | None = None,
+    mass: float | None = None,
+    signals: str | None = None,
 ) -> Model:
-    """Loads a workspace from a path, a dict, a `pyhf.Workspace` or a `pyhf.Model`.
+    """Loads a model from a path, a dict, a `pyhf.Workspace` or a `pyhf.Model`.
+
+    A file may be pyhf JSON, HS3, the top file of HistFactory XML, or a Combine datacard. A datacard takes a
+    `mass` for its `$MASS`, and `signals="each"` for a strength per signal process in place of one for all.
 
     `measurement` defaults to the first, and `poi` to the measurement's. With a `patchset`, `patch` is the
     name or the values of one of its patches; without, it is a JSON Patch or its path, or a list of such.
@@ -110,7 +115,7 @@ def load(
     'mu'
     """
     choices = {"measurement": measurement, "poi": poi, "normsys": normsys, "histosys": histosys}
-    return Model.of(read_model(source, patchset=patchset, patch=patch, **choices))
+    return Model.of(read_model(source, patchset=patchset, patch=patch, mass=mass, signals=signals, **choices))
 
 
 def combine(

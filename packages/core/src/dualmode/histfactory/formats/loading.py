@@ -1,13 +1,34 @@
-"""From a file, a dict or a pyhf object to the neutral model. A new format's reader is chosen here."""
+"""From a file, a dict or a pyhf object to the neutral model. The format is told by the content."""
 
+import json
+import numbers
 from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
 
-from dualmode.errors import errors_in
-from dualmode.histfactory.formats.files import is_path, name_of, read_document
+from dualmode.errors import InputError, errors_in
+from dualmode.histfactory.formats.files import Json, is_path, name_of, parse_json, read_bytes, read_document
 from dualmode.histfactory.formats.pyhf_json.objects import as_workspace, interpolation_codes, is_pyhf_model
 from dualmode.histfactory.formats.pyhf_json.reader import read_workspace
 from dualmode.histfactory.formats.pyhf_json.schema import refuse_other_formats
-from dualmode.histfactory.model.binned import BinnedModel
+from dualmode.histfactory.model.binned import LARGEST, BinnedModel
+
+
+class _Choices(NamedTuple):
+    """The arguments of `histfactory.load` that only some formats have a use for."""
+
+    measurement: str | None
+    patchset: object
+    patch: object
+    normsys: str | None
+    histosys: str | None
+    mass: float | None
+    signals: str | None
+
+    def require_only(self, what: str, *usable: str) -> None:
+        for name, value in self._asdict().items():
+            if value is not None and name not in usable:
+                raise InputError(f"this is {what}, which has no use for a choice of {name}; leave that out")
 
 
 def read_model(
@@ -19,29 +40,85 @@ def read_model(
     patch: object = None,
     normsys: str | None = None,
     histosys: str | None = None,
+    mass: float | None = None,
+    signals: str | None = None,
 ) -> BinnedModel:
-    """The arguments are those of `histfactory.load`."""
-    codes, observed = {"normsys": "code4", "histosys": "code4p"}, True
+    """The arguments are those of `histfactory.load`. Each reader is imported only if it is needed."""
+    choices = _Choices(measurement, patchset, patch, normsys, histosys, mass, signals)
     if is_pyhf_model(source):
-        codes |= interpolation_codes(source)
-        source, observed = as_workspace(source), False
-    elif not is_path(source) and not isinstance(source, Mapping):
+        document = as_workspace(source)
+        return _read_pyhf(document, None, choices, poi, interpolation_codes(source), observed=False)
+    if not is_path(source) and not isinstance(source, Mapping):
         raise TypeError(f"load takes a path, dict, pyhf.Workspace or pyhf.Model, not {type(source).__name__}")
-    name = name_of(source)
-    with errors_in(name):
-        document = read_document(source)
+    with errors_in(name_of(source)):
+        if is_path(source):
+            content = read_bytes(Path(source))
+            if model := _read_unless_json(content, Path(source), choices, poi):
+                return model
+            document = parse_json(content)
+        else:
+            document = read_document(source)
+        if isinstance(document, Mapping) and "distributions" in document and "channels" not in document:
+            from dualmode.histfactory.formats.hs3.reader import read_hs3
+
+            choices.require_only("an HS3 file", "measurement")
+            return read_hs3(document, measurement=measurement, poi=poi)
         refuse_other_formats(document)
-    if patchset is not None or patch is not None:
+    return _read_pyhf(document, name_of(source), choices, poi, {}, observed=True)
+
+
+def _read_unless_json(content: bytes, path: Path, choices: _Choices, poi: str | None) -> BinnedModel | None:
+    encoding = json.detect_encoding(content)  # by its byte-order mark
+    first = content[:4096].decode(encoding, "replace").lstrip()[:1]
+    if first in ("{", "["):
+        return None
+    if content.startswith(b"root\0"):
+        raise InputError(
+            "this is a ROOT file; give the datacard or the XML file that names it, or export its "
+            "RooWorkspace as HS3 with RooJSONFactoryWSTool"
+        )
+    if first == "<":
+        from dualmode.histfactory.formats.root_xml.reader import read_xml
+
+        choices.require_only("HistFactory XML", "measurement")
+        return read_xml(content, path, measurement=choices.measurement, poi=poi)
+
+    from dualmode.histfactory.formats.datacard.parser import is_datacard
+    from dualmode.histfactory.formats.datacard.reader import read_datacard
+
+    text = content.decode(encoding, "replace")
+    if not is_datacard(text):
+        return None
+    choices.require_only("a datacard", "mass", "signals")
+    if choices.signals not in (None, "together", "each"):
+        raise InputError(f"signals must be 'together' or 'each', not {choices.signals!r}")
+    if not (choices.mass is None or (isinstance(choices.mass, numbers.Real) and abs(choices.mass) < LARGEST)):
+        raise InputError(f"mass must be a finite number, not {choices.mass!r}")
+    mass = None if choices.mass is None else float(choices.mass)
+    return read_datacard(text, path, poi=poi, mass=mass, each_signal=choices.signals == "each")
+
+
+def _read_pyhf(
+    document: Json,
+    name: str | None,
+    choices: _Choices,
+    poi: str | None,
+    codes: Mapping[str, str],
+    observed: bool,
+) -> BinnedModel:
+    with errors_in(name):
+        choices.require_only("a pyhf workspace", "measurement", "patchset", "patch", "normsys", "histosys")
+    if choices.patchset is not None or choices.patch is not None:
         from dualmode.histfactory.formats.pyhf_json.patches import patched
 
-        document = patched(document, patchset, patch, measurement)
+        document = patched(document, choices.patchset, choices.patch, choices.measurement)
         name = name and f"{name}, once patched"
     with errors_in(name):
         return read_workspace(
             document,
-            measurement=measurement,
+            measurement=choices.measurement,
             poi=poi,
-            normsys=normsys or codes["normsys"],
-            histosys=histosys or codes["histosys"],
+            normsys=choices.normsys or codes.get("normsys", "code4"),
+            histosys=choices.histosys or codes.get("histosys", "code4p"),
             observed=observed,
         )

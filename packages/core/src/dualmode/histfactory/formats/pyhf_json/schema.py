@@ -155,10 +155,7 @@ def refuse_other_formats(document: Json) -> None:
     if "patches" in document:
         raise InputError("this is a patchset, not a workspace; give the background-only workspace")
     if "distributions" in document:
-        raise InputError(
-            "this is an HS3 file, and dualmode reads pyhf JSON; export the model as HistFactory XML "
-            "and convert it with `pyhf xml2json`"
-        )
+        raise InputError("this is an HS3 file, and patches apply to pyhf workspaces only; give one of those")
     raise InputError("this JSON file is not a pyhf workspace: it has no 'channels'")
 
 
