@@ -30,7 +30,7 @@ def rankings(paths: Sequence[Path]) -> harness.Table:
 
 
 def _seconds_a_refit(path: Path, model: dm.histfactory.Model, ranked: dm.Ranking) -> float | None:
-    """As `cabinetry.fit.ranking` makes them, on pyhf's JAX back end, without compilation. None if one fails."""
+    """As `cabinetry.fit.ranking` makes them, on pyhf's JAX back end, once compiled. None if one fails."""
     workspace, peer = harness.load_pyhf(path)
     name, impact = next(iter(ranked.items()))
     index, best = model.par_names.index(name), dm.fit(model)
