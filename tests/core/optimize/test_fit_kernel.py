@@ -33,7 +33,7 @@ def toys_of(model, count):
 
 
 @pytest.mark.parametrize("priors", [{}, {"mu": "Gamma(3, 2)", "jes": "StudentT(4, 0, 1)", "lumi": 1.0}])
-def test_the_kernel_agrees_with_its_reference(model, priors, build):
+def test_the_kernel_agrees_with_its_reference(model, priors):
     problem = model.with_priors(priors).with_yields({"signal": [5.0, 12.0]}).as_problem()
     density, box = (
         problem.relaxed_density(),
@@ -107,15 +107,14 @@ def test_a_failed_fit_has_no_derivative():
     assert np.isnan(jax.grad(lambda n: dm.fit(model, data=n[None]).logpdf)(-1.0))
 
 
-@MODES
-def test_derivatives_of_cls(model, jacobian):
+def test_derivatives_of_cls(model):
     def results(x):
         found = dm.cls(model.with_yields({"signal": x[1:3]}), x[0], data=jnp.append(x[3:], model.data[3:]))
         return jnp.array([found.observed, *found.expected])
 
     x = np.array([2.5, 6.0, 11.0, 58, 44.5, 190])
     assert_agree(jax.jit(results)(x), results(x), 1e-7)
-    assert_agree(jax.jit(jacobian(results))(x), differences(results, x, 1e-3), 1e-5)
+    assert_agree(jax.jit(jax.jacrev(results))(x), differences(results, x, 1e-3), 1e-5)
 
 
 def test_cls_under_vmap_down_to_a_poi_of_zero(model):

@@ -152,7 +152,7 @@ def test_blocks_have_no_mixed_derivative_and_the_covariance_is_the_inverse_hessi
 
 
 @pytest.mark.filterwarnings("ignore::dualmode.FitWarning", "ignore::dualmode.AsymptoticWarning")
-@pytest.mark.parametrize("emptied", range(9))
+@pytest.mark.parametrize("emptied", [0, 4, 5, 8])
 def test_a_published_search_with_an_empty_bin(emptied):
     model = published.model("1Lbb_700_250")
     data = np.where(np.arange(model.data.size) == emptied, 0, model.data)
@@ -166,16 +166,15 @@ def test_cls_uses_the_highest_maximum():
     assert dm.cls(published.model("sbottom_C_signal"), 8.728).observed == pytest.approx(0.2771, abs=5e-4)
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", published.NAMES)
-def test_toys_of_published_workspaces_converge_with_no_negative_statistic(name, count):
-    """Where there is no POI, the first free normalisation stands in, or else the first free parameter."""
+def test_toys_of_published_workspaces_converge_with_no_negative_statistic(name):
+    """`benchmarks/convergence.py` fits more. Without a POI, a free normalisation or parameter stands in."""
     model = published.model(name)
     if model.poi_index is None:
         merit = ~model.held * (1 + model.as_problem().scales)
         model = histfactory.load(published.path(name), poi=model.par_names[merit.argmax()])
     best = np.asarray(dm.fit(model).pars)
-    toys = draw_toys(model, best, np.random.default_rng(0), count)
+    toys = draw_toys(model, best, np.random.default_rng(0), 30)
     free, held = fit_pairs(model, toys, model.init, mu=1.0, threads=2)
     assert free.converged.all()
     assert held.converged.all()

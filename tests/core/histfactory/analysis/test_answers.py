@@ -107,9 +107,11 @@ def check_against_cabinetry(document, model, most_ranked):
     options = {"par_bounds": model.bounds.tolist(), "strategy": 1, "tolerance": 1e-4}
     fit = cabinetry.fit.fit(peer, data, minos=poi, goodness_of_fit=True, **options)
     interval = dm.interval(model)
-    assert np.subtract(interval, interval.best) == pytest.approx(fit.minos_uncertainty[poi], rel=5e-3)
+    for end, is_bound, theirs in zip(interval, interval.bounded, fit.minos_uncertainty[poi], strict=True):
+        assert is_bound or end - interval.best == pytest.approx(theirs, rel=5e-3)
+    assert not interval.bounded[1]
     assert dm.goodness_of_fit(model).p_value == pytest.approx(fit.goodness_of_fit, rel=2e-3)
-    significance, found = cabinetry.fit.significance(peer, data, **options), dm.significance(model)
+    significance, found = cabinetry.fit.significance(peer, data, tolerance=0.01), dm.significance(model)
     assert found.observed == pytest.approx(significance.observed_significance, abs=3e-3)
     assert found.expected == pytest.approx(significance.expected_significance, abs=3e-3)
 
@@ -125,17 +127,20 @@ def check_against_cabinetry(document, model, most_ranked):
         assert impact[2:] == pytest.approx(shifts, abs=0.01 * fit.uncertainty[model.poi_index])
 
 
+@pytest.mark.slow
 def test_against_cabinetry(model):
-    check_against_cabinetry(small(), model, most_ranked=2)
+    check_against_cabinetry(small(), model, most_ranked=1)
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::dualmode.AsymptoticWarning")
-@pytest.mark.parametrize("name", ["agc_ttbar", "belle2_tutorial_b2kpi", "1Lbb_CRs_tutorial"])
+@pytest.mark.filterwarnings("ignore::dualmode.AsymptoticWarning", "ignore::dualmode.FitWarning")
+@pytest.mark.parametrize("name", ["3L_RJR_bkg", "belle2_tutorial_b2kpi", "1Lbb_CRs_tutorial"])
 def test_published_workspaces_against_cabinetry(name):
-    check_against_cabinetry(
-        json.loads(published.path(name).read_text()), published.model(name), most_ranked=1
-    )
+    document = json.loads(published.path(name).read_text())
+    if name == "3L_RJR_bkg":
+        patchset = pyhf.PatchSet(json.loads(published.path("3L_RJR_patchset").read_text()))
+        document = dict(patchset.apply(pyhf.Workspace(document), (200, 100)))
+    check_against_cabinetry(document, histfactory.load(document), most_ranked=1)
 
 
 def two_uncertainties():

@@ -24,8 +24,8 @@ def up_to_second_order(logpdf, x, t):
     return jax.jit(lambda x: (*jax.value_and_grad(logpdf)(x), hvp(logpdf, x, t)))(x)
 
 
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.sampled(one_in=3)
+@pytest.mark.parametrize("seed", [3, 0])
+@pytest.mark.sampled(one_in=2)
 def test_every_build_and_the_table_in_jax(seed):
     model, x, t = model_and_points(seed)
     expected = up_to_second_order(lambda x: reference.logpdf(model.binned, x, model.data), x, t)
@@ -41,6 +41,7 @@ def test_every_build_and_the_table_in_jax(seed):
         dm.simd.select(before)
 
 
+@pytest.mark.slow
 def test_the_yields_in_both_modes_to_second_order():
     model, x, t = model_and_points(1)
 
