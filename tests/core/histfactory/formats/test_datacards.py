@@ -12,6 +12,7 @@ import dualmode as dm
 from dualmode import histfactory
 from support.agreement import assert_agree
 from support.formats import COUNTING_CARD, HISTOGRAMS, SHAPES_CARD, histogram, loaded, point, write_root
+from support.workspaces import saved, small
 
 SIG, BKG, FAKE = (np.array(HISTOGRAMS[name][0], float) for name in ("sig", "bkg", "fake"))
 UP, DOWN = (np.array(HISTOGRAMS[f"bkg_jes{side}"], float) for side in ("Up", "Down"))
@@ -139,6 +140,9 @@ def test_a_strength_for_each_signal_groups_and_every_command(folder, dualmode):
     report = dualmode("fit", card, "--breakdown", "--yields", "--limit", "--toys", 100, "--json").json
     assert list(report["breakdown"])[:2] == ["exp", "autoMCStats"]
     assert report["limits"]["cls"]["observed"] > report["parameters"]["r"]["value"]
+    region = report["yields"]["SR"]
+    parts = [sample["postfit"]["value"] for sample in region["samples"].values()]
+    assert sum(parts) == pytest.approx(region["total"]["postfit"]["value"])
     assert "r_sig" in dualmode("inspect", card, "--signals", "each").out
     options = "--prior", "r=HalfNormal(3)", "--draws", 200, "--limit", "--plots", folder / "plots"
     assert dualmode("sample", card, *options).status == 0
@@ -211,6 +215,7 @@ def test_a_mass_and_a_rival_in_the_working_directory(folder, monkeypatch):
         ("# more", "k rateParam SR top 1", "no column is 'top' in 'SR'"),
         ("# more", "k rateParam SR bkg @0 k", "'k' is defined by itself"),
         ("# more", "k rateParam SR bkg @0 j", "line 9: .*no parameter is named 'j'"),
+        ("# more", "k rateParam SR bkg 1 0,10", "an argument of the formula '1': no parameter is named '0'"),
         ("# more", "g group = jes", "no nuisance is named 'jes'"),
         ("# more", "CR autoMCStats 0", "no channel matches 'CR'"),
         ("# more", "nuisance edit drop * * jes", "line 9: no nuisance matches 'jes'"),
@@ -224,8 +229,50 @@ def test_faults_are_named(folder, old, new, message):
 def test_what_combine_drops_in_silence_gets_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="line 10 has 1 more entries"):
         loaded(tmp_path, COUNTING_CARD + "x lnN - - 1.1 1.2")
+    with pytest.warns(UserWarning, match="'SR' has no histograms"):
+        loaded(tmp_path, COUNTING_CARD + "SR autoMCStats 0")
     with pytest.warns(UserWarning, match="line 1 stands before the rates"):
         loaded(tmp_path, "x lnN - - 1.1\n" + COUNTING_CARD)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("imax 1", "shapes bkgg SR other.root x", "line 1 has no effect, as no column is 'bkgg'"),
+        ("imax 1", "nuisance edit freeze a", "line 1 stands before the rates"),
+        ("# more", "jse shape? - 1 -", "no histogram for 'jse'"),
+        ("# more", "n param 1 0.1", "no rateParam is or uses 'n'"),
+        ("# more", "r extArg 1 [-5,5]", "'r' is a signal strength too"),
+        ("# more", "a lnN 1.1 - -\nnuisance edit drop bkg SR a", "line 10 changes nothing"),
+    ],
+)
+def test_lines_that_have_no_effect_are_pointed_out(folder, old, new, message):
+    with pytest.warns(UserWarning, match=message):
+        loaded(folder, (SHAPES_CARD + "# more").replace(old, new))
+
+
+def test_a_new_name_stays_frozen_and_in_its_groups(tmp_path):
+    lines = "a lnN - 1.3 -\ng group = a\nnuisance edit freeze a\nnuisance edit rename a b"
+    model = loaded(tmp_path, COUNTING_CARD + lines)
+    assert (model.fixed.tolist(), model.binned.source.groups) == ([False, True], (("g", ("b",)),))
+
+
+def test_a_sidebands_column_takes_replaced_yields_in_events(tmp_path):
+    model = loaded(tmp_path, COUNTING_CARD + "n gmN 20 - 0.5 -")
+    assert_agree(model.with_yields({"bkg": [8, 42]}).numpy_yields(model.nominal), [11.0, 42.0])
+
+
+def test_combinations_of_cards_and_of_formats(folder, dualmode):
+    free = loaded(folder, COUNTING_CARD + "n rateParam * bkg 1")
+    two_sided = loaded(folder, COUNTING_CARD + "n rateParam * bkg 1\nn param 1 -0.1/+0.2")
+    with pytest.raises(dm.InputError, match="'n' is a formula or a two-sided param in model b"):
+        histfactory.combine({"a": free, "b": two_sided})
+    loaded(folder, COUNTING_CARD + "k rateParam * bkg @0/125 MH", mass=125)
+    files = [*saved(folder, other=small()), "--combine", folder / "card.txt"]
+    assert {"mu", "r"} < set(dualmode("fit", *files, "--mass", 125, "--json").json["parameters"])
+    assert (
+        "pyhf's JSON only" in dualmode("scan", files[2], "--patchset", files[0], "--out", folder / "out").err
+    )
 
 
 def test_a_missing_uproot_and_options_of_other_formats(folder, monkeypatch):

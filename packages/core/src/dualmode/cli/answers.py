@@ -19,6 +19,7 @@ from dualmode.histfactory.analysis.results import CLs
 from dualmode.histfactory.analysis.toy_runs import ToySettings
 from dualmode.histfactory.analysis.yield_tables import yield_table
 from dualmode.histfactory.likelihood import Likelihood
+from dualmode.histfactory.model.binned import POOLED_ERRORS
 from dualmode.optimize.profiles import interval, profile
 from dualmode.optimize.result import Fit
 from dualmode.tables import with_error
@@ -126,7 +127,10 @@ def _yields(model: Likelihood, whole: Likelihood, fit: Fit) -> Answer:
 
     for channel, count in zip(whole.binned.channels, table.observed.tolist(), strict=True):
         is_seen = channel.name in model.channel_slices
-        samples = {sample.name: entry((channel.name, sample.name)) for sample in channel.samples}
+        names = [sample.name for sample in channel.samples]
+        if channel.pooled_errors is not None:
+            names.append(POOLED_ERRORS)
+        samples = {name: entry((channel.name, name)) for name in names}
         document[channel.name] = {
             "samples": samples,
             "total": entry(channel.name),

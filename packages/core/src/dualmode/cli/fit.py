@@ -11,8 +11,9 @@ import numpy as np
 from dualmode.cli.answers import Answer, Question, questions_of
 from dualmode.cli.inputs import fixed_of, load_workspace, numbers_of
 from dualmode.cli.output import print_json, print_line, print_remark, print_table, to_precision
-from dualmode.errors import FitWarning, InputError
-from dualmode.histfactory.formats.loading import read_model
+from dualmode.errors import FitWarning, InputError, errors_in
+from dualmode.histfactory.formats.files import read_bytes
+from dualmode.histfactory.formats.loading import format_of, read_model
 from dualmode.histfactory.likelihood import Likelihood, combined
 from dualmode.optimize.fitting import caveats, fit_problem
 from dualmode.optimize.result import Fit
@@ -62,8 +63,12 @@ def _whole_model(arguments: argparse.Namespace) -> Likelihood:
 
 def _combination(arguments: argparse.Namespace) -> Likelihood:
     """If two files have a channel of one name, every channel's name starts with its file's."""
-    first = load_workspace(argparse.Namespace(**vars(arguments) | {"poi": None}), Likelihood)
-    others = (read_model(path, mass=arguments.mass, signals=arguments.signals) for path in arguments.combine)
+    for_cards = {"mass": arguments.mass, "signals": arguments.signals}
+    unset = dict.fromkeys(for_cards)
+    cards = [path for path in (arguments.workspace, *arguments.combine) if path and _is_datacard(path)]
+    own = unset if cards and arguments.workspace not in cards else for_cards  # with no card, it refuses them
+    first = load_workspace(argparse.Namespace(**vars(arguments) | own | {"poi": None}), Likelihood)
+    others = (read_model(path, **(for_cards if path in cards else unset)) for path in arguments.combine)
     models = [first, *map(Likelihood.of, others)]
     paths = [arguments.workspace or "example", *arguments.combine]
     if len({Path(path).resolve() for path in paths}) < len(paths):
@@ -75,6 +80,12 @@ def _combination(arguments: argparse.Namespace) -> Likelihood:
     labels = stems if len(set(stems)) == len(stems) else paths
     print_remark("The files share names of channels, which are taken to hold different events.")
     return combined(Likelihood, dict(zip(labels, models, strict=True)), arguments.apart, arguments.poi)
+
+
+def _is_datacard(path: str) -> bool:
+    """A pipe can be read only once, so it counts as none."""
+    with errors_in(path):
+        return Path(path).is_file() and format_of(read_bytes(Path(path))) == "datacard"
 
 
 @contextmanager

@@ -188,6 +188,10 @@ class Likelihood:
 
     def free_poi(self) -> int:
         """`poi_index`, or an error if there is no POI to set a limit on."""
+        if self.poi_index is None and self.binned.source.declared_poi is None:
+            raise InputError(
+                "this needs a POI, and the file names none; name one with --poi (poi= in Python)"
+            )
         if self.poi_index is None:
             raise InputError(
                 f"this needs a POI, and the measurement's, {self.binned.source.declared_poi!r}, is not "

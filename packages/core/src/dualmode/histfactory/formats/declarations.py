@@ -73,6 +73,7 @@ class Description(NamedTuple):
     poi: str | None
     interpolations: Mapping[str, str]
     groups: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    formulas: tuple[str, ...] = ()
 
 
 class Declarations:
@@ -146,6 +147,7 @@ class Declarations:
             ignored_settings=(),
             content=(content,),
             groups=description.groups,
+            formulas=description.formulas,
         )
         return BinnedModel(self.channels, self._finished_parameters(), counts, poi_index, source)
 

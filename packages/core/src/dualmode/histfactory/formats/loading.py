@@ -2,9 +2,10 @@
 
 import json
 import numbers
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from dualmode.errors import InputError, errors_in
 from dualmode.histfactory.formats.files import Json, is_path, name_of, parse_json, read_bytes, read_document
@@ -12,6 +13,8 @@ from dualmode.histfactory.formats.pyhf_json.objects import as_workspace, interpo
 from dualmode.histfactory.formats.pyhf_json.reader import read_workspace
 from dualmode.histfactory.formats.pyhf_json.schema import refuse_other_formats
 from dualmode.histfactory.model.binned import LARGEST, BinnedModel
+
+_DATACARD_LINE = re.compile(r"(?:^|[\r\n])[ \t]*(?:imax|rate|process)[ \t]")
 
 
 class _Choices(NamedTuple):
@@ -67,35 +70,46 @@ def read_model(
     return _read_pyhf(document, name_of(source), choices, poi, {}, observed=True)
 
 
-def _read_unless_json(content: bytes, path: Path, choices: _Choices, poi: str | None) -> BinnedModel | None:
-    encoding = json.detect_encoding(content)  # by its byte-order mark
-    first = content[:4096].decode(encoding, "replace").lstrip()[:1]
+def format_of(content: bytes) -> Literal["json", "root", "xml", "datacard"]:
+    """Whatever is none of the others is taken for JSON, whose parser then says what is wrong."""
+    first = _as_text(content[:4096]).lstrip()[:1]
     if first in ("{", "["):
-        return None
+        return "json"
     if content.startswith(b"root\0"):
+        return "root"
+    if first == "<":
+        return "xml"
+    return "datacard" if _DATACARD_LINE.search(_as_text(content)) else "json"
+
+
+def _as_text(content: bytes) -> str:
+    return content.decode(json.detect_encoding(content), "replace")
+
+
+def _read_unless_json(content: bytes, path: Path, choices: _Choices, poi: str | None) -> BinnedModel | None:
+    kind = format_of(content)
+    if kind == "json":
+        return None
+    if kind == "root":
         raise InputError(
             "this is a ROOT file; give the datacard or the XML file that names it, or export its "
             "RooWorkspace as HS3 with RooJSONFactoryWSTool"
         )
-    if first == "<":
+    if kind == "xml":
         from dualmode.histfactory.formats.root_xml.reader import read_xml
 
         choices.require_only("HistFactory XML", "measurement")
         return read_xml(content, path, measurement=choices.measurement, poi=poi)
 
-    from dualmode.histfactory.formats.datacard.parser import is_datacard
     from dualmode.histfactory.formats.datacard.reader import read_datacard
 
-    text = content.decode(encoding, "replace")
-    if not is_datacard(text):
-        return None
     choices.require_only("a datacard", "mass", "signals")
     if choices.signals not in (None, "together", "each"):
         raise InputError(f"signals must be 'together' or 'each', not {choices.signals!r}")
     if not (choices.mass is None or (isinstance(choices.mass, numbers.Real) and abs(choices.mass) < LARGEST)):
         raise InputError(f"mass must be a finite number, not {choices.mass!r}")
     mass = None if choices.mass is None else float(choices.mass)
-    return read_datacard(text, path, poi=poi, mass=mass, each_signal=choices.signals == "each")
+    return read_datacard(_as_text(content), path, poi=poi, mass=mass, each_signal=choices.signals == "each")
 
 
 def _read_pyhf(

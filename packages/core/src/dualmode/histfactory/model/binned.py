@@ -190,6 +190,8 @@ class Source(NamedTuple):
     """All that the likelihood depends on, as MessagePack items, however the file was formatted."""
     groups: tuple[tuple[str, tuple[str, ...]], ...] = ()
     """Names for sets of parameters, each with its members."""
+    formulas: tuple[str, ...] = ()
+    """The names that stand for formulas of the parameters."""
 
     def changed(self, *change: object) -> "Source":
         """With a record of something that was done to the model, so that its digest differs."""

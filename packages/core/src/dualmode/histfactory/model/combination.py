@@ -42,6 +42,12 @@ def combine(
     separate = set(matching("parameter", apart, uses))
     for label, part in parts.items():
         separate |= _constrained_per_bin(part.model, own[label])
+        if unshared := (uses.keys() - separate) & set(part.model.source.formulas):
+            name = min(unshared)
+            raise InputError(
+                f"{name!r} is a formula or a two-sided param in model {label}, and a parameter in another; "
+                f"make them agree, or keep them separate with apart={name!r} (--apart on the command line)"
+            )
 
     merged: dict[str, _Modifier] = {}
     new_names: dict[str, list[str]] = {label: [] for label in parts}

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import msgspec
@@ -15,7 +16,8 @@ from dualmode.histfactory.analysis.scan.folder import Folder, Inputs, as_stored,
 from dualmode.histfactory.analysis.scan.point import Job, compute, survey
 from dualmode.histfactory.analysis.scan.records import Limits, Point, Results, Values, is_trusted
 from dualmode.histfactory.analysis.tasks import run_tasks
-from dualmode.histfactory.formats.files import name_of, read_document
+from dualmode.histfactory.formats.files import Json, is_path, name_of, parse_json, read_bytes, read_document
+from dualmode.histfactory.formats.loading import format_of
 from dualmode.histfactory.formats.pyhf_json.patches import Patch, PatchKey, Patchset, digest, read_patchset
 from dualmode.histfactory.formats.pyhf_json.schema import parse
 from dualmode.histfactory.likelihood import Likelihood
@@ -67,7 +69,7 @@ def scan(
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}")
     with errors_in(name_of(workspace)):
-        document = read_document(workspace)
+        document = _read_workspace(workspace)
         parse(document)  # a broken workspace is reported once, and not by every patch
     grid = read_patchset(patchset)
     grid.verify(document)
@@ -189,3 +191,12 @@ def _write_table_and_map(
     doubtful = [name for name, point in points.items() if point["status"] == "ok" and not is_trusted(point)]
     with drawing():
         save(limit_map(labels, points, doubtful, limits), folder.path / "map.png")
+
+
+def _read_workspace(source: object) -> Json:
+    if not is_path(source):
+        return read_document(source)
+    content = read_bytes(Path(source))
+    if format_of(content) != "json":
+        raise InputError("a patchset applies to pyhf's JSON only; for a datacard or XML, fit each file")
+    return parse_json(content)

@@ -1,11 +1,13 @@
 """What a datacard says, before any histogram is read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dualmode.errors import InputError
 from dualmode.histfactory.formats.declarations import as_number
 
+DATA = "data_obs"
 SHAPES = ("shape", "shapeN", "shapeU", "shape?")
 ARGUMENTS = {"lnN": 0, "lnU": 0, "gmN": 1, "gmM": 0, "trG": 0, "unif": 2} | dict.fromkeys(SHAPES, 0)
 """The types that have an entry for each column, and how many numbers stand before those."""
@@ -89,3 +91,13 @@ class Card:
         }
     )
     frozen: set[str] = field(default_factory=set)
+    renamed: list[tuple[str, str]] = field(default_factory=list)
+    """Each old name with a new one, in the order of the edits."""
+
+    def with_new_names(self, names: Iterable[str]) -> list[str]:
+        """These nuisances, and those that they have been renamed to."""
+        found = dict.fromkeys(names)
+        for old, new in self.renamed:
+            if old in found:
+                found[new] = None
+        return list(found)

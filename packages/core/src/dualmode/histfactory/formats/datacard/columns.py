@@ -1,5 +1,6 @@
 """One column of a card as a sample: its template, how that morphs, and its factors."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,11 @@ class Effect(NamedTuple):
         return self.entry.template or self.nuisance.name
 
 
+def _sideband_events(nuisance: Nuisance) -> float:
+    """The value of a gmN at which its column has its nominal yield."""
+    return nuisance.arguments[0] or 1.0
+
+
 class ColumnBuilder:
     """`mode` is that of the channel's autoMCStats, or None if it has none."""
 
@@ -54,7 +60,15 @@ class ColumnBuilder:
         for nuisance, entry in (effect for effect in effects if effect not in shapes):
             index = self._declarations.index(nuisance.name)
             self._declarations.count(nuisance.kind)
-            if nuisance.kind in ("gmN", "gmM"):
+            if nuisance.kind == "shape?" and entry.factors == (1, 1):
+                warnings.warn(
+                    f"line {nuisance.line}: {self._column.process!r} has no histogram for {nuisance.name!r} "
+                    f"in {self._column.channel!r}, and as a lnN of 1 that has no effect",
+                    stacklevel=1,
+                )
+            if nuisance.kind == "gmN":
+                factors.append(Formula.parameter(index) / _sideband_events(nuisance))
+            elif nuisance.kind == "gmM":
                 factors.append(Formula.parameter(index))
             elif nuisance.kind in ("trG", "unif"):
                 factors.append(1 + entry.up * Formula.parameter(index))
@@ -110,7 +124,7 @@ class ColumnBuilder:
                 raise InputError(
                     f"its rate is {rate:g}, and the gmN of line {nuisance.line} gives {expected:g}"
                 )
-            self.scale = entry.up / total
+            self.scale = entry.up * _sideband_events(nuisance) / total
 
     def _morph(self, is_logarithmic: bool) -> Morph:
         if is_logarithmic:

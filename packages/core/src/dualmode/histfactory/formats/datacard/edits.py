@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -23,7 +24,12 @@ class _Edit(NamedTuple):
     def columns(self, process: str, channel: str) -> list[Column]:
         channels = _matching("channel", channel.replace("+", r"\+"), self.card.channels)
         processes = _matching("process", process, {column.process for column in self.card.rates})
-        return [each for each in self.card.rates if each.channel in channels and each.process in processes]
+        found = [each for each in self.card.rates if each.channel in channels and each.process in processes]
+        if not found:
+            raise _NothingMatches(
+                f"no column is {process!r} in {channel!r}; correct it, or add the option ifexists"
+            )
+        return found
 
     def nuisances(self, name: str) -> list[Nuisance]:
         names = _matching("nuisance", name, {each.name for each in self.card.nuisances})
@@ -35,6 +41,10 @@ class _Edit(NamedTuple):
         places = [
             (each, column) for each in self.nuisances(name) for column in columns if column in each.entries
         ]
+        if not places and "ifexists" not in self.options:
+            warnings.warn(
+                f"line {self.line} changes nothing, as {name!r} has no entry in those columns", stacklevel=1
+            )
         return [(each, column, each.entries.pop(column)) for each, column in places]
 
     def put(self, name: str, kind: str, column: Column, entry: Entry | None, options: list[str]) -> None:
@@ -67,6 +77,10 @@ class _Edit(NamedTuple):
                 name = re.sub(f"^(?:{old})$", new, nuisance.name)
             except (re.error, IndexError) as error:
                 raise InputError(f"{new!r} is no replacement for {old!r}: {error}") from None
+            if (nuisance.name, name) not in self.card.renamed:
+                self.card.renamed.append((nuisance.name, name))
+            if nuisance.name in self.card.frozen:
+                self.card.frozen.add(name)
             self.put(
                 name,
                 nuisance.kind,

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from fnmatch import fnmatchcase
 
 from dualmode.errors import InputError, errors_in, unknown_name
@@ -20,6 +21,7 @@ class CardParameters:
     def __init__(self, card: Card, declarations: Declarations, mass: float | None, each_signal: bool) -> None:
         self._card, self._declarations, self._mass = card, declarations, mass
         self._functions = Functions()
+        self._used: set[str] = set()
         self._multiplying: dict[Column, list[str]] = {column: [] for column in card.rates}
         self.strengths = {
             column.process: f"r_{column.process}" if each_signal else "r"
@@ -50,7 +52,21 @@ class CardParameters:
         """Its signal strength and its rateParams."""
         return list(map(self._meaning_of, self._multiplying[column]))
 
+    @property
+    def formula_names(self) -> tuple[str, ...]:
+        return tuple(self._functions.makers)
+
+    def warn_of_idle_ones(self) -> None:
+        """Once every column has been asked for."""
+        used = self._used | {each.name for each in self._card.nuisances}
+        for line, name, _ in (*self._card.statements["param"], *self._card.statements["extArg"]):
+            if name not in used:
+                warnings.warn(
+                    f"line {line}: no rateParam is or uses {name!r}, so it has no effect", stacklevel=1
+                )
+
     def _meaning_of(self, name: str) -> Formula:
+        self._used.add(name)
         if name in self._functions:
             return self._functions[name]
         if name == "MH" and name not in self._declarations.indices:
@@ -105,8 +121,15 @@ class CardParameters:
         is_fixed = rest == ["[const]"]
         bounds = UNBOUNDED if is_fixed else _range(rest) or UNBOUNDED
         parameter = Declared(name, kind, as_number(value, f"the value of {name!r}"), bounds, fixed=is_fixed)
-        if name not in self._functions:
-            self._declarations.declare(parameter)
+        if name in self._functions:
+            return
+        first = self._declarations.parameters[self._declarations.declare(parameter)]
+        if first is parameter and not bounds[0] <= parameter.init <= bounds[1]:
+            raise InputError(f"{name!r} starts at {value}, outside its range; change one or the other")
+        if first.kind not in (kind, "param", "extArg"):
+            warnings.warn(
+                f"{name!r} is a {first.kind} too, and keeps the start and the range of that", stacklevel=1
+            )
 
     def _read_rate_param(self, statement: Statement) -> None:
         if len(statement.words) < 3:
@@ -136,6 +159,9 @@ class CardParameters:
 
     def _formula(self, line: int, text: str, arguments: list[str]) -> Formula:
         with errors_in(f"line {line}"):
+            with errors_in(f"an argument of the formula {text[:60]!r}"):
+                for name in arguments:  # even if it is not used: a range without brackets looks like these
+                    self._meaning_of(name)
             return parse(text, lambda name: self._meaning_of(listed(name, arguments)))
 
     def groups(self) -> dict[str, tuple[str, ...]]:
@@ -148,7 +174,9 @@ class CardParameters:
                     raise InputError(f"it must read: {name} group {'+=' if name in groups else '='} MEMBERS")
                 if unknown := [word for word in words[1:] if word not in known]:
                     raise unknown_name("nuisance", unknown[0], known)
-            members = (word if word in indices else f"{word}_pull" for word in words[1:])
+            members = (
+                word if word in indices else f"{word}_pull" for word in self._card.with_new_names(words[1:])
+            )
             groups[name] = (*groups.get(name, ()), *(member for member in members if member in indices))
         return groups
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dualmode.errors import InputError, errors_in, unknown_name
 from dualmode.histfactory.formats.datacard.card import (
     ARGUMENTS,
+    DATA,
     Card,
     Column,
     Entry,
@@ -26,10 +27,6 @@ _UNSUPPORTED = ("discrete", "constr", "dFD", "dFD2", "shape2", "shape2N", "shape
 class _Line(NamedTuple):
     number: int
     words: list[str]
-
-
-def is_datacard(text: str) -> bool:
-    return re.search(r"^[^\S\n]*(?:imax|rate|process)[^\S\n]", text.replace("\r", "\n"), re.M) is not None
 
 
 def parse_card(text: str) -> Card:
@@ -66,7 +63,7 @@ def _read_head(lines: Iterator[_Line], card: Card) -> dict[str, _Line]:
         elif keyword == "shapes":
             with errors_in(f"line {number}"):
                 _read_shapes(card, number, words)
-        elif words and words[0] in (*ARGUMENTS, *card.statements):
+        elif words and words[0] in (*ARGUMENTS, *card.statements, "edit"):
             warnings.warn(f"line {number} stands before the rates, so it is only a comment", stacklevel=1)
         if keyword == "rate":
             break
@@ -77,6 +74,7 @@ def _read_head(lines: Iterator[_Line], card: Card) -> dict[str, _Line]:
                 + " or ".join(map(str, allowed))
             )
     _read_columns(card, found["bin"][-1], found["process"], found["rate"][0])
+    _warn_of_idle_shapes(card)
     _read_observations(card, found["bin"][:-1], found["observation"])
     return counts
 
@@ -89,6 +87,16 @@ def _read_shapes(card: Card, number: int, words: list[str]) -> None:
     if column in card.shapes:
         raise InputError(f"line {card.shapes[column].line} gives these shapes already; remove one")
     card.shapes[column] = ShapesLine(number, file, names[0] if names else "", names[1] if names[1:] else None)
+
+
+def _warn_of_idle_shapes(card: Card) -> None:
+    """A line with a wildcard would stand in for one whose names are misspelt."""
+    processes = {"*", DATA, *(column.process for column in card.rates)}
+    for (channel, process), line in card.shapes.items():
+        if process not in processes or channel not in ("*", *card.channels):
+            warnings.warn(
+                f"line {line.line} has no effect, as no column is {process!r} in {channel!r}", stacklevel=1
+            )
 
 
 def _channel_name(word: str) -> str:
@@ -147,6 +155,8 @@ def _read_nuisance(card: Card, number: int, words: list[str]) -> None:
     if len(words) < 2:
         raise InputError(f"{words[0]!r} has no type; add one, or start the line with #")
     name, kind, *rest = words
+    if name == "shapes" and kind not in ARGUMENTS:
+        raise InputError("a shapes line must stand above the rates; move it there")
     if kind in _UNSUPPORTED or name.endswith("[nofloat]"):
         what = kind if kind in _UNSUPPORTED else "[nofloat]"
         raise InputError(

@@ -7,8 +7,6 @@ from dualmode.histfactory.formats.datacard.card import Card, Column, ShapesLine
 from dualmode.histfactory.formats.neighbours import find_file
 from dualmode.histfactory.formats.root_files import Histogram, RootFiles
 
-DATA = "data_obs"
-
 
 class Templates:
     def __init__(self, card: Card, path: Path, files: RootFiles, mass: float | None) -> None:

@@ -165,7 +165,9 @@ class ChannelReader:
                 raise InputError(f"it has {len(listed)} {what}, and the channel has {self._n_bins} bins")
         order = self._order_of(names)
         widths = self._stat_widths if is_stat else np.zeros(self._n_bins)
-        if not is_stat and modifier.data.vals is not None:
+        if modifier.data.vals is not None:
+            if is_stat:
+                raise InputError("a staterror takes the errors of its samples, and no vals; move them there")
             widths = self._per_bin(modifier.data.vals, "vals")[order]
         kind = self._constraint_type(modifier)
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import warnings
 from dataclasses import replace
 
 from dualmode.errors import InputError, errors_in
@@ -36,7 +37,7 @@ class Hs3Parameters:
         self._constants = {
             name for name, each in document.misc.root.attributes.items() if "Constant" in each.tags
         }
-        self._constants |= {name for name, each in self._values.items() if each.const}
+        self._constants |= {name for name, each in self._values.items() if each.const or each.constant}
         self._provisional: set[str] = set()
         """Those that only a function has named so far."""
 
@@ -82,6 +83,15 @@ class Hs3Parameters:
             raise InputError(
                 f"a function uses {min(unknown)!r}, which has no value or domain; correct the name"
             )
+
+    def warn_of_missed_values(self) -> None:
+        """Files give values to many names that are no parameter, but not to a modifier's own."""
+        declared = self.declarations.indices
+        for name in self._values:
+            if name not in declared and f"alpha_{name}" in declared:
+                warnings.warn(
+                    f"the value of {name!r} has no effect; the parameter is 'alpha_{name}'", stacklevel=1
+                )
 
     def _function(self, name: str) -> Formula:
         node = as_node(self._nodes[name], schema.Function)

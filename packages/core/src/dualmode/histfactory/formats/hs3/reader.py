@@ -53,8 +53,12 @@ def read_hs3(given: Json, *, measurement: str | None, poi: str | None) -> Binned
     for name in likelihood.aux_distributions:
         parameters.add_auxiliary(name)
     parameters.require_all_known()
+    parameters.warn_of_missed_values()
     first_poi = next(iter(analysis.parameters_of_interest), None)
-    return declarations.model(Description(analysis.name, tuple(analyses), first_poi, {}), poi)
+    formulas = tuple(parameters.functions.makers)
+    return declarations.model(
+        Description(analysis.name, tuple(analyses), first_poi, {}, formulas=formulas), poi
+    )
 
 
 def _refuse_others(distributions: Json) -> None:
@@ -96,6 +100,14 @@ def _counts(data: schema.Data, node: schema.HistFactory, channel: Channel) -> Fl
             raise InputError(
                 f"it has {len(data.contents)} contents, and the channel has {channel.n_bins} bins"
             )
+        for axis, theirs in zip(data.axes, channel.edges, strict=False):
+            edges = axis.bin_edges()
+            if edges is not None and (
+                len(edges) != len(theirs) or not np.allclose(edges, theirs, 1e-6, 1e-12)
+            ):
+                raise InputError(
+                    f"its axis {axis.name!r} has other bins than the distribution's; make them agree"
+                )
         return as_numbers(data.contents)
     names, own = [axis.name for axis in node.axes], [axis.name for axis in data.axes]
     if data.type != "unbinned" or not channel.edges or sorted(names) != sorted(own):

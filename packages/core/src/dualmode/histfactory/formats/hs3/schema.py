@@ -1,4 +1,7 @@
-"""The parts of an HS3 file that a binned model uses, in every writer's spelling."""
+"""The parts of an HS3 file that a binned model uses, in every writer's spelling.
+
+An unknown field is an error wherever it could be a part of the likelihood.
+"""
 
 import math
 from collections.abc import Mapping
@@ -68,13 +71,14 @@ class Modifier(Struct, forbid_unknown_fields=True):
     interpolation: Interpolation = None
 
 
-class Sample(Struct):
+class Sample(Struct, forbid_unknown_fields=True):
     name: str
     data: Contents
     modifiers: list[Modifier] = []
 
 
-class HistFactory(Struct):
+class HistFactory(Struct, forbid_unknown_fields=True):
+    type: str
     name: str
     samples: list[Sample]
     axes: list[Axis] = []
@@ -107,7 +111,7 @@ class Function(Struct):
     summands: list[str | float] = []
 
 
-class Likelihood(Struct):
+class Likelihood(Struct, forbid_unknown_fields=True):
     name: str
     distributions: list[str]
     data: list[str]
@@ -135,6 +139,7 @@ class Value(Struct):
     name: str
     value: float
     const: bool | int = False
+    constant: bool | int = False
 
 
 class Point(Struct):

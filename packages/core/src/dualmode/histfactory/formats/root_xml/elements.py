@@ -60,8 +60,8 @@ def parse_xml(content: bytes, root: str) -> Element:
 def _check(element: Element) -> None:
     attributes, children = map(str.split, _GRAMMAR[element.tag])
     with inside(element):
-        for name in element.attrib:
-            if name not in attributes:
+        for name, text in element.attrib.items():
+            if text and name not in attributes:
                 raise unknown_name("supported attribute", name, attributes)
         for child in element:
             if child.tag not in children:

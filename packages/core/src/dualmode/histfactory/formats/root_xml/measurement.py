@@ -91,8 +91,9 @@ class Measurement:
         )
 
     def alpha(self, name: str, kind: str) -> int:
-        self._used.add(name)
         is_uniform = self._terms.get(name, ("", 0))[0] == "Uniform"
+        if is_uniform:  # the only type that acts on a HistoSys too
+            self._used.add(name)
         term = Term.normal(0.0, _UNIFORM_WIDTH if is_uniform else 1.0)
         return self._declarations.declare(Declared(f"alpha_{name}", kind, 0.0, _ALPHA, term))
 
@@ -122,7 +123,12 @@ class Measurement:
 
     def apply_settings(self) -> None:
         """Once all parameters are declared. As in ROOT, a name that is none of them only gets a warning."""
-        unknown = [name for name in self._terms if name not in self._used]
+        for name, (kind, _) in self._terms.items():
+            if name not in self._used and kind != "Gaussian":
+                warnings.warn(
+                    f"the {kind} ConstraintTerm has no effect, as no OverallSys is {name!r}", stacklevel=1
+                )
+        unknown = []
         with inside(self._element):
             for setting in self._element.iterfind("ParamSetting"):
                 for name in names_in(setting):

@@ -42,4 +42,7 @@ def read_xml(content: bytes, path: Path, *, measurement: str | None, poi: str | 
             with errors_in(file.name), inside(channel):
                 ChannelReader(channel, (file, path), files, chosen, declarations).add()
     chosen.apply_settings()
-    return declarations.model(Description(name, tuple(measurements), chosen.poi, _INTERPOLATIONS), poi)
+    formulas = tuple(chosen.functions.makers)
+    return declarations.model(
+        Description(name, tuple(measurements), chosen.poi, _INTERPOLATIONS, formulas=formulas), poi
+    )
