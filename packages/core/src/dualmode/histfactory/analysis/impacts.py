@@ -120,7 +120,7 @@ def breakdown(
     remains with every constrained parameter held. Shares of correlated groups don't add up to the total.
 
     >>> from dualmode import histfactory
-    >>> shares = breakdown(histfactory.load(histfactory.example()), {"MC statistics": "staterror*"})
+    >>> shares = breakdown(histfactory.load(histfactory.example()), {"MC statistics": "stat_*"})
     >>> shares["MC statistics"].error < shares["systematic"].error < shares["total"].error
     True
     """
