@@ -52,7 +52,7 @@ OVERSIZED = {
     "100,000,001 parameters": lambda file: file.write(one_channel(10**4, *many("shapefactor", 10**4))),
     "pairs of a modifier and a bin": lambda file: file.write(one_channel(10**5, *many("normfactor", 10**4))),
     "1,001 samples in 'SR'": lambda file: file.write(one_channel(1, samples=1001)),
-    "6,001 parameters in this fit": lambda file: file.write(one_channel(6000, *many("shapefactor", 1))),
+    "6,001 parameters in this fit": lambda file: file.write(one_channel(1, *many("normfactor", 6000))),
 }
 
 

@@ -205,7 +205,12 @@ def valid_call(rng):
     ]
     arrays = [np.broadcast_to(x, (*lengths, *x.shape)).copy() for x, lengths in zip(arrays, own, strict=True)]
     arrays += [np.empty(batch + spec.shape, spec.dtype) for spec in call.result_specs(specs)]
-    on_device = kernel.name.startswith("hist") and np.prod(batch) < 8 and rng.random() < 0.1
+    on_device = (
+        kernel.name.endswith(("yields", "logpdf"))
+        and kernel.name.startswith("hist")
+        and np.prod(batch) < 8
+        and rng.random() < 0.1
+    )
     return "emulated:" * bool(on_device) + kernel.name, np.array(call.plan(len(batch)), np.int64), arrays
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import dualmode as dm
 from dualmode import histfactory
-from support.workspaces import counting, saved, small
+from support.workspaces import MU, counting, modifier, sample, saved, small, workspace
 
 EVERYTHING = (
     *("--limit", "--significance", "--intervals", "--goodness", "--ranking", "--yields", "--cls", 2),
@@ -69,6 +69,15 @@ def test_two_counting_experiments_combine_into_their_sum(dualmode, tmp_path):
     report = dualmode("fit", first, "--combine", second, "--yields", "--json").json
     assert report["parameters"]["mu"] == pytest.approx({"value": 3.0, "error": np.sqrt(78) / 6})
     assert list(report["yields"]) == ["first/SR", "second/SR"]
+
+
+def test_very_many_per_bin_parameters_need_no_covariance(dualmode, tmp_path):
+    bins = 16_000
+    samples = sample("s", [1] * bins, MU), sample("b", [9] * bins, modifier("staterror", "g", [1] * bins))
+    [file] = saved(tmp_path, wide=workspace({"SR": ([11] * bins, *samples)}))
+    status, out, err = dualmode("fit", file, "--yields")
+    assert "POI: mu = 2.0" in out
+    assert (status, "a covariance of 16,001 parameters" in err) == (1, True)
 
 
 def test_one_failure_costs_no_other_answer(dualmode, tmp_path):

@@ -116,7 +116,8 @@ def _table(
 
 def _yields(model: Likelihood, whole: Likelihood, fit: Fit) -> Answer:
     """A masked channel's yields are predicted, and its data stay unseen."""
-    stages = {"prefit": yield_table(whole), "postfit": yield_table(whole, fit)}
+    postfit = yield_table(whole, fit)  # first, since only this one can fail
+    stages = {"prefit": yield_table(whole), "postfit": postfit}
     table, document, rows = stages["prefit"], {}, []
 
     def entry(place: str | tuple[str, str]) -> dict[str, object]:

@@ -20,6 +20,7 @@ from dualmode.optimize.result import Fit
 
 _MOST_CORRELATIONS = 5
 _WEAKEST_CORRELATION = 0.1
+_MOST_CORRELATED = 2_000  # parameters; their matrix would cost far more than the fit
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -151,6 +152,9 @@ def _describe_error(error: float, fixed: bool) -> str:
 
 
 def _print_correlations(names: list[str], fit: Fit) -> None:
+    if len(names) > _MOST_CORRELATED:
+        print_line(f"Correlations are left out above {_MOST_CORRELATED:,} parameters.")
+        return
     correlations = np.triu(np.asarray(fit.correlations), 1)  # each pair once
     strongest = np.argsort(-np.abs(correlations), axis=None)[:_MOST_CORRELATIONS]
     pairs = zip(*np.unravel_index(strongest, correlations.shape), strict=True)

@@ -16,6 +16,8 @@ from dualmode.threads import usable_cores
 MOST_PARAMETERS = 5_000
 """Of those that are in no block: a fit holds several dense matrices of them."""
 
+MOST_IN_A_COVARIANCE = 15_000
+
 _MOST_IN_TURN = 200  # fits of a JAX function; so many take less time than compiling their loop
 
 
@@ -27,6 +29,11 @@ def maximise(
     Leading axes are a batch, as are those of a workspace's data. Unless something is traced, the fit of a
     kernel runs on `threads` threads, in float64, and neither starts JAX nor compiles anything.
     """
+    if detail is Detail.COVARIANCE and problem.size > MOST_IN_A_COVARIANCE:
+        raise InputError(
+            f"a covariance of {problem.size:,} parameters is over dualmode's limit of "
+            f"{MOST_IN_A_COVARIANCE:,}; use the fit's errors alone, outside jit, or merge bins"
+        )
     task = Task.of(problem, starts, box)
     density = problem.density(in_jax=is_traced(task))
     in_jax = is_traced((density.operands, task))
