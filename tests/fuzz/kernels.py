@@ -173,15 +173,15 @@ def valid_call(rng):
         [Spec(x.shape, x.dtype) for x in primals],
         Rule(rng.choice(sorted(kernel.description.rules))),
     )
-    outputs, _, residuals = kernel.signature(specs)
+    outputs, aux, residuals = kernel.signature(specs)
     smooth = [i for i, x in enumerate(primals) if kernel.is_differentiable(i, x.dtype)]
 
     def some(indices, needed=True):
         return tuple(i for i in indices if needed and rng.random() < 0.8)
 
     results = {
-        Rule.value: range(len(outputs) + len(residuals)),
-        Rule.value_and_grad: [0, *(1 + i for i in smooth)],
+        Rule.value: range(len(outputs) + len(aux) + len(residuals)),
+        Rule.value_and_grad: [*range(1 + len(aux)), *(1 + len(aux) + i for i in smooth)],
         Rule.hessian: [i * len(primals) + j for i in smooth for j in smooth],
         **dict.fromkeys((Rule.vjp, Rule.hvp), smooth),
     }.get(rule, range(len(outputs)))
