@@ -110,7 +110,11 @@ def test_best_fits(name):
 @pytest.mark.parametrize("name", formats.references("combine"))
 @pytest.mark.sampled(one_in=4)
 def test_limits(name, monkeypatch):
-    """Combine's bands are at other quantiles, and its search has an absolute tolerance too."""
+    """Combine's bands are at other quantiles.
+
+    The absolute tolerance is for the card with large yields, whose two lowest bands are 0.0007 below
+    Combine's. At each band our q is higher by 0.07 to 0.1, as if Combine's free Asimov fit had stopped short.
+    """
     monkeypatch.setattr(asymptotics, "BANDS", (-special.ndtri([0.025, 0.16, 0.5, 0.84, 0.975])).tolist())
     theirs, (observed, expected) = formats.answers(name)["limit"], dm.cls_limit(model_of(name))
     assert [observed, *expected] == pytest.approx(
