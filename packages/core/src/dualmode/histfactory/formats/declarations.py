@@ -18,6 +18,8 @@ from dualmode.histfactory.model.binned import LARGEST, POOLED_ERRORS, BinnedMode
 from dualmode.histfactory.model.parameters import Constraint, Parameters
 
 UNBOUNDED = -math.inf, math.inf
+ALPHA_RANGE, FREE_BIN_RANGE = (-5.0, 5.0), (0.0, 1000.0)
+"""ROOT's, in XML and HS3 alike: of a systematic, and of a per-bin factor that has no constraint."""
 
 
 class Term(NamedTuple):

@@ -10,6 +10,8 @@ from msgspec import UNSET
 from dualmode.arrays import Floats, Indices
 from dualmode.errors import InputError, errors_in, unknown_name
 from dualmode.histfactory.formats.declarations import (
+    ALPHA_RANGE,
+    FREE_BIN_RANGE,
     Declared,
     Term,
     as_numbers,
@@ -25,7 +27,7 @@ from dualmode.histfactory.model.formulas import Formula
 
 _TYPES = ("normfactor", "normsys", "histosys", "staterror", "shapesys", "shapefactor", "custom")
 _NORMAL = ("Gauss", "Gaussian")
-_ALPHA, _NORMALISATION, _FREE_FACTOR = (-5.0, 5.0), (-3.0, 5.0), (0.0, 1000.0)
+_NORMALISATION = -3.0, 5.0
 
 
 class ChannelReader:
@@ -153,7 +155,7 @@ class ChannelReader:
             if is_implied or stated in _NORMAL
             else self._named_term(modifier, name)
         )
-        return self._parameters.declare(Declared(name, modifier.type, 0.0, _ALPHA, term))
+        return self._parameters.declare(Declared(name, modifier.type, 0.0, ALPHA_RANGE, term))
 
     def _bin_factors(self, modifier: schema.Modifier) -> Indices:
         is_stat = modifier.type == "staterror"
@@ -178,7 +180,7 @@ class ChannelReader:
             if constraint:
                 own.term, own.fixed = self._parameters.term(constraint, name), False
             elif kind is None or not (is_stat or width > 0):  # ROOT writes a free factor with a width of 0
-                own = Declared(name, modifier.type, 1.0, _FREE_FACTOR, family=family)
+                own = Declared(name, modifier.type, 1.0, FREE_BIN_RANGE, family=family)
             own.fixed |= kind == "Const"
             indices.append(self._parameters.declare(own))
         return np.array(indices)

@@ -9,6 +9,7 @@ import numpy as np
 from dualmode.arrays import Floats, Indices
 from dualmode.errors import InputError
 from dualmode.histfactory.formats.declarations import (
+    FREE_BIN_RANGE,
     Declarations,
     Declared,
     bin_factor,
@@ -22,7 +23,6 @@ from dualmode.histfactory.formats.root_xml.measurement import Measurement
 from dualmode.histfactory.model.binned import Channel, Interpolation, Morph, Sample, Shift
 
 _DEFAULT_THRESHOLD = 0.05
-_FREE_FACTOR = 0.0, 1000.0
 
 
 class _Place(NamedTuple):
@@ -130,7 +130,7 @@ class ChannelReader:
         names = [family + suffix for suffix in self._suffixes]
         if kind == "ShapeFactor":
             is_fixed = is_true(element, "Const")
-            own = [Declared(name, kind, 1.0, _FREE_FACTOR, fixed=is_fixed, family=family) for name in names]
+            own = [Declared(name, kind, 1.0, FREE_BIN_RANGE, fixed=is_fixed, family=family) for name in names]
         else:
             widths = self._histogram(place, text_of(element, "HistoName")).contents.tolist()
             poisson = is_poisson(element, default=False)

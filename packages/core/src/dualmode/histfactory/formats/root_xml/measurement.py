@@ -8,14 +8,20 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
 from dualmode.errors import InputError, unknown_name
-from dualmode.histfactory.formats.declarations import UNBOUNDED, Declarations, Declared, Term, as_number
+from dualmode.histfactory.formats.declarations import (
+    ALPHA_RANGE,
+    UNBOUNDED,
+    Declarations,
+    Declared,
+    Term,
+    as_number,
+)
 from dualmode.histfactory.formats.expressions import Functions, listed, parse
 from dualmode.histfactory.formats.root_xml.elements import inside, is_true, names_in, number_of, text_of
 from dualmode.histfactory.model.binned import Interpolation, Scaling
 from dualmode.histfactory.model.formulas import Formula
 
 _TYPES = ("Gaussian", "Gamma", "LogNormal", "Uniform", "NoConstraint")
-_ALPHA = -5.0, 5.0
 _UNIFORM_WIDTH = 100.0
 
 
@@ -95,7 +101,7 @@ class Measurement:
         if is_uniform:  # the only type that acts on a HistoSys too
             self._used.add(name)
         term = Term.normal(0.0, _UNIFORM_WIDTH if is_uniform else 1.0)
-        return self._declarations.declare(Declared(f"alpha_{name}", kind, 0.0, _ALPHA, term))
+        return self._declarations.declare(Declared(f"alpha_{name}", kind, 0.0, ALPHA_RANGE, term))
 
     def scalings(self, element: Element) -> list[Scaling]:
         """Of an OverallSys: one, or none if the measurement drops it. ROOT lifts a factor of 0 or less."""
