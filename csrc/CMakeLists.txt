@@ -22,7 +22,14 @@ set(vectorised ${sources})
 list(FILTER vectorised INCLUDE REGEX "\\.simd\\.cpp$")
 list(REMOVE_ITEM sources ${vectorised})
 
+# The kernels know nothing of Python, so a compiler's cache can serve them to every version of it.
+set(kernel_sources ${sources})
+list(FILTER kernel_sources INCLUDE REGEX "/kernels/[^/]+/[^/]+$")
+list(REMOVE_ITEM sources ${kernel_sources})
+add_library(kernels OBJECT ${kernel_sources})
+
 nanobind_add_module(_host NOMINSIZE LTO ${sources})
+target_link_libraries(_host PRIVATE kernels)
 target_include_directories(_host SYSTEM PRIVATE "${jaxlib}/include")
 
 # No -march=native and no -ffast-math: one wheel holds every build, and simd/builds.cpp picks one.
@@ -33,6 +40,10 @@ function(add_build name)
                                          ${ARGN})
   target_link_libraries(_host PRIVATE ${name})
 endfunction()
+
+# There a point has the same result alone as abreast of others: see simd/abreast.h.
+file(GLOB unfused kernels/histfactory/*.simd.cpp)
+set_source_files_properties(${unfused} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 add_build(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -51,7 +62,7 @@ if(DUALMODE_CUDA)
   set_target_properties(device PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
   target_compile_definitions(device PRIVATE DM_BUILD=device)
   target_link_libraries(_host PRIVATE device)
-  target_compile_definitions(_host PRIVATE DUALMODE_CUDA)
+  target_compile_definitions(kernels PRIVATE DUALMODE_CUDA)
 endif()
 
 install(TARGETS _host LIBRARY DESTINATION dualmode)

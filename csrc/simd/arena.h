@@ -9,13 +9,19 @@ namespace dualmode::simd::DM_BUILD {
 
 class Arena {
  public:
+  // The bytes that lay_out(arena) takes.
+  template <class LayOut>
+  static size_t measure(LayOut lay_out) {
+    Arena arena;
+    lay_out(arena);
+    return arena.used_;
+  }
+
   // Calls lay_out(arena) twice: once to measure, and once with the memory in place.
   template <class LayOut>
   static void provide(LayOut lay_out) {
     Arena arena;
-    lay_out(arena);
-    arena.base_ = static_cast<char *>(scratch(arena.used_));
-    arena.used_ = 0;
+    arena.base_ = static_cast<char *>(scratch(measure(lay_out)));
     lay_out(arena);
   }
 

@@ -40,6 +40,16 @@ DM_INLINE D operator*(D a, C constant) {
   return {a.value * constant, a.tangent * constant};
 }
 
+template <IsDual D>
+DM_INLINE D fused(D a, D b, D c) {
+  return {fused(a.value, b.value, c.value),
+          fused(a.tangent, b.value, fused(a.value, b.tangent, c.tangent))};
+}
+template <IsDual D, IsPlain C>
+DM_INLINE D fused(D a, C constant, D c) {
+  return {fused(a.value, constant, c.value), fused(a.tangent, constant, c.tangent)};
+}
+
 template <IsPlain T>
 DM_INLINE T plain(T x) {
   return x;

@@ -6,3 +6,6 @@
 #else
 #define DM_INLINE [[gnu::always_inline]] inline
 #endif
+
+// The same for a lambda, after its parameters.
+#define DM_INLINED __attribute__((always_inline))

@@ -4,7 +4,7 @@
 // HistFactory models have short rows, which eight lanes would fill with padding.
 #pragma once
 
-#include "simd/scalars.h"
+#include "simd/vectors.h"
 
 namespace dualmode::simd::DM_BUILD {
 
@@ -31,24 +31,6 @@ DM_INLINE Lanes multiply_add(Lanes a, Lanes b, Lanes c) {
   return c;
 }
 
-constexpr double kLog2High = 0x1.62e42feep-1;  // few enough bits that k times it is exact
-constexpr double kLog2Low = 0x1.a39ef35793c76p-33;
-
-// exp(x) = 2^k exp(r) with |r| <= log(2) / 2, where 14 terms of the series reach rounding error.
-// Results below 3e-308 are 0, and those above 8e307 infinite.
-DM_INLINE Lanes exp(Lanes x) {
-  constexpr double rounder = 0x1.8p52;  // adding it leaves the nearest integer in the low bits
-  const Lanes shifted = x * 0x1.71547652b82fep0 + rounder, k = shifted - rounder;
-  const Lanes r = x - k * kLog2High - k * kLog2Low, r2 = r * r, r4 = r2 * r2;
-  const Lanes low = (1. / 2 + r * (1. / 6)) + r2 * (1. / 24 + r * (1. / 120));
-  const Lanes middle = (1. / 720 + r * (1. / 5040)) + r2 * (1. / 40320 + r * (1. / 362880));
-  const Lanes high =
-      (1. / 3628800 + r * (1. / 39916800)) + r2 * (1. / 479001600 + r * (1. / 6227020800));
-  const Lanes series = 1 + (r + r2 * (low + r4 * (middle + r4 * high)));
-  const Lanes result = series * Lanes((Bits(shifted) + 1023) << 52);
-  return select(x < -708, splat(0), select(x > 709, splat(__builtin_inf()), result));
-}
-
 // For positive normal x only. log(x) = k log(2) + 2 atanh(s) with s = (m - 1) / (m + 1), where
 // x = 2^k m and m lies within a factor of sqrt(2) of 1.
 DM_INLINE Lanes log(Lanes x) {
@@ -57,10 +39,11 @@ DM_INLINE Lanes log(Lanes x) {
   const Lanes m = Lanes(Bits(x) - (biased << 52) + one);
   const Lanes k = Lanes(biased | 0x4330000000000000) - (0x1p52 + 1023);
   const Lanes f = m - 1, s = f / (m + 1), z = s * s, z2 = z * z, z4 = z2 * z2;
-  const Lanes low = (2. / 3 + z * (2. / 5)) + z2 * (2. / 7 + z * (2. / 9));
-  const Lanes middle = (2. / 11 + z * (2. / 13)) + z2 * (2. / 15 + z * (2. / 17));
-  const Lanes tail = z * (low + z4 * (middle + z4 * (2. / 19 + z * (2. / 21))));
-  return k * kLog2High + (f - s * (f - tail) + k * kLog2Low);  // 2 s = f - s f
+  const Lanes low = cubic(z, z2, 2. / 3, 2. / 5, 2. / 7, 2. / 9);
+  const Lanes middle = cubic(z, z2, 2. / 11, 2. / 13, 2. / 15, 2. / 17);
+  const Lanes tail = z * fused(z4, fused(z4, line(z, 2. / 19, 2. / 21), middle), low);
+  const Lanes rest = fused(k, splat(kLog2Low), fused(s, tail - f, f));  // 2 s = f - s f
+  return fused(k, splat(kLog2High), rest);
 }
 
 // For x above -1. The second term puts back what rounding took from 1 + x.

@@ -6,6 +6,13 @@
 
 namespace dualmode::simd::DM_BUILD {
 
+// Whether all the points of a batch have the same array.
+DM_INLINE bool is_shared(const dm_call *call, const dm_array &array) {
+  for (int64_t axis = 0; axis < call->batch_rank; ++axis)
+    if (call->batch_shape[axis] > 1 && array.batch_strides[axis]) return false;
+  return true;
+}
+
 class VectorView {
  public:
   VectorView(const dm_call *call, const dm_array &array, int64_t point)

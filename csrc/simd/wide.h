@@ -25,6 +25,16 @@ struct WideOf<Dual<Dual<double>>> {
 template <class T>
 using Wide = typename WideOf<T>::type;
 
+// Group i of a table's section, in the form that multiplies a W.
+template <class W>
+DM_INLINE auto group(const double *section, size_t i) {
+  return load(section + kLanes * i, plain(W{}));
+}
+
+// How many W a loop can keep in registers beside its operands, of up to four.
+template <class W>
+constexpr int kHeldAtOnce = 4 * sizeof(W) <= kRegisters / 2 * 8 * kRegisterWidth ? 4 : 2;
+
 template <class T>
 DM_INLINE Wide<Dual<T>> splat(Dual<T> x) {
   return {splat(x.value), splat(x.tangent)};
@@ -47,6 +57,12 @@ DM_INLINE void store(double *to, Lanes x) { *reinterpret_cast<Lanes *>(to) = x; 
 template <class T>
 DM_INLINE void store(Dual<T> *to, Wide<Dual<T>> x) {
   for (int i = 0; i < kLanes; ++i) to[i] = lane(x, i);
+}
+
+DM_INLINE Lanes fetch(const double *from) { return *lanes(from); }
+template <class T>
+DM_INLINE Wide<Dual<T>> fetch(const Dual<T> *from) {
+  return join(from[0], from[1], from[2], from[3]);
 }
 
 // Lane i of an array of vectors, counted through all of them.
@@ -84,7 +100,8 @@ DM_INLINE void scatter_add(T *to, const uint32_t *index, Wide<T> x) {
     return;
   }
   if constexpr (IsPlain<T>)
-    if (is_run(index, 1)) return store(to + *index, *lanes(to + *index) + x);
+    if (is_run(index, 1)) return store(to + *index, fetch(to + *index) + x);
+#pragma GCC unroll 4
   for (int i = 0; i < kLanes; ++i) to[index[i]] += lane(x, i);
 }
 

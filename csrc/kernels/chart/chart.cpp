@@ -34,7 +34,7 @@ int32_t shapes(const dm_call *call, dm_shape *out) {
 void add_kernels() {
   const dm_kernel kernel = {.struct_size = sizeof(dm_kernel),
                             .abi_version = DM_ABI_VERSION,
-                            .flags = DM_THREAD_SAFE | DM_SPARSE,
+                            .flags = DM_THREAD_SAFE | DM_BATCHED | DM_SPARSE,
                             .n_primals = 5,
                             .n_outputs = 2,
                             .n_residuals = 1,

@@ -1,6 +1,9 @@
 // The derived sources: each is one operation on earlier sources. model/formulas.py defines them.
 #pragma once
 
+#include <type_traits>
+#include <utility>
+
 #include "kernels/histfactory/interpolation.h"
 
 namespace dualmode::histfactory::DM_BUILD {
@@ -46,8 +49,12 @@ DM_INLINE Dual<T> through(Dual<T> x, Curve<double> f) {
   return {through(x.value, f), is_zero(x.tangent) ? T{} : slope * x.tangent};
 }
 
-template <class T>
-DM_INLINE void derive(const Table &t, T *source) {
+// An Array is a pointer to numbers, or is indexed like one.
+template <class Array>
+using Element = std::remove_cvref_t<decltype(std::declval<Array>()[0])>;
+
+template <class Array, class T = Element<Array>>
+DM_INLINE void derive(const Table &t, Array source) {
   for (int64_t i = 0; i < t.derived; ++i) {
     const uint32_t operation = t.step_operation[i];
     const T left = source[t.step_source[2 * i]], right = source[t.step_source[2 * i + 1]];
@@ -60,8 +67,8 @@ DM_INLINE void derive(const Table &t, T *source) {
 }
 
 // Hands the derived sources' adjoints on to the parameters'.
-template <class T>
-DM_INLINE void pull_derived(const Table &t, const T *source, T *adjoint) {
+template <class Sources, class Array, class T = Element<Array>>
+DM_INLINE void pull_derived(const Table &t, Sources source, Array adjoint) {
   for (int64_t i = t.derived; i--;) {
     const uint32_t operation = t.step_operation[i];
     const uint32_t left = t.step_source[2 * i], right = t.step_source[2 * i + 1];

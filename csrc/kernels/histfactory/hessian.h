@@ -86,7 +86,8 @@ struct Hessian {
       Lanes sums[kTile];
       for (int k = 0; k < kTile; ++k) sums[k] = out[from + k];
       for (const Row *r = rows; r < rows + count; ++r)
-        for (int k = 0; k < kTile; ++k) sums[k] += r->weight * r->row[from + k];
+        for (int k = 0; k < kTile; ++k)
+          sums[k] = fused(splat(r->weight), r->row[from + k], sums[k]);
       for (int k = 0; k < kTile; ++k) out[from + k] = sums[k];
     }
     if constexpr (kTile > 1) combine<kTile / 2>(out, count, length, from);
@@ -148,13 +149,13 @@ struct Hessian {
         const double slope = basis / kLanes % 2 ? lane_at(s.bend_slope, column) : 1;
         double *const to = &at(panel_slopes, 0, t.shift_par[column]);
         for (size_t i = 0, row = kLanes * width; i < kPanel; ++i)
-          to[i * row] += slope * t.shift[kPanel * e + i];
+          to[i * row] = fused(slope, t.shift[kPanel * e + i], to[i * row]);
       }
       for (int i = 0; i < kPanel; ++i) {
         const size_t lane = t.panel_lane[kPanel * panel + i], c = lane / kLanes, l = lane % kLanes;
         if (c == size_t(t.cells)) continue;
         auto add = [from = panel_slopes + i * width, length](Lanes *row, double weight) {
-          for (size_t v = 0; v < length; ++v) row[v] += weight * from[v];
+          for (size_t v = 0; v < length; ++v) row[v] = fused(splat(weight), from[v], row[v]);
         };
         add(jacobian + (kLanes * t.cell_rate[c] + l) * width, scaled[c][l]);
         for (size_t f = t.factor_start[c]; f < t.factor_start[c + 1]; ++f)
@@ -264,7 +265,8 @@ struct Hessian {
       }
       Lanes *out = half + par * width, square{};
       combine(out, count, par / kLanes);
-      for (size_t r = 0; r < count; ++r) square += rows[r].weight * rows[r].row[par / kLanes];
+      for (size_t r = 0; r < count; ++r)
+        square = fused(splat(rows[r].weight), rows[r].row[par / kLanes], square);
       out[par / kLanes] += square / 2;
     }
     for (size_t first = kLanes * t.rates(), i = first; i < kLanes * likelihood.data.terms(); ++i) {

@@ -5,14 +5,18 @@
 namespace dualmode::histfactory {
 namespace {
 
+int32_t run_either(const dm_call *call, dm_rule one_by_one, dm_rule abreast) {
+  return (abreast && call->end - call->begin > 1 ? abreast : one_by_one)(call);
+}
+
 template <dm_rule YieldRules::*rule>
 int32_t yield(const dm_call *call) {
-  return (DM_DISPATCH(yield_rules).*rule)(call);
+  return run_either(call, DM_DISPATCH(yield_rules).*rule, DM_DISPATCH(yield_rules_abreast).*rule);
 }
 
 template <dm_rule LogpdfRules::*rule>
 int32_t logpdf(const dm_call *call) {
-  return (DM_DISPATCH(logpdf_rules).*rule)(call);
+  return run_either(call, DM_DISPATCH(logpdf_rules).*rule, DM_DISPATCH(logpdf_rules_abreast).*rule);
 }
 
 }  // namespace

@@ -14,6 +14,10 @@ struct LogpdfRules {
 };
 DM_DECLARE(extern const YieldRules yield_rules; extern const LogpdfRules logpdf_rules)
 
+// For a batch of several points. These are null where there is only the rule above.
+DM_DECLARE(extern const YieldRules yield_rules_abreast;
+           extern const LogpdfRules logpdf_rules_abreast)
+
 void add_kernels();
 
 }  // namespace dualmode::histfactory

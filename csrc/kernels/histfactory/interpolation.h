@@ -1,5 +1,5 @@
 // How a modifier varies with its parameter: a value and its first two derivatives. V is
-// four lanes on the CPU and one double on the GPU.
+// a vector on the CPU and one double on the GPU.
 #pragma once
 
 #include "kernels/histfactory/table.h"
@@ -13,6 +13,11 @@ template <class T>
 struct Curve {
   T value, slope, curvature;
 };
+
+template <class V>
+DM_INLINE Curve<V> identity(V x) {
+  return {x, V{} + 1, V{}};
+}
 
 // A histosys shifts a yield by odd * alpha + even * bend(alpha), with bend(+-1) = 1.
 template <class V>
@@ -43,12 +48,14 @@ DM_INLINE const double *log_slopes(const Table &table, double a) {
 template <class V>
 DM_INLINE Curve<V> sextic(const double *coefficients, V a) {
   auto c = [&](int k) { return load(coefficients + kLanes * k, a); };
-  const V z = a * a, twice = a + a, odd_top = c(4) * z + c(2), even_top = c(5) * z + c(3);
-  const V odd = odd_top * z + c(0), even = even_top * z + c(1), q = even * a + odd;
-  const V odd_slope = c(4) * z + odd_top, even_slope = c(5) * z + even_top;  // by z
-  const V by_z = even_slope * a + odd_slope, q_slope = by_z * twice + even;
-  const V half_q_curvature = by_z + twice * (even_slope + twice * (c(5) * a + c(4)));
-  return {q * a + 1, q_slope * a + q, 2 * (half_q_curvature * a + q_slope)};
+  const V z = a * a, twice = a + a;
+  const V odd_top = fused(c(4), z, c(2)), odd = fused(odd_top, z, c(0));
+  const V even_top = fused(c(5), z, c(3)), even = fused(even_top, z, c(1));
+  const V odd_slope = fused(c(4), z, odd_top), even_slope = fused(c(5), z, even_top);  // by z
+  const V q = fused(even, a, odd), by_z = fused(even_slope, a, odd_slope);
+  const V q_slope = fused(by_z, twice, even);
+  const V half_q_curvature = fused(twice, fused(twice, fused(c(5), a, c(4)), even_slope), by_z);
+  return {fused(q, a, V{} + 1), fused(q_slope, a, q), 2 * fused(half_q_curvature, a, q_slope)};
 }
 
 // The derivatives of log f. Its value is left at 0.
@@ -58,11 +65,41 @@ DM_INLINE Curve<V> logarithm(Curve<V> f) {
   return {V{}, ratio, f.curvature * inverse - ratio * ratio};
 }
 
-DM_INLINE double root_of(double x) { return ::sqrt(x); }
-template <class V>
-DM_INLINE V root_of(V x) {
-  for (int i = 0; i < kLanes; ++i) x[i] = ::sqrt(x[i]);
-  return x;
+// Calls take(e, f, f' / f) for the sextic f of each entry in a column of norms, from the lane
+// `first` on. Two entries share a division, which takes as long as all else that they need.
+template <class V, class Take>
+DM_INLINE void for_each_sextic(const Table &t, size_t column, int first, V a, Take take) {
+  V powers[6], slopes[6];  // a^(k + 1) and its derivative, which all the entries share
+  powers[0] = a;
+#pragma GCC unroll 6
+  for (int k = 1; k < 6; ++k) {
+    powers[k] = powers[k / 2] * powers[(k - 1) / 2];
+    slopes[k] = powers[k - 1] * (k + 1.0);
+  }
+  auto at = [&](size_t e) DM_INLINED {
+    const double *const coefficients = t.polynomial + 6 * kLanes * e + first;
+    Curve<V> f{{}, load(coefficients, a)};
+    f.value = fused(f.slope, a, V{} + 1);
+#pragma GCC unroll 6
+    for (int k = 1; k < 6; ++k) {
+      const V c = load(coefficients + kLanes * k, a);
+      f.value = fused(c, powers[k], f.value);
+      f.slope = fused(c, slopes[k], f.slope);
+    }
+    return f;
+  };
+  size_t e = t.norm_start[column];
+  const size_t end = t.norm_start[column + 1];
+  for (; e + 1 < end; e += 2) {
+    const Curve<V> f = at(e), g = at(e + 1);
+    const V inverse = 1 / (f.value * g.value);
+    take(e, f.value, f.slope * g.value * inverse);
+    take(e + 1, g.value, g.slope * f.value * inverse);
+  }
+  if (e < end) {
+    const Curve<V> f = at(e);
+    take(e, f.value, f.slope / f.value);
+  }
 }
 
 // exp(x) where is_log isn't 0, and otherwise x.
@@ -96,7 +133,7 @@ DM_INLINE Curve<V> square_root(V x) {
 
 template <class T>
 DM_INLINE T reciprocal(T x) {
-  const double inverse = 1 / plain(x);
+  const auto inverse = 1 / plain(x);
   return chain(x, inverse, -inverse * inverse, 2 * inverse * inverse * inverse);
 }
 

@@ -85,6 +85,12 @@ struct Likelihood {
   template <bool kValue, bool kSave>
   double forward() {
     sweep.template forward<kSave>();
+    return add_terms<kValue>();
+  }
+
+  // The rest of `forward`, once the sweep has its parameters and its rates.
+  template <bool kValue>
+  double add_terms() {
     const Table t = sweep.table;
     const size_t rates = t.rates(), poissons = data.poissons(), terms = data.terms();
     W *const mean = this->mean, *const slope = sweep.term;
@@ -120,6 +126,12 @@ struct Likelihood {
 
   // Leaves the gradient in sweep.adjoint.
   void backward() {
+    pull_constraints();
+    sweep.backward();
+  }
+
+  // Starts the gradient with that of the constraints.
+  void pull_constraints() {
     const Table &t = sweep.table;
     const size_t rates = t.rates();
     sweep.clear_adjoint();
@@ -128,7 +140,6 @@ struct Likelihood {
       scatter_add(sweep.adjoint, t.constraint_par + kLanes * (q - rates),
                   q < data.poissons() ? slope * lanes(t.scale)[q - rates] : slope);
     }
-    sweep.backward();
   }
 
   double stiffness(size_t bin) const { return give[sweep.table.bins + 1 + bin]; }

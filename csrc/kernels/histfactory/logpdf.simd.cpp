@@ -1,37 +1,16 @@
 // The rules of the log-likelihood.
 #include "kernels/histfactory/hessian.h"
-#include "kernels/histfactory/operands.h"
+#include "kernels/histfactory/likelihood_operands.h"
 
 namespace dualmode::histfactory::DM_BUILD {
 namespace {
 
-// The relaxed kernel's aux, which a fit needs most at an impossible point.
-void report_bins(const dm_call *call, int64_t point, const Likelihood<double> &likelihood) {
-  double *const out = static_cast<double *>(dm_at(call, &call->results[1], point));
-  if (!out) return;
-  const Table &table = likelihood.sweep.table;
-  const int64_t bins = table.bins, row = bins + 1;
-  out[bins] = table.morphs || table.ends;
-  out[row + bins] = out[2 * row + bins] = 0;
-  for (int64_t bin = 0; bin < bins; ++bin) {
-    const double rate = likelihood.mean_of(bin), shift = likelihood.give[bin];
-    out[bin] = rate;
-    out[row + bin] = likelihood.gives(bin) ? likelihood.relaxed(bin).s : rate - shift;
-    out[2 * row + bin] = likelihood.data.arranged[bin];
-  }
-}
-
 template <bool kValue, bool kSave, class T>
 double forward(const dm_call *call, int64_t point, Likelihood<T> &likelihood) {
-  read_pars(call, point, likelihood.sweep.source);
-  VectorView(call, call->primals[kData], point).with_type([&](auto *data) {
-    likelihood.data.read(data);
-  });
-  if (!is_relaxed(call)) return likelihood.template forward<kValue, kSave>();
-  likelihood.give = static_cast<const double *>(dm_at(call, &call->primals[kGive], point));
-  likelihood.sweep.rounding = likelihood.give[likelihood.sweep.table.bins];
+  read_operands(call, point, likelihood);
   const double value = likelihood.template forward<kValue, kSave>();
-  if constexpr (kValue) report_bins(call, point, likelihood);
+  if constexpr (kValue)
+    if (is_relaxed(call)) report_bins(call, point, likelihood);
   return value;
 }
 
@@ -54,18 +33,14 @@ int32_t value(const dm_call *call) {
 }
 
 int32_t value_and_grad(const dm_call *call) {
-  const dm_array *gradients = call->results + 1 + is_relaxed(call);
+  const dm_array *gradients = gradients_of(call);
   auto finish = [&](Likelihood<double> &likelihood, int64_t point, double value) {
     VectorView(call, call->results[0], point).fill(value);
     if (const VectorView by_pars{call, gradients[kPars], point}) {
       likelihood.backward();
       by_pars.write([from = likelihood.sweep.adjoint](size_t i) { return from[i]; });
     }
-    if (const VectorView by_data{call, gradients[kData], point}) {
-      by_data.fill(0);
-      likelihood.for_each_datum(
-          [&](size_t term, size_t datum) { by_data.set(datum, likelihood.by_datum(term).by_n); });
-    }
+    write_by_data({call, gradients[kData], point}, likelihood);
   };
   return for_each_likelihood<double, true, true>(call, finish);
 }

@@ -31,10 +31,10 @@ struct Morphs {
     clear(m.inverse, t.sums + 1);
     for (int64_t e = 0; e < t.morphs; ++e) {
       const W raw = cell[t.morph_cell[e]];
-      const Lanes is_log = lanes(t.morph_is_log)[e];
-      auto u = Curve<Lanes>{plain(raw), splat(1.0), Lanes{}};
-      if (!all(is_log == 0)) u = exponentiated(plain(raw), is_log);
-      u = floored(u, lanes(t.morph_floor)[e], rounding);
+      auto u = identity(plain(raw));
+      if (!all(lanes(t.morph_is_log)[e] == 0))
+        u = exponentiated(plain(raw), group<W>(t.morph_is_log, e));
+      u = floored(u, group<W>(t.morph_floor, e), rounding);
       m.morphed[e] = chain(raw, u.value, u.slope, u.curvature);
       m.slope[e] = chain(raw, u.slope, u.curvature, u.curvature);
       if (t.sums) scatter_add(m.inverse, t.morph_sum + kLanes * e, m.morphed[e]);
@@ -58,12 +58,12 @@ struct Morphs {
     m.pulled[t.sums] = T{};
     for (int64_t e = 0; e < t.morphs; ++e) {
       W &own = cell[t.morph_cell[e]];
-      own = (own * scale(t, e) + gather(m.pulled, t.morph_sum + kLanes * e)) * m.slope[e];
+      own = fused(own, scale(t, e), gather(m.pulled, t.morph_sum + kLanes * e)) * m.slope[e];
     }
   }
 
   DM_INLINE W scale(const Table &t, int64_t e) const {
-    return gather(inverse, t.morph_sum + kLanes * e) * lanes(t.morph_gain)[e];
+    return gather(inverse, t.morph_sum + kLanes * e) * group<W>(t.morph_gain, e);
   }
 };
 
@@ -89,12 +89,11 @@ struct Ends {
       const W variance = totals[t.ends + q], pull = gather(source, t.end_pull + kLanes * q);
       const auto root = square_root(plain(variance));
       by_pull[q] = chain(variance, root.value, root.slope, root.curvature);
-      by_variance[q] = pull * chain(variance, root.slope, root.curvature, Lanes{});
+      by_variance[q] = pull * chain(variance, root.slope, root.curvature, plain(W{}));
       const W raw = totals[q] + pull * by_pull[q];
-      const auto f =
-          floored(Curve<Lanes>{plain(raw), splat(1.0), Lanes{}}, lanes(t.end_floor)[q], rounding);
+      const auto f = floored(identity(plain(raw)), group<W>(t.end_floor, q), rounding);
       rate[q] = chain(raw, f.value, f.slope, f.curvature);
-      is_open[q] = chain(raw, f.slope, f.curvature, Lanes{});
+      is_open[q] = chain(raw, f.slope, f.curvature, plain(W{}));
     }
   }
 

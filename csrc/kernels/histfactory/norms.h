@@ -69,25 +69,29 @@ struct Norms {
     for (size_t i = 0; i < n.n_polynomial; ++i) {
       const size_t column = n.order[i];
       const W a = splat(source[t.norm_par[column]]);
-      for (size_t e = t.norm_start[column], end = t.norm_start[column + 1]; e < end; ++e) {
-        const auto f = sextic(t.polynomial + 6 * kLanes * e, plain(a));
-        const size_t b = t.norm_block[e];
-        n.ordinary[b] *= f.value;
-        if constexpr (IsDual<T>) {
-          const auto log = logarithm(f);
+      if constexpr (IsPlain<T>) {
+        for_each_sextic(t, column, 0, a, [&](size_t e, Lanes f, Lanes ratio) DM_INLINED {
+          n.ordinary[t.norm_block[e]] *= f;
+          if constexpr (kSave) n.slope[e] = ratio;
+        });
+      } else {
+        for (size_t e = t.norm_start[column], end = t.norm_start[column + 1]; e < end; ++e) {
+          const auto f = sextic(t.polynomial + 6 * kLanes * e, plain(a)), log = logarithm(f);
+          const size_t b = t.norm_block[e];
+          n.ordinary[b] *= f.value;
           add_derivatives(n.exponent[b], chain(a, log.value, log.slope, log.curvature));
           if constexpr (kSave) n.slope[e] = chain(a, log.slope, log.curvature, Lanes{});
-        } else if constexpr (kSave) {
-          n.slope[e] = f.slope / f.value;
         }
       }
     }
-    for (int64_t i = n.first_exponential; i < t.norm_columns; ++i) {
+    for (size_t i = t.norm_columns; i-- > n.first_exponential;) {  // by ascending column
       const size_t column = n.order[i];
       const T alpha = source[t.norm_par[column]];
       const Lanes *const logs = lanes(log_slopes(table, plain(alpha)));
-      for (size_t e = t.norm_start[column], end = t.norm_start[column + 1]; e < end; ++e)
-        n.exponent[t.norm_block[e]] += splat(alpha) * logs[e];
+      for (size_t e = t.norm_start[column], end = t.norm_start[column + 1]; e < end; ++e) {
+        W &exponent = n.exponent[t.norm_block[e]];
+        exponent = fused(splat(alpha), logs[e], exponent);
+      }
     }
     for (size_t i = 0; i < n.n_delicate; ++i) {
       const size_t column = n.delicate_order[i];
@@ -115,8 +119,7 @@ struct Norms {
     const Norms n = *this;
     W *const suffix = delicate, *const weight = exponent;
     for (int64_t b = 0; b < t.blocks; ++b) {
-      const T *from = adjoint + t.first_block() + kLanes * b;
-      const W start = join(from[0], from[1], from[2], from[3]) * n.growth[b];
+      const W start = fetch(adjoint + t.first_block() + kLanes * b) * n.growth[b];
       weight[b] = start * n.delicate[b];
       suffix[b] = start;
     }
@@ -124,7 +127,7 @@ struct Norms {
     auto pull_column = [&](size_t column, auto slope_of) {
       W total{};
       for (size_t e = t.norm_start[column], end = t.norm_start[column + 1]; e < end; ++e)
-        total += weight[t.norm_block[e]] * slope_of(e);
+        total = fused(weight[t.norm_block[e]], slope_of(e), total);
       adjoint[t.norm_par[column]] += sum(total);
     };
     for (int64_t i = n.first_exponential; i < t.norm_columns; ++i) {
@@ -138,7 +141,7 @@ struct Norms {
       W total{};
       for (size_t e = t.norm_start[column], end = t.norm_start[column + 1]; e < end; ++e) {
         W &running = suffix[t.norm_block[e]];
-        total += running * n.slope[e];
+        total = fused(running, n.slope[e], total);
         running = running * n.factor[e];
       }
       adjoint[t.norm_par[column]] += sum(total);

@@ -7,6 +7,8 @@
 
 namespace dualmode::histfactory::DM_BUILD {
 
+constexpr char kDamagedTable[] = "the model's table is damaged or misaligned; load the model again";
+
 // A table is an ordinary operand that anyone can fill, so its indices are checked on every call.
 DM_INLINE bool open_table(const dm_call *call, const void *bytes, Table &table) {
   __builtin_memcpy(static_cast<Sizes *>(&table), call->options, sizeof(Sizes));
@@ -37,8 +39,7 @@ DM_INLINE int32_t for_each_point(const dm_call *call, Make make, AtPoint at_poin
   for (int64_t point = call->begin; point < call->end; ++point) {
     if (const void *bytes = dm_at(call, &call->primals[kTable], point); bytes != opened) {
       opened = bytes;
-      if (!open_table(call, bytes, table))
-        return dm_fail(call, "the model's table is damaged or misaligned; load the model again");
+      if (!open_table(call, bytes, table)) return dm_fail(call, kDamagedTable);
       Arena::provide([&](Arena &arena) { work.lay_out(arena); });
     }
     if (!at_point(work, point)) call->reject(call, point);

@@ -2,12 +2,12 @@
 //
 // A product is differentiated with its prefixes and suffixes, so derivatives of every order are
 // exact where a factor is 0. Only the normsys factors that are known to stay clear of 0 are divided
-// by.
+// by. T is a double, a dual number, or several points abreast.
 #pragma once
 
 #include "kernels/histfactory/formulas.h"
 #include "kernels/histfactory/morphing.h"
-#include "kernels/histfactory/norms.h"
+#include "kernels/histfactory/norms_abreast.h"
 #include "simd/arena.h"
 #include "simd/wide.h"
 
@@ -72,8 +72,22 @@ struct Sweep {
     if (table.derived) pull_sources();
   }
 
-  [[gnu::noinline]] void derive_sources() { derive(table, source); }
-  [[gnu::noinline]] void pull_sources() { pull_derived(table, source, adjoint); }
+  // Formulas are few and call libm, so points that are abreast take them one by one.
+  template <class Array>
+  DM_INLINE static void for_each_own(Array *x, Array *y, auto use) {
+    use(x, y);
+  }
+  template <int Q>
+  DM_INLINE static void for_each_own(Points<Q> *x, Points<Q> *y, auto use) {
+    for (int point = 0; point < Q; ++point) use(OfPoint(x, point), OfPoint(y, point));
+  }
+
+  [[gnu::noinline]] void derive_sources() {
+    for_each_own(source, adjoint, [&](auto own, auto) { derive(table, own); });
+  }
+  [[gnu::noinline]] void pull_sources() {
+    for_each_own(source, adjoint, [&](auto own, auto pulled) { pull_derived(table, own, pulled); });
+  }
 
   static constexpr int kVectors = kPanel / kLanes;
 
@@ -87,31 +101,37 @@ struct Sweep {
     const Table t = table;
     W *const cell = this->cell;
     T *const basis = this->basis;
-    for (int64_t c = 0; c < t.cells; ++c) set(cell[c], lanes(t.nominal)[c]);
+    for (int64_t c = 0; c < t.cells; ++c) set(cell[c], group<W>(t.nominal, c));
     cell[t.cells] = W{};
     for (int64_t g = 0; g < t.shift_columns; ++g) {
       const W a = gather(source, t.shift_par + kLanes * g);
       const auto curve = bend(t.histosys_code, plain(a));
       store(basis + 2 * kLanes * g, a);
       store(basis + 2 * kLanes * g + kLanes, chain(a, curve.value, curve.slope, curve.curvature));
-      bend_slope[g] = chain(a, curve.slope, curve.curvature, splat(0.0));
+      bend_slope[g] = chain(a, curve.slope, curve.curvature, plain(W{}));
     }
 
-    for (int64_t panel = 0; panel < t.panels; ++panel) {
-      W sums[kVectors] = {};
-      for (size_t e = t.panel_start[panel], end = t.panel_start[panel + 1]; e < end; ++e) {
-        const W weight = splat(basis[t.shift_basis[e]]);
-        for (int v = 0; v < kVectors; ++v) sums[v] += weight * lanes(t.shift)[kVectors * e + v];
-      }
+    constexpr int kHeld = kHeldAtOnce<W>;
+    for (int64_t panel = 0; panel < t.panels; ++panel)
+      for (int first = 0; first < kVectors; first += kHeld) {
+        W sums[kHeld] = {};
+        for (size_t e = t.panel_start[panel], end = t.panel_start[panel + 1]; e < end; ++e) {
+          const W weight = splat(basis[t.shift_basis[e]]);
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        const uint32_t *const at = t.panel_lane + kPanel * panel + kLanes * v;
-        if (is_cell(at))
-          cell[*at / kLanes] += sums[v];
-        else
+          for (int v = 0; v < kHeld; ++v)
+            sums[v] = fused(weight, group<W>(t.shift, kVectors * e + first + v), sums[v]);
+        }
+#pragma GCC unroll 4
+        for (int v = 0; v < kHeld; ++v) {
+          const uint32_t *const at = t.panel_lane + kPanel * panel + kLanes * (first + v);
+          if (is_cell(at)) {
+            cell[*at / kLanes] += sums[v];
+            continue;
+          }
+#pragma GCC unroll 4
           for (int i = 0; i < kLanes; ++i) add_at(cell, at[i], lane(sums[v], i));
+        }
       }
-    }
   }
 
   // From the last panel to the first, to start on what is still in the cache.
@@ -123,6 +143,7 @@ struct Sweep {
     clear(pulled, t.bases());
     for (int64_t panel = t.panels; panel--;) {
       W w[kVectors];
+#pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         const uint32_t *const at = t.panel_lane + kPanel * panel + kLanes * v;
         w[v] = is_cell(at) ? cell[*at / kLanes]
@@ -130,15 +151,17 @@ struct Sweep {
                                   lane_at(cell, at[3]));
       }
       for (size_t e = t.panel_start[panel], end = t.panel_start[panel + 1]; e < end; ++e) {
-        const Lanes *const shift = lanes(t.shift) + kVectors * e;
-        pulled[t.shift_basis[e]] +=
-            sum((w[0] * shift[0] + w[1] * shift[1]) + (w[2] * shift[2] + w[3] * shift[3]));
+        W total = w[0] * group<W>(t.shift, kVectors * e);
+#pragma GCC unroll 4
+        for (int v = 1; v < kVectors; ++v)
+          total = fused(w[v], group<W>(t.shift, kVectors * e + v), total);
+        pulled[t.shift_basis[e]] += sum(total);
       }
     }
     for (int64_t g = 0; g < t.shift_columns; ++g) {
       const T *const p = pulled + 2 * kLanes * g;
       scatter_add(adjoint, t.shift_par + kLanes * g,
-                  join(p[0], p[1], p[2], p[3]) + join(p[4], p[5], p[6], p[7]) * bend_slope[g]);
+                  fused(fetch(p + kLanes), bend_slope[g], fetch(p)));
     }
   }
 
@@ -173,7 +196,7 @@ struct Sweep {
       W running = rate[t.cell_rate[c]];
       for (const size_t first = t.factor_start[c]; e > first;) {
         const uint32_t q = t.factor_quad[--e];
-        weight[q] += running * prefix[e];
+        weight[q] = fused(running, prefix[e], weight[q]);
         running = running * quad[q];
       }
       cell[c] = running;
