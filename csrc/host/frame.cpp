@@ -24,6 +24,15 @@ int64_t count_elements(const int64_t *shape, int64_t rank) {
   return size;
 }
 
+void *checked_address(const Buffer &buffer) {
+  static int64_t nothing;  // NULL means absent, so an empty array needs some address
+  const int64_t item = item_size(buffer.dtype);
+  const int64_t alignment = buffer.dtype >= DM_COMPLEX64 ? item / 2 : item;
+  require(!(reinterpret_cast<uintptr_t>(buffer.data) & (alignment - 1)),
+          "an array is misaligned; copy it");
+  return buffer.data ? buffer.data : &nothing;
+}
+
 }  // namespace
 
 size_t count_results(const dm_kernel &k, Rule rule) {
@@ -112,6 +121,18 @@ Frame::Frame(const dm_kernel &k, Plan plan, std::span<const Buffer> buffers)
       read_or_supply(slot++, arrays[i], needed && is_differentiable(i));
 }
 
+void Frame::move_to(std::span<const Buffer> buffers) {
+  const Buffer *next = buffers.data();
+  for (size_t slot = 0; slot < n_arrays; ++slot)
+    if (present_[slot]) arrays[slot].data = checked_address(*next++);
+}
+
+size_t Frame::supplied_bytes() const {
+  size_t words = 0;
+  for (const auto &each : owned_) words += each.size();
+  return words * sizeof(int64_t);
+}
+
 bool Frame::is_differentiable(size_t primal) {
   const bool fixed = primal < 64 && ((kernel.nondifferentiable >> primal) & 1);
   return is_inexact(arrays[primal].dtype) && !fixed;
@@ -123,9 +144,8 @@ void Frame::read(size_t slot, const dm_array *expected) {
   const int64_t batch_rank = call.batch_rank, rank = buffer.rank - batch_rank;
   require(rank >= 0, "an array has fewer axes than the batch");
   require(expected || rank <= DM_MAX_RANK, "an array can have at most 16 axes");
-  static int64_t nothing;  // NULL means absent, so an empty array needs some address
   dm_array &array = arrays[slot];
-  array = {buffer.data ? buffer.data : &nothing,
+  array = {checked_address(buffer),
            buffer.shape + batch_rank,
            strides_.data() + slot * batch_rank,
            count_elements(buffer.shape + batch_rank, rank),
@@ -135,11 +155,7 @@ void Frame::read(size_t slot, const dm_array *expected) {
                         std::equal(array.shape, array.shape + rank, expected->shape)),
           "a tangent, cotangent or result has the wrong shape or dtype");
 
-  const int64_t item = item_size(array.dtype),
-                alignment = array.dtype >= DM_COMPLEX64 ? item / 2 : item;
-  require(!(reinterpret_cast<uintptr_t>(array.data) & (alignment - 1)),
-          "an array is misaligned; copy it");
-  int64_t stride = array.size * item;
+  int64_t stride = array.size * item_size(array.dtype);
   for (int64_t axis = batch_rank; axis--;) {
     const int64_t length = buffer.shape[axis];
     if (batch_shape_[axis] == 1) batch_shape_[axis] = length;

@@ -63,6 +63,12 @@ class Frame {
   // Reads the results, which makes `call` ready to run.
   void attach_results();
 
+  // Makes it a call on other buffers, which have the same shapes and dtypes.
+  void move_to(std::span<const Buffer> buffers);
+
+  // What it has allocated for arrays that the caller left out.
+  size_t supplied_bytes() const;
+
   bool is_differentiable(size_t primal);
 
   // Whether one of the call's arrays is the caller's, rather than absent or supplied here.

@@ -12,6 +12,7 @@
 #include "host/dense.h"
 #include "host/scratch.h"
 #include "host/shutdown.h"
+#include "host/sites.h"
 
 namespace dualmode {
 namespace {
@@ -20,6 +21,11 @@ using Clock = std::chrono::steady_clock;
 
 // Waking a thread takes some tens of microseconds, so less work than this stays where it is.
 constexpr std::chrono::microseconds kWorthSharing{100};
+
+// A kernel may run up to this many points as the lanes of a vector, so quick ones are shared out in
+// multiples of it.
+constexpr int64_t kAbreast = 8;
+constexpr std::chrono::microseconds kQuickPoint{500};
 
 void fill(void *data, const dm_array &array, double value) {
   const int64_t bytes = array.size * item_size(array.dtype);
@@ -136,12 +142,15 @@ void run_shared(const Work &run, int64_t count, Workers &workers) {
   const auto start = Clock::now();
   run(0, 1);
   const int64_t left = count - 1, threads = std::min(workers.count(), left);
-  if (threads < 2 || (Clock::now() - start) * left < kWorthSharing) return run(1, count);
+  const auto each = Clock::now() - start;
+  if (threads < 2 || each * left < kWorthSharing) return run(1, count);
 
   auto batch = std::make_shared<SharedBatch>();
   batch->run = &run;
   batch->end = count;
   batch->piece = std::max<int64_t>(1, left / (32 * threads));
+  if (each < kQuickPoint && left >= kAbreast * threads)
+    batch->piece = (batch->piece + kAbreast - 1) / kAbreast * kAbreast;
   batch->unfinished = left;
   batch->next = 1;
   for (int64_t i = 1; i < threads; ++i) workers.schedule([batch] { batch->work(); });
@@ -157,9 +166,8 @@ void run_shared(const Work &run, int64_t count, Workers &workers) {
 }  // namespace
 
 void run(Registered &entry, Plan plan, std::span<const Buffer> buffers, Workers *workers) {
-  Frame frame(entry.kernel, plan, buffers);
-  frame.attach_results();
-  run(entry, frame, workers);
+  const SiteFrame frame(entry.kernel, plan, buffers);
+  run(entry, *frame, workers);
 }
 
 void run(Registered &entry, Frame &frame, Workers *workers) {
