@@ -1,10 +1,8 @@
-// Sliding windows by van Herk's method. Cut a line into blocks as wide as the window: each window
-// is then a suffix of one block and a prefix of the next, which is three operations per element at
-// any width. A dilated window does the same within each residue class.
+// The rules of a sliding window, written once over the operation and the scalar type.
 #include <math.h>
 
-#include "kernels/products/input.h"
-#include "simd/arena.h"
+#include "kernels/products/blocks.h"
+#include "kernels/products/softmax_line.h"
 
 namespace dualmode::products::DM_BUILD {
 namespace {
@@ -44,59 +42,20 @@ struct LogSumExp {
 };
 
 template <class Monoid, class T>
-struct Line {
-  Window w;
-  Axis axis;
-  Placement placed;
+struct Line : Blocks {
   T *z, *prefix, *suffix, *by_prefix, *by_suffix;
-  int32_t *position;  // of each element within its block
 
   explicit Line(const dm_call *call) {
-    __builtin_memcpy(&w, call->options, sizeof w);
-    axis = split(*call->primals, w.axis);
-    placed = place(w, axis.length);
-    if (!placed.count || !axis.outer || !axis.inner) placed.padded = 0;
-    Arena::provide([&](Arena &arena) {
+    prepare(call, [&](Arena &arena) {
       T **const arrays[] = {&z, &prefix, &suffix, &by_prefix, &by_suffix};
       for (T **array : arrays) arena.take(*array, placed.padded);
-      arena.take(position, placed.padded);
     });
-    for (int64_t i = 0, residue = 0, k = 0; i < placed.padded; ++i) {
-      position[i] = k;
-      ++residue;
-      if (residue == w.dilation) {  // every residue class has had its k-th element
-        residue = 0;
-        k = k + 1 == w.width ? 0 : k + 1;
-      }
-    }
   }
-
-  // Calls visit(the line's start in x, its start in y); the stride of both is axis.inner.
-  template <class Visit>
-  DM_INLINE void for_each(Visit visit) const {
-    for (int64_t o = 0; axis.inner && o < axis.outer; ++o)
-      for (int64_t j = 0; j < axis.inner; ++j)
-        visit(o * axis.length * axis.inner + j, o * placed.count * axis.inner + j);
-  }
-
-  // Where an element of x lies in the padded line; -1 if negative padding cuts it off.
-  int64_t padded_index(int64_t i) const {
-    const int64_t at = placed.before + i * w.base_dilation;
-    return at >= 0 && at < placed.padded ? at : -1;
-  }
-
-  bool starts_block(int64_t i) const { return position[i] == 0; }
-  bool ends_block(int64_t i) const {
-    return position[i] == w.width - 1 || i + w.dilation >= placed.padded;
-  }
-  int64_t last_of(int64_t start) const { return start + (w.width - 1) * w.dilation; }
 
   template <class X>
   void scan(X x, int64_t first) {
     const int64_t n = placed.padded, d = w.dilation;
-    for (int64_t i = 0; i < n; ++i) set(z[i], Monoid::kIdentity);
-    for (int64_t i = 0; i < axis.length; ++i)
-      if (const int64_t at = padded_index(i); at >= 0) z[at] = x[first + i * axis.inner];
+    pad(z, x, first, Monoid::kIdentity);
     for (int64_t i = 0, k = n - 1; i < n; ++i, --k) {
       prefix[i] = starts_block(i) ? z[i] : Monoid::combine(prefix[i - d], z[i]).value;
       suffix[k] = ends_block(k) ? z[k] : Monoid::combine(z[k], suffix[k + d]).value;
@@ -110,7 +69,15 @@ struct Line {
     return Monoid::combine(suffix[start], starts_block(start) ? rest : prefix[last_of(start)]);
   }
 
-  // Afterwards by_prefix + by_suffix is the pullback to z.
+  template <class Real>
+  void write(Real *y) const {
+    for (int64_t k = 0; k < placed.count; ++k)
+      y[k * axis.inner] = highest(window(k * w.stride).value);
+  }
+
+  // After `pull`.
+  double pulled(int64_t i) const { return highest(by_prefix[i] + by_suffix[i]); }
+
   template <class Real>
   void pull(const Real *cotangent) {
     const int64_t n = placed.padded, d = w.dilation;
@@ -136,14 +103,19 @@ struct Line {
   }
 };
 
+// The two rules that are used most have a faster way.
+template <>
+struct Line<LogSumExp, double> : SoftmaxLine {
+  using SoftmaxLine::SoftmaxLine;
+};
+
 template <class Monoid, class T>
 int32_t push(const dm_call *call) {
   Line<Monoid, T> line(call);
   return with_arrays<T>(call, [&](auto x, auto *, auto *y) {
     line.for_each([&](int64_t from, int64_t to) {
       line.scan(x, from);
-      for (int64_t k = 0; k < line.placed.count; ++k)
-        y[to + k * line.axis.inner] = highest(line.window(k * line.w.stride).value);
+      line.write(y + to);
     });
   });
 }
@@ -157,8 +129,7 @@ int32_t pull(const dm_call *call) {
       line.pull(c + to);
       for (int64_t i = 0; i < line.axis.length; ++i) {
         const int64_t at = line.padded_index(i);
-        g[from + i * line.axis.inner] =
-            at < 0 ? 0 : highest(line.by_prefix[at] + line.by_suffix[at]);
+        g[from + i * line.axis.inner] = at < 0 ? 0 : line.pulled(at);
       }
     });
   });
