@@ -10,8 +10,8 @@ from scipy import stats
 import dualmode_numpyro
 import dualmode_pymc
 from dualmode import histfactory
-from dualmode.sampling.posterior import STATISTICS
 from dualmode.sampling.registry import find_sampler, installed
+from dualmode.sampling.statistics import STATISTICS
 from support import published
 from support.kernels import small_model
 from support.posteriors import assert_is_small_posterior

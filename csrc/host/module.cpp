@@ -79,7 +79,7 @@ NB_MODULE(_host, module) {
   using namespace dualmode;
   add_builtin_kernels();
   bind_python_kernels(module);
-  sampler::bind_chain(module);
+  sampler::bind_samplers(module);
   nb::set_leak_warnings(false);  // registered kernels live as long as the process
   module.def("xla_handler", [] { return nb::capsule(xla_handler()); });
   module.def("xla_device_handler", [] { return nb::capsule(xla_device_handler()); });

@@ -1,145 +1,178 @@
-// _host.Chain: NUTS on a fixed list of kernel calls that pass NumPy arrays to each other.
+// What Python runs on a circuit: a team of our own chains, or the threads of another sampler.
 #include "sampler/binding.h"
 
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/variant.h>
-#include <nanobind/stl/vector.h>
+#include <nanobind/stl/optional.h>
 
 #include <algorithm>
-#include <cstring>
-#include <functional>
+#include <cmath>
+#include <deque>
 #include <memory>
-#include <numeric>
+#include <mutex>
 
-#include "host/arrays.h"
-#include "host/run.h"
-#include "sampler/nuts.h"
+#include "sampler/circuit.h"
+#include "sampler/team.h"
 
 namespace nb = nanobind;
 
 namespace dualmode::sampler {
 namespace {
 
-// As in dualmode/sampling/nuts/circuit.py.
-using NativeCall =
-    std::tuple<std::string, std::vector<int64_t>, std::vector<Operand>, std::vector<Result>>;
-using Link = std::variant<NativeCall, nb::callable>;
 using GivenMap = std::tuple<Vector, Vector, Vector, double>;  // the fields of an AffineMap
-using Doubles = nb::ndarray<double, nb::c_contig, nb::device::cpu>;
+using GivenAdaptation = std::tuple<int64_t, double, Vector>;
+using GivenCircuit = std::tuple<std::vector<Link>, Rows, Rows, Rows>;
 
-// Checked once, and run at every step. It keeps its arrays alive.
-struct CheckedCall {
-  CheckedCall(const std::string &name, std::vector<int64_t> given_plan,
-              std::vector<Operand> given_operands, std::vector<Result> given_results)
-      : entry(named(name)),
-        plan(std::move(given_plan)),
-        operands(std::move(given_operands)),
-        results(std::move(given_results)),
-        buffers(buffers_of(operands, results)),
-        frame(entry.kernel, plan, buffers) {
-    frame.attach_results();
-  }
-
-  void operator()() {
-    try {
-      run(entry, frame, nullptr);
-    } catch (const std::exception &error) {
-      throw std::runtime_error("kernel '" + entry.name + "': " + error.what());
-    }
-  }
-
-  Registered &entry;
-  std::vector<int64_t> plan;
-  std::vector<Operand> operands;
-  std::vector<Result> results;
-  std::vector<Buffer> buffers;
-  Frame frame;
-};
-
-// A link as a function that is called without the GIL.
-std::function<void()> runnable(const Link &link) {
-  if (const auto *function = std::get_if<nb::callable>(&link))
-    return [function = *function] {
-      nb::gil_scoped_acquire locked;
-      function();
-    };
-  const auto &[name, plan, operands, results] = std::get<NativeCall>(link);
-  return [call = std::make_shared<CheckedCall>(name, plan, operands, results)] { (*call)(); };
-}
-
-// A chain whose density is a circuit: links that read `position`, and write `gradient` and the
-// terms of the log density.
-class WiredChain {
+// Each chain starts at its own position of the circuit.
+class WiredTeam {
  public:
-  WiredChain(const std::vector<Link> &links, Doubles position, Doubles terms, Doubles gradient,
-             uint64_t seed, int max_depth, double step_size)
-      : position_(position), terms_(terms), gradient_(gradient) {
-    if (position.size() != gradient.size())
-      throw std::invalid_argument("the gradient has the wrong length");
-    for (const Link &link : links) links_.push_back(runnable(link));
-    auto density = [this](const Vector &at, Vector &slope) { return evaluate(at, slope); };
-    const Vector start(position.data(), position.data() + position.size());
+  WiredTeam(const GivenCircuit &circuit, const std::vector<uint64_t> &seeds, int max_depth,
+            double step_size)
+      : circuit_(std::make_from_tuple<Circuit>(circuit)), jobs_(seeds.size()) {
+    std::vector<Vector> starts;
+    for (size_t i = 0; i < circuit_.room(); ++i)
+      starts.emplace_back(circuit_.position(i).begin(), circuit_.position(i).end());
+    auto densities = [this](std::span<Point *const> points) { evaluate(points); };
     nb::gil_scoped_release unlocked;  // a kernel may have to wait for its turn
-    chain_ = std::make_unique<Chain>(density, start, seed, max_depth, step_size);
-  }
-
-  void adapt(int64_t steps, double target_accept, Vector scale) {
-    nb::gil_scoped_release unlocked;
-    std::lock_guard hold(turn_);
-    chain_->adapt(steps, target_accept, std::move(scale));
+    team_ = std::make_unique<Team>(densities, starts, seeds, max_depth, step_size);
   }
 
   void add_jump(const GivenMap &there, const GivenMap &back) {
-    std::lock_guard hold(turn_);
-    chain_->add_jump(
-        {std::make_from_tuple<AffineMap>(there), std::make_from_tuple<AffineMap>(back)});
+    const auto turn = take_turn();
+    for (size_t i = 0; i < team_->size(); ++i)
+      team_->chain(i).add_jump(
+          {std::make_from_tuple<AffineMap>(there), std::make_from_tuple<AffineMap>(back)});
   }
 
   void lengthen_orbits(double shortest) {
-    std::lock_guard hold(turn_);
-    chain_->lengthen_orbits(shortest);
+    const auto turn = take_turn();
+    for (size_t i = 0; i < team_->size(); ++i) team_->chain(i).lengthen_orbits(shortest);
   }
 
-  // Each row takes a position and then its Statistics.
-  void advance(Doubles rows) {
-    const size_t n = position_.size(), width = n + sizeof(Statistics) / sizeof(double);
-    if (rows.ndim() != 2 || rows.shape(1) != width)
-      throw std::invalid_argument("the rows have the wrong shape");
+  void assign(size_t chain, Rows rows, std::optional<GivenAdaptation> adaptation) {
+    const auto turn = take_turn();
+    Job job{{rows.data(), rows.size()}};
+    if (adaptation) job.adaptation = std::make_from_tuple<Adaptation>(std::move(*adaptation));
+    team_->assign(chain, std::move(job));
+    jobs_[chain] = rows;
+  }
+
+  // For each chain, the rows of its job that it has filled, and whether it is still busy.
+  std::vector<std::tuple<size_t, bool>> run(double seconds) {
+    const auto turn = take_turn();
     nb::gil_scoped_release unlocked;
-    std::lock_guard hold(turn_);
-    for (double *row = rows.data(); row < rows.data() + rows.size(); row += width) {
-      const Statistics statistics = chain_->step();
-      std::memcpy(std::copy_n(chain_->position().data(), n, row), &statistics, sizeof statistics);
-    }
+    team_->run(std::chrono::duration<double>(seconds));
+    std::vector<std::tuple<size_t, bool>> states;
+    for (size_t i = 0; i < team_->size(); ++i)
+      states.emplace_back(team_->rows_done(i), team_->chain(i).question());
+    return states;
   }
 
  private:
-  double evaluate(const Vector &at, Vector &slope) {
-    std::copy(at.begin(), at.end(), position_.data());
-    for (const auto &link : links_) link();
-    std::copy_n(gradient_.data(), slope.size(), slope.begin());
-    return std::accumulate(terms_.data(), terms_.data() + terms_.size(), 0.0);
+  std::unique_lock<std::mutex> take_turn() {
+    std::unique_lock turn(turn_, std::try_to_lock);
+    if (!turn) throw std::invalid_argument("another thread is running this team");
+    return turn;
   }
 
-  std::vector<std::function<void()>> links_;
-  Doubles position_, terms_, gradient_;
-  std::unique_ptr<Chain> chain_;
+  void evaluate(std::span<Point *const> points) {
+    for (size_t i = 0; i < points.size(); ++i)
+      std::ranges::copy(points[i]->position, circuit_.position(i).begin());
+    circuit_.run(points.size());
+    for (size_t i = 0; i < points.size(); ++i) {
+      std::ranges::copy(circuit_.gradient(i), points[i]->gradient.begin());
+      points[i]->lp = circuit_.log_density(i);
+    }
+  }
+
+  Circuit circuit_;
+  std::vector<Rows> jobs_;  // keeps them alive
+  std::unique_ptr<Team> team_;
   std::mutex turn_;
+};
+
+// dualmode/sampling/callbacks.py describes its two C functions.
+class Callbacks {
+ public:
+  explicit Callbacks(const std::vector<GivenCircuit> &circuits) {
+    if (circuits.empty()) throw std::invalid_argument("there must be a circuit");
+    for (const GivenCircuit &each : circuits)
+      seats_.emplace_back(std::make_from_tuple<Circuit>(each));
+  }
+
+  static int64_t log_density(uint64_t size, const double *position, double *gradient, double *value,
+                             Callbacks *const *context) {
+    Callbacks &self = **context;
+    const auto [circuit, seated] = self.take_seat();
+    if (size != circuit->size()) return kFailed;
+    try {
+      std::copy_n(position, size, circuit->position(0).begin());
+      circuit->run(1);
+    } catch (...) {
+      std::lock_guard hold(self.failing_);
+      if (!self.failure_) self.failure_ = std::current_exception();
+      return kFailed;
+    }
+    std::ranges::copy(circuit->gradient(0), gradient);
+    *value = circuit->log_density(0);
+    bool is_finite = std::isfinite(*value);
+    for (size_t i = 0; i < size; ++i) is_finite &= std::isfinite(gradient[i]);
+    return is_finite ? 0 : kNotFinite;
+  }
+
+  static int64_t copy_draw(uint64_t size, uint64_t, const double *position, double *draw, void *) {
+    std::copy_n(position, size, draw);
+    return 0;
+  }
+
+  void raise_failure() {
+    std::lock_guard hold(failing_);
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+ private:
+  static constexpr int64_t kFailed = -1, kNotFinite = 4;
+
+  struct alignas(64) Seat {
+    explicit Seat(Circuit circuit) : circuit(std::move(circuit)) {}
+    Circuit circuit;
+    std::mutex taken;
+  };
+
+  // A thread tries the one that it had last, whose arrays are in its cache.
+  std::pair<Circuit *, std::unique_lock<std::mutex>> take_seat() {
+    thread_local size_t last = 0;
+    for (size_t tried = 0; tried < seats_.size(); ++tried, ++last) {
+      Seat &seat = seats_[last % seats_.size()];
+      if (std::unique_lock seated(seat.taken, std::try_to_lock); seated)
+        return {&seat.circuit, std::move(seated)};
+    }
+    Seat &seat = seats_[last % seats_.size()];
+    return {&seat.circuit, std::unique_lock(seat.taken)};
+  }
+
+  std::deque<Seat> seats_;
+  std::mutex failing_;
+  std::exception_ptr failure_;
 };
 
 }  // namespace
 
-void bind_chain(nb::module_ &module) {
+void bind_samplers(nb::module_ &module) {
   using namespace nb::literals;
-  nb::class_<WiredChain>(module, "Chain")
-      .def(nb::init<const std::vector<Link> &, Doubles, Doubles, Doubles, uint64_t, int, double>(),
-           "links"_a.noconvert(), "position"_a.noconvert(), "terms"_a.noconvert(),
-           "gradient"_a.noconvert(), "seed"_a, "max_depth"_a, "step_size"_a)
-      .def("adapt", &WiredChain::adapt)
-      .def("add_jump", &WiredChain::add_jump)
-      .def("lengthen_orbits", &WiredChain::lengthen_orbits)
-      .def("advance", &WiredChain::advance, "rows"_a.noconvert());
+  nb::class_<WiredTeam>(module, "Team")
+      .def(nb::init<const GivenCircuit &, const std::vector<uint64_t> &, int, double>(),
+           "circuit"_a.noconvert(), "seeds"_a, "max_depth"_a, "step_size"_a)
+      .def("add_jump", &WiredTeam::add_jump)
+      .def("lengthen_orbits", &WiredTeam::lengthen_orbits)
+      .def("assign", &WiredTeam::assign, "chain"_a, "rows"_a.noconvert(), "adaptation"_a.none())
+      .def("run", &WiredTeam::run);
+  nb::class_<Callbacks>(module, "Callbacks")
+      .def(nb::init<const std::vector<GivenCircuit> &>(), "circuits"_a.noconvert())
+      .def("addresses",
+           [](Callbacks &self) {
+             return std::tuple(uintptr_t(&Callbacks::log_density), uintptr_t(&Callbacks::copy_draw),
+                               uintptr_t(&self));
+           })
+      .def("raise_failure", &Callbacks::raise_failure);
 }
 
 }  // namespace dualmode::sampler

@@ -4,6 +4,6 @@
 
 namespace dualmode::sampler {
 
-void bind_chain(nanobind::module_ &module);
+void bind_samplers(nanobind::module_ &module);
 
 }  // namespace dualmode::sampler

@@ -51,14 +51,12 @@ bool goes_on(const Vector &first, const Vector &last, const Vector &x, const Vec
 
 }  // namespace
 
-Chain::Chain(Density density, Vector start, uint64_t seed, int max_depth, double step_size)
-    : density_(std::move(density)),
-      random_(seed),
-      current_{start, Vector(start.size())},
-      scale_(start.size(), 1.0),
+Chain::Chain(Point start, uint64_t seed, int max_depth, double step_size)
+    : random_(seed),
+      current_(std::move(start)),
+      scale_(current_.position.size(), 1.0),
       step_size_(step_size),
       spares_(std::clamp(max_depth, 1, 30)) {
-  current_.lp = density_(current_.position, current_.gradient);
   if (!std::isfinite(current_.lp) || !is_finite(current_.position) || !is_finite(current_.gradient))
     throw std::invalid_argument(
         "the log density or its gradient is not finite where a chain starts; give another init");
@@ -73,13 +71,14 @@ void Chain::add_jump(Jump jump) {
   jumps_.push_back(std::move(jump));
 }
 
-void Chain::adapt(int64_t steps, double target_accept, Vector scale) {
-  if (scale.size() != scale_.size()) throw std::invalid_argument("the scale has the wrong length");
-  scale_ = std::move(scale);
-  search_step_size();
-  adapt_left_ = steps;
+Routine<> Chain::adapt(Adaptation adaptation) {
+  if (adaptation.scale.size() != scale_.size())
+    throw std::invalid_argument("the scale has the wrong length");
+  scale_ = std::move(adaptation.scale);
+  co_await search_step_size();
+  adapt_left_ = adaptation.steps;
   adapted_ = 0;
-  target_ = target_accept;
+  target_ = adaptation.target_accept;
   anchor_ = std::log(10 * step_size_);
   mean_error_ = mean_log_size_ = 0;
 }
@@ -93,7 +92,7 @@ void Chain::launch(Edge &edge) {
 }
 
 // Covers the time `size` in 2^halvings leapfrog steps. It gives up where the density is 0.
-void Chain::integrate(const Edge &from, double size, int halvings, Edge &to) {
+Routine<> Chain::integrate(const Edge &from, double size, int halvings, Edge &to) {
   const size_t n = scale_.size();
   const double part = std::ldexp(size, -halvings);
   to.position.resize(n);
@@ -107,7 +106,7 @@ void Chain::integrate(const Edge &from, double size, int halvings, Edge &to) {
       to.position[i] = last->position[i] + part * scale_[i] * to.momentum[i];
     }
     const double before = last->lp;
-    to.lp = density_(to.position, to.gradient);
+    co_await evaluate(to);
     if (std::isfinite(to.lp)) last_fall_ = before - to.lp;
     for (size_t i = 0; i < n; ++i) to.momentum[i] += part / 2 * scale_[i] * to.gradient[i];
     statistics_.n_steps += 1;
@@ -127,41 +126,47 @@ bool Chain::needs_halving(const Edge &from, const Edge &to, int halvings) const 
 
 // Whether the step back from `end` would be halved as often, so that it is the same orbit from
 // either side.
-bool Chain::would_retrace(const Edge &end, double size, int halvings) {
+Routine<bool> Chain::would_retrace(const Edge &end, double size, int halvings) {
   for (int fewer = halvings - 1; fewer >= 0; --fewer) {
-    integrate(end, -size, fewer, trial_);
-    if (!needs_halving(end, trial_, fewer)) return false;
+    co_await integrate(end, -size, fewer, trial_);
+    if (!needs_halving(end, trial_, fewer)) co_return false;
   }
-  return true;
+  co_return true;
 }
 
 // One step of the orbit, halved until it keeps the energy.
-Outcome Chain::leap(Edge &edge, double size, Tree &leaf) {
-  integrate(edge, size, 0, trial_);
+Routine<Outcome> Chain::leap(Edge &edge, double size, Tree &leaf) {
+  co_await integrate(edge, size, 0, trial_);
   // The step size adapts to whole steps, since halved ones would pass at any size.
   statistics_.acceptance_rate += std::exp(std::min(0.0, start_energy_ - trial_.energy));
   ++leaves_;
 
   int halvings = 0;
-  while (needs_halving(edge, trial_, halvings)) integrate(edge, size, ++halvings, trial_);
+  while (needs_halving(edge, trial_, halvings)) co_await integrate(edge, size, ++halvings, trial_);
   std::swap(edge, trial_);
-  if (edge.energy - start_energy_ > kDivergence) return Outcome::diverged;
-  if (!would_retrace(edge, size, halvings)) return Outcome::irreversible;
+  if (edge.energy - start_energy_ > kDivergence) co_return Outcome::diverged;
+  if (halvings) {
+    const bool is_reversible = co_await would_retrace(edge, size, halvings);
+    if (!is_reversible) co_return Outcome::irreversible;
+  }
 
   leaf.energy = edge.energy;
   leaf.log_weight = start_energy_ - edge.energy;
   leaf.first = leaf.last = leaf.total = edge.momentum;
   leaf.chosen = edge;
-  return Outcome::open;
+  co_return Outcome::open;
 }
 
 // Takes 2^depth steps from `edge`, unless they diverge or a part of them turns.
-Outcome Chain::grow(int depth, Edge &edge, double size, Tree &tree) {
-  if (!depth) return leap(edge, size, tree);
+Routine<Outcome> Chain::grow(int depth, Edge &edge, double size, Tree &tree) {
+  return depth ? grow_halves(depth, edge, size, tree) : leap(edge, size, tree);
+}
+
+Routine<Outcome> Chain::grow_halves(int depth, Edge &edge, double size, Tree &tree) {
   Tree &later = spares_[depth - 1];
-  Outcome outcome = grow(depth - 1, edge, size, tree);
-  if (outcome == Outcome::open) outcome = grow(depth - 1, edge, size, later);
-  return outcome == Outcome::open ? join(tree, later, depth, false) : outcome;
+  Outcome outcome = co_await grow(depth - 1, edge, size, tree);
+  if (outcome == Outcome::open) outcome = co_await grow(depth - 1, edge, size, later);
+  co_return outcome == Outcome::open ? join(tree, later, depth, false) : outcome;
 }
 
 // Appends `later` to `tree`, which then has 2^depth steps, and draws between them.
@@ -186,7 +191,7 @@ Outcome Chain::join(Tree &tree, Tree &later, int depth, bool favour_later) {
   return open ? Outcome::open : Outcome::turned;
 }
 
-void Chain::try_jump(const AffineMap &map) {
+Routine<> Chain::try_jump(const AffineMap &map) {
   const size_t n = scale_.size();
   trial_.position = map.to;
   trial_.gradient.resize(n);
@@ -198,17 +203,20 @@ void Chain::try_jump(const AffineMap &map) {
     for (size_t j = 0; j < n; ++j)
       trial_.position[i] += map.matrix[i * n + j] * (current_.position[j] - map.from[j]);
   }
-  trial_.lp = density_(trial_.position, trial_.gradient);
+  co_await evaluate(trial_);
   statistics_.n_steps += 1;
   const double odds = std::exp(trial_.lp - current_.lp + map.log_determinant);
   if (uniform_(random_) < odds && std::isfinite(trial_.lp) && is_finite(trial_.gradient))
     current_ = trial_;
 }
 
-Statistics Chain::step() {
+Routine<Statistics> Chain::step() {
   statistics_ = {.step_size = step_size_};
   leaves_ = 0;
-  for (const Jump &jump : jumps_) try_jump(random_() & 1 ? jump.there : jump.back);
+  for (const Jump &jump : jumps_) {
+    const AffineMap &map = random_() & 1 ? jump.there : jump.back;
+    co_await try_jump(map);
+  }
 
   Edge &start = edges_[0];
   launch(start);
@@ -226,7 +234,8 @@ Statistics Chain::step() {
       forward = !forward;
     }
     Tree &later = spares_[depth];
-    outcome = grow(depth, edges_[forward], forward ? step_size_ : -step_size_, later);
+    const double size = forward ? step_size_ : -step_size_;
+    outcome = co_await grow(depth, edges_[forward], size, later);
     if (outcome == Outcome::open) outcome = join(whole_, later, depth + 1, true);
   }
 
@@ -237,21 +246,29 @@ Statistics Chain::step() {
   statistics_.lp = current_.lp;
   statistics_.acceptance_rate /= leaves_;
   if (adapt_left_ > 0) update_step_size(statistics_.acceptance_rate);
-  return statistics_;
+  co_return statistics_;
 }
 
-// Doubles or halves the step size until it is the longest at which one step is accepted as often
-// as not, as in Hoffman and Gelman's algorithm 4.
-void Chain::search_step_size() {
+// Whether one step is accepted at least as often as not.
+Routine<bool> Chain::passes(const Edge &start, double size) {
+  co_await integrate(start, size, 0, trial_);
+  co_return std::abs(trial_.energy - start.energy) < std::log(2.0);
+}
+
+// Doubles or halves the step size until it is the longest that passes, as in Hoffman and Gelman's
+// algorithm 4.
+Routine<> Chain::search_step_size() {
   Edge &start = edges_[0];
   launch(start);
-  const auto passes = [&](double size) {
-    integrate(start, size, 0, trial_);
-    return std::abs(trial_.energy - start.energy) < std::log(2.0);
-  };
   int left = kMostSearchSteps;
-  while (left-- > 0 && passes(2 * step_size_)) step_size_ *= 2;
-  while (left-- > 0 && !passes(step_size_)) step_size_ /= 2;
+  for (; left-- > 0; step_size_ *= 2) {
+    const bool has_room = co_await passes(start, 2 * step_size_);
+    if (!has_room) break;
+  }
+  for (; left-- > 0; step_size_ /= 2) {
+    const bool is_short_enough = co_await passes(start, step_size_);
+    if (is_short_enough) break;
+  }
 }
 
 // With the constants of Hoffman and Gelman's algorithm 6.

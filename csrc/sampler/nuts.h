@@ -3,20 +3,25 @@
 // A step that is too long for its part of the density is halved within the orbit, as in WALNUTS
 // (Bou-Rabee, Carpenter, Kleppe and Liu 2025). Between orbits, the chain may jump to another mode.
 // Beside a gradient of a few microseconds, a framework's own NUTS is most of the cost.
+//
+// A chain calls no density. It pauses with a question, which its team answers: see team.h.
 #pragma once
 
-#include <functional>
 #include <random>
 #include <vector>
+
+#include "sampler/routine.h"
 
 namespace dualmode::sampler {
 
 using Vector = std::vector<double>;
 
-// Fills in the gradient at a position, and returns the log density.
-using Density = std::function<double(const Vector &position, Vector &gradient)>;
+struct Point {
+  Vector position, gradient;
+  double lp;
+};
 
-// What has become of a stretch of the orbit. In the order of dualmode.sampling.posterior.OUTCOMES.
+// What has become of a stretch of the orbit. In the order of dualmode.sampling.statistics.OUTCOMES.
 enum class Outcome {
   turned,
   irreversible,  // from its far end, a step would have been halved less often
@@ -25,7 +30,7 @@ enum class Outcome {
   open,
 };
 
-// In the order of dualmode.sampling.posterior.STATISTICS, and then the Outcome.
+// In the order of dualmode.sampling.statistics.STATISTICS, and then the Outcome.
 struct Statistics {
   double diverging, energy, lp, n_steps, acceptance_rate, step_size, outcome;
 };
@@ -41,14 +46,19 @@ struct Jump {
   AffineMap there, back;
 };
 
+struct Adaptation {
+  int64_t steps;
+  double target_accept;
+  Vector scale;  // each coordinate's width
+};
+
 class Chain {
  public:
   // Throws std::invalid_argument unless the density and its gradient are finite at the start.
-  Chain(Density density, Vector start, uint64_t seed, int max_depth, double step_size);
+  Chain(Point start, uint64_t seed, int max_depth, double step_size);
 
-  // Searches for a first step size, and adapts it during the next `steps` transitions. `scale` is
-  // each coordinate's width.
-  void adapt(int64_t steps, double target_accept, Vector scale);
+  // Searches for a first step size, and adapts it during the next transitions.
+  Routine<> adapt(Adaptation adaptation);
 
   // Every later transition proposes it once.
   void add_jump(Jump jump);
@@ -57,14 +67,28 @@ class Chain {
   // narrow directions would otherwise end it before it has crossed a few wide ones.
   void lengthen_orbits(double shortest) { shortest_orbit_ = shortest; }
 
-  Statistics step();
+  Routine<Statistics> step();
   const Vector &position() const { return current_.position; }
 
+  // The point whose density and gradient a routine waits for, if one does.
+  Point *question() const { return question_; }
+
+  // Once those are filled in, this runs the routine to its next question or its end.
+  void go_on() {
+    question_ = nullptr;
+    paused_.resume();
+  }
+
  private:
-  struct Point {
-    Vector position, gradient;
-    double lp;
+  struct Ask : std::suspend_always {
+    Chain *chain;
+    Point *point;
+    void await_suspend(std::coroutine_handle<> routine) {
+      chain->question_ = point;
+      chain->paused_ = routine;
+    }
   };
+  Ask evaluate(Point &point) { return {{}, this, &point}; }
 
   // Leapfrog steps in the order they were taken, and the one drawn from them.
   struct Tree {
@@ -79,17 +103,20 @@ class Chain {
   };
 
   void launch(Edge &edge);
-  void integrate(const Edge &from, double size, int halvings, Edge &to);
+  Routine<> integrate(const Edge &from, double size, int halvings, Edge &to);
   bool needs_halving(const Edge &from, const Edge &to, int halvings) const;
-  bool would_retrace(const Edge &end, double size, int halvings);
-  Outcome leap(Edge &edge, double size, Tree &leaf);
-  Outcome grow(int depth, Edge &edge, double size, Tree &tree);
+  Routine<bool> would_retrace(const Edge &end, double size, int halvings);
+  Routine<Outcome> leap(Edge &edge, double size, Tree &leaf);
+  Routine<Outcome> grow(int depth, Edge &edge, double size, Tree &tree);
+  Routine<Outcome> grow_halves(int depth, Edge &edge, double size, Tree &tree);
   Outcome join(Tree &tree, Tree &later, int depth, bool favour_later);
-  void try_jump(const AffineMap &map);
-  void search_step_size();
+  Routine<> try_jump(const AffineMap &map);
+  Routine<bool> passes(const Edge &start, double size);
+  Routine<> search_step_size();
   void update_step_size(double acceptance);
 
-  Density density_;
+  Point *question_ = nullptr;
+  std::coroutine_handle<> paused_;
   std::mt19937_64 random_;
   std::normal_distribution<double> normal_;
   std::uniform_real_distribution<double> uniform_;

@@ -50,9 +50,11 @@ def build(sanitizer):
         *csrc.glob("kernels/*/*.cpp"),
         csrc / "simd/builds.cpp",
         csrc / "sampler/nuts.cpp",
+        csrc / "sampler/team.cpp",
     ]
     sources += [
-        csrc / f"host/{name}.cpp" for name in ("frame", "run", "dense", "registry", "scratch", "shutdown")
+        csrc / f"host/{name}.cpp"
+        for name in ("frame", "run", "dense", "registry", "scratch", "shutdown", "sites")
     ]
     flags = ["g++", "-std=c++20", "-O0", "-g1", "-w", "-pthread", "-fvisibility=hidden"]
     flags += [

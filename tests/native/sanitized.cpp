@@ -12,7 +12,7 @@
 #include "kernels/builtin.h"
 #include "kernels/fit/fit.h"
 #include "kernels/fit/lapack.h"
-#include "sampler/nuts.h"
+#include "sampler/team.h"
 
 namespace {
 
@@ -52,15 +52,28 @@ DM_EXPORT bool call(const char *name, const int64_t *plan, size_t plan_size, con
   }
 }
 
-// NUTS on a normal density that gives `outside` beyond a wall. Returns the last log density.
+// Three chains on a normal density that gives `outside` beyond a wall. Returns the last log density
+// of the first, and leaves the others within their orbits.
 DM_EXPORT double walk(size_t size, uint64_t seed, int max_depth, double step_size, double outside) {
-  auto density = [=](const sampler::Vector &x, sampler::Vector &gradient) {
-    double total = 0;
-    for (size_t i = 0; i < size; ++i) gradient[i] = -x[i], total -= x[i] * x[i] / 2;
-    return size && x[0] > 1 ? outside : total;
+  using namespace sampler;
+  auto densities = [=](std::span<Point *const> points) {
+    for (Point *point : points) {
+      const Vector &x = point->position;
+      point->lp = 0;
+      for (size_t i = 0; i < size; ++i) {
+        point->gradient[i] = -x[i];
+        point->lp -= x[i] * x[i] / 2;
+      }
+      if (size && x[0] > 1) point->lp = outside;
+    }
   };
-  sampler::Chain chain(density, sampler::Vector(size), seed, max_depth, step_size);
-  chain.adapt(10, 0.8, sampler::Vector(size, 1.0));
-  for (int i = 0; i < 20; ++i) chain.step();
-  return chain.step().lp;
+  Team team(densities, {3, Vector(size)}, {seed, seed + 1, seed + 2}, max_depth, step_size);
+  constexpr size_t kSteps = 20;
+  std::vector<Vector> rows;
+  for (size_t chain = 0; chain < team.size(); ++chain) {
+    Vector &own = rows.emplace_back(kSteps * (chain + 1) * team.row_length());
+    team.assign(chain, {own, Adaptation{10, 0.8, Vector(size, 1.0)}});
+  }
+  while (team.rows_done(0) < kSteps) team.run(std::chrono::microseconds(10));
+  return reinterpret_cast<const Statistics *>(rows[0].data() + rows[0].size())[-1].lp;
 }

@@ -16,8 +16,8 @@ from dualmode import native
 from dualmode.density.chart import Chart
 from dualmode.density.charted import Charted
 from dualmode.sampling.nuts.circuit import NativeCall, wire
-from dualmode.sampling.posterior import STATISTICS
 from dualmode.sampling.registry import find_sampler, installed
+from dualmode.sampling.statistics import STATISTICS
 from support import authored
 from support.agreement import assert_agree
 from support.kernels import small_model
@@ -116,11 +116,12 @@ def test_the_native_sampler_runs_no_python_in_its_loop(way, wrapped):
     closure = dm.Problem(lambda x: kernel(x, SHAPES, jnp.abs(RATES)), np.ones(3), bounds=(0, None))
     problem = closure if wrapped else gamma_problem(way)
     chart = Chart.of(problem)
-    circuit = wire(Charted(problem.density(), chart), np.zeros(chart.size))
+    circuit = wire(Charted(problem.density(), chart), np.zeros((1, chart.size)))
     assert all(isinstance(link, NativeCall) for link in circuit.links)
-    chain, rows = dm._host.Chain(*circuit, 0, 10, 0.1), np.empty((100, chart.size + len(STATISTICS) + 1))
+    team, rows = dm._host.Team(circuit, [0], 10, 0.1), np.empty((100, chart.size + len(STATISTICS) + 1))
     sys.setprofile(lambda frame, event, _: calls.append(frame) if event == "call" else None)
-    chain.advance(rows)
+    team.assign(0, rows, None)
+    team.run(60.0)
     sys.setprofile(None)
     assert calls == []
     assert len(np.unique(rows[:, 0])) > 50

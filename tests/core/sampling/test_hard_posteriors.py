@@ -16,8 +16,8 @@ from dualmode import histfactory, native
 from dualmode.histfactory.kernel import from_table
 from dualmode.sampling import metric
 from dualmode.sampling.convergence import convergence
-from dualmode.sampling.posterior import OUTCOMES
 from dualmode.sampling.registry import find_sampler, installed
+from dualmode.sampling.statistics import OUTCOMES
 from support import published
 from support.agreement import assert_agree
 from support.workspaces import MU, modifier, sample, workspace

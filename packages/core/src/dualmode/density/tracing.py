@@ -18,6 +18,8 @@ from dualmode.density.kernels import KernelFormula
 from dualmode.errors import InputError
 from dualmode.primitives import PRIMITIVES
 
+_AT_ONCE, _SMALL = 8, 1000  # a call into JAX costs as much as a small density, so it takes several points
+
 
 def trace(function: Callable[[jax.Array], jax.Array], size: int, wide: bool) -> Density:
     """The arrays that `function` closes over become the operands. `wide` chooses float64."""
@@ -58,9 +60,16 @@ class JaxFormula:
         return value
 
     def value_and_grad(self, x: Floats, /, *operands: Tensor) -> tuple[Floats, Floats]:
+        points = x.reshape(-1, x.shape[-1])
+        room = _AT_ONCE if x.shape[-1] <= _SMALL else 1
+        packed = np.empty((len(points), 1 + x.shape[-1]))
         with jax.enable_x64(self.wide):
-            rows = [self._value_and_grad(row, *operands) for row in x.reshape(-1, x.shape[-1])]
-        packed = np.asarray(rows, float).reshape(*x.shape[:-1], -1)
+            for first in range(0, len(points), room):
+                some, rows = points[first : first + room], np.zeros((room, x.shape[-1]))
+                rows[: len(some)] = some
+                found = self._value_and_grad(rows, np.int32(len(some)), *operands)
+                packed[first : first + room] = np.asarray(found)[: len(some)]
+        packed = packed.reshape(*x.shape[:-1], 1 + x.shape[-1])
         return packed[..., 0], packed[..., 1:]
 
     def hessian(self, x: Floats, /, *operands: Tensor) -> Floats:
@@ -74,8 +83,18 @@ class JaxFormula:
 
     @functools.cached_property
     def _value_and_grad(self) -> Callable[..., jax.Array]:
-        """As one array, because fetching each result costs as much as a small density does."""
-        return jax.jit(lambda *arrays: jnp.append(*jax.value_and_grad(self)(*arrays)))
+        """Of the first `count` rows, one by one, so that none depends on how many there are.
+
+        As one array, because fetching each result costs as much as a small density does.
+        """
+
+        def evaluate(rows: jax.Array, count: jax.Array, *operands: jax.Array) -> jax.Array:
+            def fill_in(index: jax.Array, packed: jax.Array) -> jax.Array:
+                return packed.at[index].set(jnp.append(*jax.value_and_grad(self)(rows[index], *operands)))
+
+            return jax.lax.fori_loop(0, count, fill_in, jnp.pad(rows, ((0, 0), (1, 0))))
+
+        return jax.jit(evaluate)
 
     @functools.cached_property
     def _hessian(self) -> jax.stages.Wrapped:
