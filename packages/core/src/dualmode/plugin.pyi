@@ -45,6 +45,7 @@ from .optimize.labels import (
 )
 from .primitives import bind as bind
 from .primitives.precision import warn_unless_float64 as warn_unless_float64
+from .sampling.callbacks import Callbacks as Callbacks, callbacks as callbacks
 from .sampling.diagnostics import Evidence as Evidence, concerns as concerns, warn_of as warn_of
 from .sampling.jax_chains import (
     Algorithm as Algorithm,

@@ -54,15 +54,16 @@ class FlatModel:
         return pt.tensor("vector", dtype="float64", shape=(size,))
 
 
+def brief_mode() -> pytensor.compile.mode.Mode:
+    """Without Numba, for a function that is called too few times to repay it."""
+    return pytensor.compile.mode.Mode("py", "fast_run").excluding("fusion", "inplace", "cxx_only", "BlasOpt")
+
+
 def compile_briefly(
     inputs: Sequence[TensorVariable], outputs: TensorVariable | list[TensorVariable]
 ) -> Callable[..., Any]:
-    """Compiles without Numba, for a function that is called too few times to repay it.
-
-    It returns an array or a list of them, as `outputs` is a variable or a list.
-    """
-    mode = pytensor.compile.mode.Mode("py", "fast_run").excluding("fusion", "inplace", "cxx_only", "BlasOpt")
-    return pm.compile(list(inputs), outputs, mode=mode, on_unused_input="ignore")
+    """A function that returns an array or a list of them, as `outputs` is a variable or a list."""
+    return pm.compile(list(inputs), outputs, mode=brief_mode(), on_unused_input="ignore")
 
 
 def parameter_names(model: pm.Model) -> dict[str, Sequence[str]]:

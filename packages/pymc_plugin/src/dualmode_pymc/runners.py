@@ -7,8 +7,9 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import fields, replace
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pymc as pm
@@ -21,6 +22,7 @@ from pytensor.tensor import TensorVariable
 
 from dualmode import plugin
 from dualmode.plugin import (
+    Callbacks,
     Chart,
     Density,
     Floats,
@@ -37,6 +39,9 @@ from dualmode.plugin import (
 from dualmode_pymc.graphs import Graph
 from dualmode_pymc.op import KernelOp
 from dualmode_pymc.problem import GraphFormula
+
+if TYPE_CHECKING:
+    from nutpie.compile_pymc import CompiledPyMCModel
 
 Compiled = TypeVar("Compiled")
 
@@ -70,6 +75,8 @@ def pymc_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
         if not stage.adapt_metric:
             options |= {"potential": QuadPotentialDiag(np.ones(chart.size)), "step_scale": 1.0}
         starts = [{"u": start} for start in stage.starts]
+        # Numba compiles at the first call. Otherwise each chain's process would, in every stage.
+        charted.compiled([np.array(stage.starts[0])], extra_vars={})
         with charted.model, _quietly():
             result = pm.sample(
                 stage.draws,
@@ -90,16 +97,27 @@ def pymc_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
 
 
 def nutpie_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
-    """Runs each stage with `nutpie.sample`, on one compiled model."""
+    """Runs each stage with `nutpie.sample`. Only a PyMC model's own graph needs compiling, once."""
     import nutpie
 
-    charted, operands = _prepare(nutpie.compile_pymc_model, problem.density(), chart)
+    density = problem.density()
+    if _is_jax(density):
+        plugin.warn_unless_float64("the log density")
+
+    @functools.cache
+    def graph() -> tuple[_ChartedModel["CompiledPyMCModel"], list[np.ndarray]]:
+        return _prepare(nutpie.compile_pymc_model, density, chart)
 
     def run(stage: Stage) -> Record:
+        if not isinstance(density.formula, GraphFormula):
+            with plugin.callbacks(density, stage.chart, settings.cores) as callbacks:
+                return run_compiled(stage, _as_compiled(callbacks, chart.size))
+        charted, operands = graph()
         names = (variable.name for variable in charted.shared)
         arrays = dict(zip(names, (*stage.chart.operands, *operands), strict=True))
-        compiled = charted.compiled.with_data(**arrays)
+        return run_compiled(stage, charted.compiled.with_data(**arrays))
 
+    def run_compiled(stage: Stage, compiled: "CompiledPyMCModel") -> Record:
         def sample(start_for: Callable[[int], Floats], **options: float) -> Posterior:
             started = replace(compiled, initial_point_func=start_for)
             return nutpie.sample(
@@ -131,6 +149,27 @@ def nutpie_runner(problem: Problem, chart: Chart, settings: Settings) -> Runner:
         return _record(result, stage, _NUTPIE_NAMES)
 
     return run
+
+
+def _as_compiled(callbacks: Callbacks, size: int) -> "CompiledPyMCModel":
+    """What nutpie would compile for a model of one vector. It needs only the C functions' addresses."""
+    from nutpie.compile_pymc import CompiledPyMCModel
+
+    unused = dict.fromkeys(field.name for field in fields(CompiledPyMCModel))
+    return CompiledPyMCModel(
+        **unused
+        | {
+            "compiled_logp_func": SimpleNamespace(address=callbacks.log_density, owner=callbacks.owner),
+            "compiled_expand_func": SimpleNamespace(address=callbacks.copy_draw),
+            "user_data": callbacks.context,
+            "n_expanded": size,
+            "shape_info": (["u"], [slice(size)], [(size,)]),
+            "dims": {},
+            "_n_dim": size,
+            "_shapes": {"u": (size,)},
+            "_coords": {},
+        }
+    )
 
 
 def _nutpie_start(stage: Stage, seeds: list[int], seed: int) -> Floats:

@@ -34,6 +34,7 @@ from dualmode.plugin import (
     unknown_name,
     warn_of,
 )
+from dualmode_pymc.flat import brief_mode
 from dualmode_pymc.histfactory import workspace_attributes
 from dualmode_pymc.problem import ModelProblem
 from dualmode_pymc.recording import Recorder
@@ -156,7 +157,7 @@ def _initial_point(model: pm.Model, init: dict[str, np.ndarray], seed: int) -> d
     """Unconstrained, and without jitter."""
     point = make_initial_point_fn(model=model, overrides=init, return_transformed=True)(seed)
     try:
-        model.check_start_vals(point)
+        model.check_start_vals(point, mode=brief_mode())
     except SamplingError as error:
         if not init:
             raise
