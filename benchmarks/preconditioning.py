@@ -5,14 +5,16 @@ import numpy as np
 import dualmode_numpyro
 import harness
 from dualmode import histfactory
-from dualmode.sampling.summary import summarise
+from dualmode.sampling.sampled import Sampled
+from dualmode.sampling.settings import Settings
 
 
 def run(model: histfactory.Model, seed: int, draws: int, precondition: bool) -> tuple[float, np.ndarray]:
     """Gradients after warm-up per bulk ESS; and each free parameter's mean, sd and ESS."""
     result = dualmode_numpyro.sample(model, draws=draws, seed=seed, precondition=precondition, progress=False)
     names = [model.par_names[index] for index in histfactory.partition(model).default]
-    moments = np.array([(s.mean, s.sd, s.ess_bulk) for s in summarise(result, names).values()]).T
+    summaries = Sampled.of(result, names, Settings(draws=draws)).summaries().values()
+    moments = np.array([(each.mean, each.sd, each.ess_bulk) for each in summaries]).T
     return float(result["sample_stats"]["n_steps"].sum()) / moments[2].min(), moments
 
 

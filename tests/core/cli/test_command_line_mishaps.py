@@ -7,14 +7,15 @@ import signal
 import sys
 import time
 import zlib
+from dataclasses import replace
 
 import pytest
 import xarray
 
 import dualmode as dm
-from dualmode import native
 from dualmode.cli.signals import Stopped, stopping_on_signals
 from dualmode.sampling import caching
+from dualmode.sampling.nuts import entry
 from support.command import run_in_shell
 from support.workspaces import MU, modifier, sample, saved, workspace
 
@@ -150,14 +151,14 @@ def test_a_signal_that_arrives_in_a_finaliser_still_stops_the_command(monkeypatc
 def test_a_sampler_that_returns_despite_a_signal_replaces_no_file(
     dualmode, monkeypatch, small_file, tmp_path
 ):
-    whole_run = native.sample
+    whole_run = entry.run
 
-    def cut_short(model, **settings):
+    def cut_short(model, settings):
         with contextlib.suppress(KeyboardInterrupt):
             signal.raise_signal(signal.SIGTERM)
-        return whole_run(model, **settings | {"draws": 5})
+        return whole_run(model, replace(settings, draws=5))
 
-    monkeypatch.setattr(native, "sample", cut_short)
+    monkeypatch.setattr(entry, "run", cut_short)
     (file := tmp_path / "p.nc").write_bytes(b"earlier")
     status, out, _ = dualmode("sample", small_file, *SHORT, "--out", file)
     assert (status, out, file.read_bytes()) == (143, "", b"earlier")

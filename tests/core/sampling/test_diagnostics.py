@@ -11,7 +11,7 @@ import dualmode as dm
 from dualmode import _host, native
 from dualmode.density.chart import Chart
 from dualmode.density.charted import Charted
-from dualmode.sampling.convergence import convergence
+from dualmode.sampling.convergence import convergence, quantile_error
 from dualmode.sampling.diagnostics import Evidence, concerns
 from dualmode.sampling.nuts.circuit import wire
 from dualmode.sampling.settings import Settings
@@ -28,6 +28,14 @@ def test_r_hat_and_ess_are_arvizs(shape):
     np.testing.assert_allclose(found.ess_bulk, arviz.ess(dataset, method="bulk")["x"], rtol=1e-9)
     expected = arviz.rhat(dataset)["x"] if shape[0] > 1 else np.nan
     np.testing.assert_allclose(found.r_hat, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(4, 1000), (2, 51), (1, 300), (3, 8)])
+@pytest.mark.parametrize("level", [0.5, 0.95, 0.9999])
+def test_a_quantiles_error_is_arvizs(shape, level):
+    draws = np.exp(signal.lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=shape)))
+    expected = arviz.mcse(xr.Dataset({"x": (("chain", "draw"), draws)}), method="quantile", prob=level)
+    assert quantile_error(draws, level) == pytest.approx(float(expected["x"]), rel=1e-9)
 
 
 def evidence(**changes):
@@ -87,7 +95,7 @@ def test_exhausted_trees_warn_from_python_and_are_recorded():
 def test_a_chain_refuses_a_start_that_is_not_finite():
     problem = dm.Problem(lambda x: jnp.log(x).sum(), [1.0])
     with pytest.raises(ValueError, match="not finite where a chain starts"):
-        _host.Chain(*wire(Charted(problem.density(), Chart.of(problem)), np.array([-50.0])), 0, 10, 0.1)
+        _host.Team(wire(Charted(problem.density(), Chart.of(problem)), np.array([[-50.0]])), [0], 10, 0.1)
 
 
 @pytest.mark.parametrize("width", [1e-7, 1e7])

@@ -5,7 +5,6 @@ import warnings
 from dualmode.cli.output import to_precision
 from dualmode.errors import InputError
 from dualmode.histfactory.analysis.credible import CredibleLimit
-from dualmode.histfactory.analysis.hypotheses import cls_limit
 from dualmode.histfactory.analysis.results import CLs
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.tables import with_error
@@ -13,6 +12,8 @@ from dualmode.tables import with_error
 
 def find_cls(model: Likelihood) -> CLs | None:
     """The 95% CLs limit. A failure is a warning and None, so that the command's other results aren't lost."""
+    from dualmode.histfactory.analysis.hypotheses import cls_limit
+
     try:
         return cls_limit(model)
     except InputError as error:

@@ -6,19 +6,19 @@ import os
 import sys
 from typing import TYPE_CHECKING, NamedTuple
 
-from dualmode import histfactory, simd
+from dualmode import simd
 from dualmode.cli.inputs import load_model, priors_of, settings_of
 from dualmode.cli.limits import describe_cls, describe_credible, find_cls
 from dualmode.cli.output import print_error, print_json, print_line, print_remark, print_table, to_precision
 from dualmode.cli.signals import stop_if_signalled
 from dualmode.errors import InputError, WriteError
-from dualmode.histfactory.analysis.credible import CredibleLimit, credible_limit
+from dualmode.histfactory.analysis.credible import CredibleLimit, limit_from
 from dualmode.histfactory.analysis.results import CLs
 from dualmode.histfactory.analysis.samplers import quietly, ready_sampler
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.sampling.registry import default_sampler
+from dualmode.sampling.sampled import Sampled, Summary
 from dualmode.sampling.settings import Settings
-from dualmode.sampling.summary import Summary, summarise
 from dualmode.storage import require_writable, writable_folder, write_posterior
 
 if TYPE_CHECKING:
@@ -50,37 +50,44 @@ def run(arguments: argparse.Namespace) -> int:
     model = likelihood.with_priors(priors_of(arguments))
     if arguments.limit:
         model.free_poi()  # refuses a model without one before the work is done
-    names = [model.par_names[index] for index in histfactory.partition(model).default]
     if arguments.out:
         _check_out(arguments, model)
     if arguments.plots:
         writable_folder(arguments.plots)
 
     with contextlib.redirect_stdout(sys.stderr):
-        print_remark(f"Sampling {len(names)} parameters with {sampler_name}, on the {simd.current()} build")
-        posterior, concerns = quietly(sampler, model, settings)
+        print_remark(
+            f"Sampling {(~model.held).sum()} parameters with {sampler_name}, on the {simd.current()} build"
+        )
+        sampled = quietly(sampler, model, settings)
     stop_if_signalled()
-    saved = _save(arguments.out, posterior) if arguments.out else False
+    saved = _save(arguments.out, sampled.posterior()) if arguments.out else False
 
     report = _Report(
         sampler=sampler_name,
         simd=simd.current(),
-        divergences=int(posterior["sample_stats"]["diverging"].sum()),
-        seconds=float(posterior["posterior"].attrs["seconds"]),
-        summaries=summarise(posterior, names),
-        limits=_Limits(credible_limit(model, posterior), find_cls(likelihood)) if arguments.limit else None,
+        divergences=int(sampled.diverging.sum()),
+        seconds=sampled.seconds,
+        summaries=sampled.summaries(),
+        limits=_find_limits(model, likelihood, sampled) if arguments.limit else None,
     )
     if arguments.json:
         print_json(_as_json(report))
     else:
         _print_text(model, settings, report)
-    for concern in concerns:
+    for concern in sampled.concerns:
         print_remark(f"Warning: {concern}")
     if saved:
         print_remark(f"Wrote {arguments.out}")
     if arguments.plots:
-        _plot(model, posterior, arguments.plots, report.limits)
+        _plot(model, sampled.posterior(), arguments.plots, report.limits)
     return 1 if arguments.out and not saved else 0
+
+
+def _find_limits(model: Likelihood, likelihood: Likelihood, sampled: Sampled) -> _Limits:
+    """`model` has the priors, and `likelihood` doesn't."""
+    poi = sampled.draws_of(model.par_names[model.free_poi()])
+    return _Limits(limit_from(model, poi), find_cls(likelihood))
 
 
 def _check_out(arguments: argparse.Namespace, model: Likelihood) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from dualmode.arrays import Floats, Indices, Namespace, SameTensor
 from dualmode.contract import is_traced
@@ -50,8 +50,8 @@ class Prior(NamedTuple):
         level = np.clip(below + probability * mass, 1e-300, 1 - 1e-16)
         lower, upper = self.bounds.lower, self.bounds.upper
         flat = lower + probability * (upper - lower)
-        x = np.where(self.precision > 0, self.centre + special.ndtri(level) * self._sigma(), flat)
-        x[..., self.poisson] = special.gammaincinv(self.count + 1, level[..., self.poisson]) / self.tau
+        x = np.where(self.precision > 0, self.centre + scipy.special.ndtri(level) * self._sigma(), flat)
+        x[..., self.poisson] = scipy.special.gammaincinv(self.count + 1, level[..., self.poisson]) / self.tau
         return np.clip(x, lower, upper)
 
     def normalised(self) -> "Prior":
@@ -67,8 +67,12 @@ class Prior(NamedTuple):
     def _cut(self) -> tuple[Floats, Floats]:
         """The probability below the lower bound, and between the bounds, before cutting."""
         ends = np.array([self.bounds.lower, self.bounds.upper], float)
-        levels = np.where(self.precision > 0, special.ndtr((ends - self.centre) / self._sigma()), [[0], [1]])
-        levels[:, self.poisson] = special.gammainc(self.count + 1, self.tau * ends[:, self.poisson].clip(0))
+        levels = np.where(
+            self.precision > 0, scipy.special.ndtr((ends - self.centre) / self._sigma()), [[0], [1]]
+        )
+        levels[:, self.poisson] = scipy.special.gammainc(
+            self.count + 1, self.tau * ends[:, self.poisson].clip(0)
+        )
         below, up_to_upper = levels
         return below, up_to_upper - below
 

@@ -7,7 +7,7 @@ scales say. That is exact where many parameters each touch a few shared ones, as
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import linalg, optimize
+import scipy
 
 from dualmode.arrays import Floats
 from dualmode.density.chart import Chart
@@ -91,7 +91,7 @@ class LargeTerrain(Terrain):
             return 1.0, np.zeros_like(z)  # worse than the start, and finite, so that the search backs off
 
         options = {"maxiter": _MOST_STEPS, "ftol": 0, "gtol": 0.1 / len(guess.mean) ** 0.5}
-        found = optimize.minimize(cost, 0 * guess.mean, jac=True, method="L-BFGS-B", options=options)
+        found = scipy.optimize.minimize(cost, 0 * guess.mean, jac=True, method="L-BFGS-B", options=options)
         return replace(guess, mean=guess.mean + guess.offset(found.x))
 
     def _measured(self, guess: LargePeak) -> tuple[LargePeak, bool]:
@@ -140,7 +140,7 @@ class LargeTerrain(Terrain):
         for _ in range(min(_BLOCKS, size // _BLOCK)):
             for _twice in range(2):  # once leaves too much, if the block nearly lies in the basis
                 block = block - block @ basis.T @ basis
-                block = linalg.qr(block.T, mode="economic")[0].T
+                block = scipy.linalg.qr(block.T, mode="economic")[0].T
             basis, block = np.concatenate([basis, block]), self._curvature(guess, block)
             products = np.concatenate([products, block])
         projected = basis @ products.T

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from dualmode.arrays import Floats
 from dualmode.contract import is_traced
@@ -89,7 +89,7 @@ def find_crossing(rising: Callable[[float], float], guess: float, furthest: floa
     while True:
         try:
             if rising(high) >= 0:
-                return float(optimize.brentq(rising, low, high, xtol=1e-300, rtol=1e-6))
+                return float(scipy.optimize.brentq(rising, low, high, xtol=1e-300, rtol=1e-6))
         except NoLimitError:
             if failures >= _MOST_FAILURES:
                 raise

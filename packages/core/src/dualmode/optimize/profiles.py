@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, DTypeLike
-from scipy import special
 
 from dualmode.arrays import Floats, Mask
 from dualmode.contract import is_traced
@@ -167,7 +167,9 @@ def interval_of(profiler: Profiler, index: int, level: float) -> Interval:
         best = profiler.best
         error = float(maximise(profiler.problem, best.pars[None], profiler.box, Detail.ERRORS).errors[index])
         step = error if 0 < error < math.inf else float(profiler.problem.widths[index])
-        ends = [_end(profiler, index, math.sqrt(2) * special.erfinv(level), side * step) for side in (-1, 1)]
+        ends = [
+            _end(profiler, index, math.sqrt(2) * scipy.special.erfinv(level), side * step) for side in (-1, 1)
+        ]
         if profiler.best.logpdf <= best.logpdf + HIGHER:
             name = profiler.problem.names[index]
             return Interval.of(ends, name, float(best.pars[index]), level, profiler.box[index])

@@ -1,19 +1,21 @@
-"""R-hat and the bulk effective sample size of Vehtari and others (2021), for all parameters at once.
+"""R-hat, the bulk effective sample size and a quantile's error, after Vehtari and others (2021).
 
 They are ArviZ's numbers. Every run is checked, and importing ArviZ takes longer than most native runs.
 """
 
+import functools
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, special
+import scipy
 
 from dualmode.arrays import Floats
 
 FEWEST_DRAWS = 4
 """Per chain."""
 
-_BLOCK = 2**21  # numbers at a time, which keeps the copies small
+_BLOCK = 2**16  # numbers at a time, which keeps the copies within the cache
 
 
 class Convergence(NamedTuple):
@@ -42,6 +44,19 @@ def convergence(draws: Floats) -> Convergence:
     return Convergence(r_hat, ess)
 
 
+def quantile_error(draws: Floats, level: float) -> float:
+    """The Monte Carlo standard error of one parameter's quantile. `draws` has the axes (chain, draw)."""
+    if draws.shape[1] < FEWEST_DRAWS:
+        return np.nan
+    is_below = _halves((draws[None] <= np.quantile(draws, level)).astype(float))
+    [ess] = _effective_size(is_below) if np.ptp(is_below) else [is_below.size]
+    # The share of the posterior below the quantile has a beta distribution, of which this is ±1σ.
+    one_sigma = [NormalDist().cdf(-1), NormalDist().cdf(1)]
+    low, high = draws.size * scipy.special.betaincinv(ess * level + 1, ess * (1 - level) + 1, one_sigma) - 1
+    ascending = np.sort(draws, axis=None)
+    return float(ascending[min(int(np.ceil(high)), draws.size - 1)] - ascending[max(int(low), 0)]) / 2
+
+
 # From here on, the axes are (parameter, chain, draw).
 
 
@@ -57,13 +72,21 @@ def _normal_scores(draws: Floats) -> Floats:
     count, order = pooled.shape[1], pooled.argsort(axis=1)
     ascending, places = np.take_along_axis(pooled, order, axis=1), np.arange(count)
     differs = ascending[:, 1:] != ascending[:, :-1]
-    begins, ends = (np.pad(differs, ((0, 0), side), constant_values=True) for side in ((1, 0), (0, 1)))
-    first = np.maximum.accumulate(np.where(begins, places, 0), axis=1)
+    begins, ends = np.ones((2, *pooled.shape), bool)
+    begins[:, 1:] = ends[:, :-1] = differs
+    first = np.maximum.accumulate(begins * places, axis=1)
     last = np.minimum.accumulate(np.where(ends, places, count)[:, ::-1], axis=1)[:, ::-1]
-    ranks = 1 + np.arange(2 * count - 1) / 2  # by first + last
     scores = np.empty(pooled.shape)
-    np.put_along_axis(scores, order, special.ndtri((ranks - 3 / 8) / (count + 1 / 4))[first + last], axis=1)
+    np.put_along_axis(scores, order, _scores_by_rank(count)[first + last], axis=1)
     return scores.reshape(draws.shape)
+
+
+@functools.lru_cache(1)
+def _scores_by_rank(count: int) -> Floats:
+    """For the ranks 1, 1½, 2 and so on. SciPy's quantile function would take longer to import."""
+    ranks = 1 + np.arange(count) / 2
+    lower = np.fromiter(map(NormalDist().inv_cdf, ((ranks - 3 / 8) / (count + 1 / 4)).tolist()), float)
+    return np.concatenate([lower, -lower[-2::-1]])
 
 
 def _r_hat(scores: Floats) -> Floats:
@@ -75,9 +98,10 @@ def _r_hat(scores: Floats) -> Floats:
 def _effective_size(scores: Floats) -> Floats:
     """By Geyer's initial monotone sequence: pairs of autocorrelations count while they are positive."""
     size, chains, length = scores.shape
-    means, padded = scores.mean(-1, keepdims=True), fft.next_fast_len(2 * length, real=True)
-    power = (np.abs(fft.rfft(scores - means, padded)) ** 2).mean(1)
-    autocovariance = fft.irfft(power, padded)[:, :length] / length
+    means, padded = scores.mean(-1, keepdims=True), 2 ** (2 * length - 1).bit_length()
+    spectra = np.fft.rfft(scores - means, padded)
+    power = (spectra.real**2 + spectra.imag**2).mean(1)
+    autocovariance = np.fft.irfft(power, padded)[:, :length] / length
     within = autocovariance[:, :1] * length / (length - 1)
     correlation = 1 - (within - autocovariance) / (autocovariance[:, :1] + means.var(1, ddof=1))
     correlation[:, 0] = 1

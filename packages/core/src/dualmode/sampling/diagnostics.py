@@ -2,18 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dualmode.arrays import Floats, Indices, Mask
 from dualmode.errors import ConvergenceWarning, printable
 from dualmode.optimize.search import FEW_PEAKS, MOST_PEAKS
-from dualmode.sampling.convergence import convergence
+from dualmode.sampling.convergence import Convergence, convergence
 from dualmode.sampling.settings import Settings
-
-if TYPE_CHECKING:
-    from dualmode.sampling.posterior import Posterior
 
 GOOD_R_HAT, GOOD_ESS_PER_CHAIN = 1.01, 100
 SECOND_MODE = "The posterior has a second mode"
@@ -45,6 +42,8 @@ class Evidence(NamedTuple):
     """Whether the draws are in a framework's unconstrained coordinates."""
     locate: Callable[[Mask], str | None] = lambda marked: None
     """What the model's family can say of where the marked draws lie, such as "in bin 3"."""
+    mixing: Convergence | None = None
+    """That of the draws, if it is known already."""
 
 
 class Visits(NamedTuple):
@@ -65,16 +64,6 @@ def concerns(evidence: Evidence, visits: Visits | None = None) -> list[str]:
     if not of_modes:  # which explains a poor R-hat, and which more draws wouldn't mend
         found += _poor_mixing(evidence)
     return [printable(text) for text in found if text]
-
-
-def concerns_of(posterior: "Posterior", names: Sequence[str], settings: Settings) -> list[str]:
-    """Those that it records. If its sampler recorded none, these entries of `pars` are checked now."""
-    if (recorded := posterior["posterior"].attrs.get("concerns")) is not None:
-        return recorded.splitlines()
-    draws = np.asarray(posterior["posterior"]["pars"].sel(parameter=list(names)))
-    diverging = np.asarray(posterior["sample_stats"]["diverging"], bool)
-    exhausted = np.zeros_like(diverging)
-    return concerns(Evidence(names, draws, diverging, exhausted, settings, settings.first_target_accept))
 
 
 def warn_of(found: Sequence[str], stacklevel: int) -> None:
@@ -170,7 +159,7 @@ def _exhausted_trees(evidence: Evidence) -> str | None:
 
 def _poor_mixing(evidence: Evidence) -> list[str]:
     names, draws, found = evidence.names, evidence.draws, []
-    r_hat, ess = convergence(draws)
+    r_hat, ess = evidence.mixing or convergence(draws)
     chains, length, _ = draws.shape
     is_stuck = np.ptp(draws, axis=(0, 1)) == 0
     if np.isnan(ess[~is_stuck]).any() or chains * length == 1:

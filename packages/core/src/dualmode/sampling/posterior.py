@@ -8,24 +8,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from dualmode import simd
+from dualmode.sampling.attributes import Attributes
 from dualmode.sampling.naming import SAMPLE_DIMS, Axes, Naming
-from dualmode.sampling.settings import Settings
-from dualmode.version import __version__
+from dualmode.sampling.statistics import OUTCOMES
 
 Posterior: TypeAlias = xr.DataTree
 """Before ArviZ 1 it is an `InferenceData`, whose groups are found by name in the same way."""
 
-Attributes: TypeAlias = dict[str, str | int | float]
 Variables: TypeAlias = Mapping[str, ArrayLike]
-
-FORMAT_VERSION = 1
-
-STATISTICS = ("diverging", "energy", "lp", "n_steps", "acceptance_rate", "step_size")
-"""What `sample_stats` holds for a workspace or a `Problem`."""
-
-OUTCOMES = ("turned", "irreversible", "depth_reached", "diverged")
-"""How an orbit of the native sampler ended. Its `sample_stats` also holds `outcome`, a place in this list."""
 
 
 def make_posterior(
@@ -57,25 +47,6 @@ def make_posterior(
     import arviz
 
     return arviz.InferenceData(attrs=None, **groups)
-
-
-def run_attributes(
-    sampler: str, settings: Settings, seconds: float, libraries: Sequence[str], preconditioned: bool
-) -> Attributes:
-    """What a posterior records of the run that made it. netCDF has no booleans, and no None."""
-    chosen = {name: value for name, value in settings.keywords().items() if name != "progress"}
-    chosen["target_accept"] = settings.target_accept or "auto"
-    chosen["precondition"] = int(settings.precondition)
-    return {
-        "dualmode_format": FORMAT_VERSION,
-        "dualmode_version": __version__,
-        **{f"{library}_version": metadata.version(library) for library in libraries},
-        "sampler": sampler,
-        "simd": simd.current(),
-        "seconds": seconds,
-        "preconditioned": int(preconditioned),
-        **chosen,
-    }
 
 
 def _dataset(arrays: Variables, leading: Sequence[str], naming: Naming) -> xr.Dataset:

@@ -4,32 +4,31 @@ import functools
 import time
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dualmode.arrays import Floats, Mask, Tensor
+from dualmode.arrays import Floats, Indices, Mask, Tensor
 from dualmode.density.charted import Charted
 from dualmode.density.problem import ByName, MakesProblem, Problem, as_problem
 from dualmode.errors import InputError
 from dualmode.optimize.laplace import Laplace, laplace, modes_of
 from dualmode.optimize.peaks import NoLaplaceError, nearest_peak, weights_of
+from dualmode.sampling.attributes import Attributes, run_attributes
+from dualmode.sampling.convergence import Convergence, convergence
 from dualmode.sampling.diagnostics import Evidence, Visits, concerns, warn_of
 from dualmode.sampling.memory import require_room
 from dualmode.sampling.naming import Labels, Naming
-from dualmode.sampling.posterior import (
-    OUTCOMES,
-    STATISTICS,
-    Attributes,
-    Posterior,
-    make_posterior,
-    run_attributes,
-)
+from dualmode.sampling.sampled import Sampled
 from dualmode.sampling.schedule import Chains
 from dualmode.sampling.settings import Settings
 from dualmode.sampling.stages import MakeRunner, Record
 from dualmode.sampling.starts import Starts
+from dualmode.sampling.statistics import OUTCOMES, STATISTICS
 from dualmode.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from dualmode.sampling.posterior import Posterior
 
 LogLikelihood: TypeAlias = bool | Callable[[Tensor], Tensor]
 """Whether to keep the model's own terms; or a JAX function from the parameters to each observation's."""
@@ -51,6 +50,8 @@ class Draws(NamedTuple):
     """(chain, draw, parameter), with those that are held."""
     statistics: Record
     attributes: Attributes
+    convergence: Convergence | None = None
+    """Of the parameters that are free."""
 
 
 class Run:
@@ -60,6 +61,7 @@ class Run:
         self.sampler, self.settings = sampler, settings
         self.could_be_native = native_takes_it and sampler.name != "native"
         self.is_unconstrained = not native_takes_it  # a framework's model is a problem in such coordinates
+        self.stacklevel = 5 if native_takes_it else 4  # of the user's call, from these methods
         self.began = time.perf_counter()
         self.rng = np.random.default_rng(settings.seed)
 
@@ -73,7 +75,7 @@ class Run:
             return laplace(charted, problem.mirrored, self.rng, chosen)
         except NoLaplaceError as reason:
             message = f"Not preconditioning: {reason}. The sampler's own adaptation is in charge."
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=self.stacklevel)
             return None
 
     def draw(self, problem: Problem, starts: Starts, whitened: Laplace | None) -> Draws:
@@ -87,16 +89,19 @@ class Run:
         chains = Chains(problem, self.sampler.make_runner, self.settings, chart, points, modes, self.rng)
         statistics = chains.run()
         u, x = statistics.pop("position"), statistics.pop("x")
-        found = self._concerns(chains, u, x, statistics)
-        warn_of(found, stacklevel=4)
+        mixing = convergence(_free_part(x, chains.chart.index))
+        found = self._concerns(chains, u, x, statistics, mixing)
+        warn_of(found, stacklevel=self.stacklevel)
         attributes = self.attributes(preconditioned=whitened is not None) | {"concerns": "\n".join(found)}
-        return Draws(x, statistics, attributes)
+        return Draws(x, statistics, attributes, mixing)
 
-    def _concerns(self, chains: Chains, u: Floats, x: Floats, statistics: Record) -> list[str]:
+    def _concerns(
+        self, chains: Chains, u: Floats, x: Floats, statistics: Record, mixing: Convergence
+    ) -> list[str]:
         problem, free, modes = chains.problem, chains.chart.index, chains.modes
         evidence = Evidence(
             names=[problem.names[index] for index in free],
-            draws=x if len(free) == problem.size else x[..., free],
+            draws=_free_part(x, free),
             diverging=statistics["diverging"],
             exhausted=self._exhausted(statistics),
             settings=self.settings,
@@ -104,6 +109,7 @@ class Run:
             could_be_native=self.could_be_native,
             is_unconstrained=self.is_unconstrained,
             locate=functools.partial(problem.locate, x),
+            mixing=mixing,
         )
         if not modes:
             return concerns(evidence)
@@ -129,8 +135,18 @@ def sample_problem(
     settings: Settings,
     init: ByName | None,
     log_likelihood: LogLikelihood,
-) -> Posterior:
+) -> "Posterior":
     """The posterior holds `pars`, with the coordinate `parameter`."""
+    return run_problem(model, sampler, settings, init, log_likelihood).posterior()
+
+
+def run_problem(
+    model: Problem | MakesProblem,
+    sampler: Sampler,
+    settings: Settings,
+    init: ByName | None = None,
+    log_likelihood: LogLikelihood = False,
+) -> Sampled:
     run, problem = Run(sampler, settings, native_takes_it=True), as_problem(model)
     starts = Starts.default(problem, settings) if init is None else Starts.at(problem, settings, init)
     terms = _terms(problem, log_likelihood)
@@ -144,14 +160,35 @@ def sample_problem(
     naming = Naming.of({"pars": (problem.size,), **shapes}, labels)
 
     draws = run.draw(problem, starts, run.precondition(problem, starts))
-    return make_posterior(
-        {"pars": draws.positions},
-        {name: draws.statistics[name] for name in (*STATISTICS, "outcome") if name in draws.statistics},
-        naming=naming,
-        attrs=draws.attributes | problem.attributes,
-        observed=observed,
-        log_likelihood={name: np.stack(list(map(term, draws.positions))) for name, term in terms.items()},
+
+    def posterior() -> "Posterior":
+        from dualmode.sampling.posterior import make_posterior
+
+        return make_posterior(
+            {"pars": draws.positions},
+            {name: draws.statistics[name] for name in (*STATISTICS, "outcome") if name in draws.statistics},
+            naming=naming,
+            attrs=draws.attributes | problem.attributes,
+            observed=observed,
+            log_likelihood={name: np.stack(list(map(term, draws.positions))) for name, term in terms.items()},
+        )
+
+    free = starts.chart.index
+    assert draws.convergence
+    return Sampled(
+        names=[problem.names[index] for index in free],
+        draws=_free_part(draws.positions, free),
+        convergence=draws.convergence,
+        diverging=draws.statistics["diverging"],
+        seconds=float(draws.attributes["seconds"]),
+        concerns=str(draws.attributes["concerns"]).splitlines(),
+        posterior=functools.cache(posterior),
     )
+
+
+def _free_part(x: Floats, free: Indices) -> Floats:
+    """Without a copy, if that is all of it."""
+    return x if len(free) == x.shape[-1] else x[..., free]
 
 
 def _terms(problem: Problem, log_likelihood: LogLikelihood) -> dict[str, Callable[[Floats], Floats]]:

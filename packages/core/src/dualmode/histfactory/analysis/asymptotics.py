@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from dualmode.arrays import Floats
 from dualmode.contract import is_traced
@@ -59,7 +59,7 @@ class AsymptoticTest:
 
         def expected_limit(t: float, guess: float) -> float:
             # An expected CLs depends on √q_A alone, which is nearly proportional to μ.
-            needed = optimize.brentq(lambda root: _log_cls(t, root) - log_target, 0, 50)
+            needed = scipy.optimize.brentq(lambda root: _log_cls(t, root) - log_target, 0, 50)
             return crossing(lambda mu: float(_root(self.asimov.q_tilde(mu))) - needed, guess)
 
         def observed_excess(mu: float) -> float:
@@ -136,7 +136,7 @@ def _log_cls(t: Any, root_asimov: Any) -> Any:
     if is_traced((t, root_asimov)):
         from jax.scipy.special import log_ndtr
     else:
-        log_ndtr = special.log_ndtr
+        log_ndtr = scipy.special.log_ndtr
     return log_ndtr(-1.0 * t - root_asimov) - log_ndtr(-1.0 * t + 0 * root_asimov)
 
 

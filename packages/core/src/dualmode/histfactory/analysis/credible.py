@@ -9,11 +9,10 @@ from dualmode.arrays import Floats
 from dualmode.errors import printable, require_level
 from dualmode.histfactory.draws import draws_of
 from dualmode.histfactory.likelihood import Likelihood
+from dualmode.sampling.convergence import quantile_error
 
 if TYPE_CHECKING:
     from dualmode.sampling.posterior import Posterior
-
-_FEWEST_DRAWS = 4  # per chain, for ArviZ to estimate an error
 
 
 class CredibleLimit(NamedTuple):
@@ -31,21 +30,21 @@ class CredibleLimit(NamedTuple):
 
 def credible_limit(model: Likelihood, posterior: "Posterior", *, level: float = 0.95) -> CredibleLimit:
     """The `level` quantile of the POI, from a `sample` of `model`. Warns if a bound decides it."""
-    import arviz
-    import xarray as xr
-
     require_level(level)
-    poi = model.free_poi()
-    name = model.par_names[poi]
-    draws = draws_of(model.par_names, posterior).sel(parameter=name)
-    _, bound = model.bounds[poi]
+    draws = draws_of(model.par_names, posterior).sel(parameter=model.par_names[model.free_poi()])
     is_own_model = "workspace_digest" not in posterior["posterior"].attrs
+    return limit_from(model, np.asarray(draws.transpose("chain", "draw")), level, is_own_model=is_own_model)
+
+
+def limit_from(
+    model: Likelihood, draws: Floats, level: float = 0.95, *, is_own_model: bool = False
+) -> CredibleLimit:
+    """`draws` are the POI's, by chain. `is_own_model` says that they come from a framework's model."""
+    poi = model.free_poi()
+    name, (_, bound) = model.par_names[poi], model.bounds[poi]
     if is_own_model:  # whose prior may end elsewhere
-        bound = min(bound if draws.max() <= bound else np.inf, _edge(np.asarray(draws)))
+        bound = min(bound if draws.max() <= bound else np.inf, _edge(draws))
     median, limit = np.quantile(draws, [0.5, level]).tolist()
-    error = np.nan
-    if draws.sizes["draw"] >= _FEWEST_DRAWS:
-        error = float(arviz.mcse(xr.Dataset({"poi": draws}), method="quantile", prob=level)["poi"])
     # With this much room, lifting the bound moves the limit by under 4% for an exponential tail, and under
     # 1% for a normal one.
     set_by_bound = bool(bound - limit < limit - median)
@@ -57,9 +56,9 @@ def credible_limit(model: Likelihood, posterior: "Posterior", *, level: float = 
         warnings.warn(
             f"The limit on {shown} depends on its prior's upper bound, {bound:g}, which cuts into the "
             f"posterior. Widen it, {how}.",
-            stacklevel=2,
+            stacklevel=3,
         )
-    return CredibleLimit(limit, error, set_by_bound)
+    return CredibleLimit(limit, quantile_error(draws, level), set_by_bound)
 
 
 def _edge(draws: Floats) -> float:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from dualmode.arrays import Floats
 from dualmode.errors import AsymptoticWarning, FitWarning, InputError
@@ -95,7 +95,7 @@ def goodness_of_fit(
             AsymptoticWarning,
             stacklevel=2,
         )
-    return GoodnessOfFit(float(special.chdtrc(dof, statistic)), statistic, dof)
+    return GoodnessOfFit(float(scipy.special.chdtrc(dof, statistic)), statistic, dof)
 
 
 def _deviance(model: Likelihood, data: Floats, pars: Floats) -> Floats:
@@ -104,7 +104,7 @@ def _deviance(model: Likelihood, data: Floats, pars: Floats) -> Floats:
     counts = np.array([True] * model.n_bins + [term.kind == "poisson" for term in model.constraints])
     widths = np.array([1.0] * model.n_bins + [term.width for term in model.constraints])
     is_fitted = np.array([True] * model.n_bins + [not held[term.index] for term in model.constraints])
-    terms = np.where(counts, 2 * special.kl_div(data, mean), ((data - mean) / widths) ** 2)
+    terms = np.where(counts, 2 * scipy.special.kl_div(data, mean), ((data - mean) / widths) ** 2)
     return np.maximum(terms[..., is_fitted].sum(-1), 0)
 
 

@@ -6,8 +6,8 @@ import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from dualmode.arrays import Floats
 from dualmode.contract import is_traced
@@ -119,7 +119,9 @@ def significance(
         place = model.bin_names[((without <= 0) & (model.counts > 0)).argmax()]
         message = f"{place} has events and no background, so the significance is infinite; check its yields"
         warnings.warn(message, FitWarning, stacklevel=2)
-    return Significance(observed, expected, float(special.ndtr(-observed)), float(special.ndtr(-expected)))
+    return Significance(
+        observed, expected, float(scipy.special.ndtr(-observed)), float(scipy.special.ndtr(-expected))
+    )
 
 
 def as_poi(mu: object) -> float:

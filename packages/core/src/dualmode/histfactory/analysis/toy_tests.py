@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from dualmode.arrays import Floats, Indices
 from dualmode.errors import FitWarning, NoLimitError
@@ -45,7 +45,7 @@ class _Ensembles(NamedTuple):
 
     def thresholds(self) -> Floats:
         """The observed statistic, and then the background's quantiles."""
-        quantiles = np.nanquantile(self.background_only, special.ndtr(BANDS), method="inverted_cdf")
+        quantiles = np.nanquantile(self.background_only, scipy.special.ndtr(BANDS), method="inverted_cdf")
         return np.append(self.observed, quantiles)
 
     def background_tails(self) -> Floats:
@@ -135,16 +135,17 @@ def toy_significance(runner: ToyRunner, profile: PoiProfile) -> Significance:
     toys = _Ensembles(float(profile.q_zero()), with_signal, background_only)
 
     def in_sigmas(p_values: Floats) -> Floats:
-        return np.maximum(-special.ndtri(p_values), 0)
+        return np.maximum(-scipy.special.ndtri(p_values), 0)
 
     p_values, p_errors = _estimated(runner, lambda rows: toys.resampled(rows).p_values())
     _, errors = _estimated(
         runner, lambda rows: in_sigmas(np.maximum(toys.resampled(rows).p_values(), 1 / count))
     )
     for which in np.array(["observed", "expected"])[p_values == 0]:
+        least = -scipy.special.ndtri(3 / count)
         warnings.warn(
             f"none of the {count} toys reaches the {which} excess, so they say only that its significance is "
-            f"above about {-special.ndtri(3 / count):.1f}; it is given as infinite. Use more toys, or none",
+            f"above about {least:.1f}; it is given as infinite. Use more toys, or none",
             FitWarning,
             stacklevel=3,
         )

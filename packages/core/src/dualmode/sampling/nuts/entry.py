@@ -1,12 +1,17 @@
 """`dualmode.native.sample`"""
 
+from typing import TYPE_CHECKING
+
 from dualmode.density.kernels import KernelFormula
 from dualmode.density.problem import ByName, MakesProblem, Problem, as_problem
 from dualmode.errors import InputError
-from dualmode.sampling.nuts.chain import native_runner
-from dualmode.sampling.posterior import Posterior
-from dualmode.sampling.running import LogLikelihood, Sampler, sample_problem
+from dualmode.sampling.nuts.teams import native_runner
+from dualmode.sampling.running import LogLikelihood, Sampler, run_problem
+from dualmode.sampling.sampled import Sampled
 from dualmode.sampling.settings import Settings
+
+if TYPE_CHECKING:
+    from dualmode.sampling.posterior import Posterior
 
 NATIVE = Sampler("native", ("numpy", "scipy"), native_runner)
 
@@ -25,7 +30,7 @@ def sample(
     chain_method: str | None = Settings.chain_method,
     init: ByName | None = None,
     log_likelihood: LogLikelihood = False,
-) -> Posterior:
+) -> "Posterior":
     """Runs NUTS on a workspace or a `Problem`, with the chains on all cores, and returns ArviZ's container.
 
     `init` is where the chains start, and `log_likelihood` adds the terms that `arviz.loo` needs.
@@ -37,11 +42,20 @@ def sample(
     settings = Settings(
         draws, warmup, chains, seed, target_accept, max_tree_depth, precondition, progress, chain_method
     )
-    if chain_method == "vectorized":
+    return run(model, settings, init, log_likelihood).posterior()
+
+
+def run(
+    model: Problem | MakesProblem,
+    settings: Settings,
+    init: ByName | None = None,
+    log_likelihood: LogLikelihood = False,
+) -> Sampled:
+    if settings.chain_method == "vectorized":
         raise InputError("native can't vectorise its chains; use the sampler numpyro or blackjax")
     problem = as_problem(model)
     if not isinstance(problem.density().formula, KernelFormula):
         from dualmode.primitives.precision import warn_unless_float64
 
         warn_unless_float64("the log density")
-    return sample_problem(problem, NATIVE, settings, init, log_likelihood)
+    return run_problem(problem, NATIVE, settings, init, log_likelihood)

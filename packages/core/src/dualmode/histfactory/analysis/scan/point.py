@@ -8,9 +8,9 @@ from typing import NamedTuple, cast, get_type_hints
 
 from dualmode.errors import InputError, errors_in
 from dualmode.histfactory.analysis.asymptotics import AsymptoticTest, doubt_about
-from dualmode.histfactory.analysis.credible import CredibleLimit, credible_limit
+from dualmode.histfactory.analysis.credible import CredibleLimit, limit_from
 from dualmode.histfactory.analysis.padding import AnyModel, ModelShape, padded, shape_of
-from dualmode.histfactory.analysis.samplers import quietly, ready_sampler
+from dualmode.histfactory.analysis.samplers import Draw, quietly, ready_sampler
 from dualmode.histfactory.analysis.scan.records import Limits, Results
 from dualmode.histfactory.formats.files import Json
 from dualmode.histfactory.formats.loading import read_model
@@ -19,9 +19,8 @@ from dualmode.histfactory.formats.pyhf_json.patches import Patch
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.optimize.fitting import fit_problem
 from dualmode.sampling.diagnostics import GOOD_ESS_PER_CHAIN, GOOD_R_HAT, SECOND_MODE
-from dualmode.sampling.registry import Sample
+from dualmode.sampling.sampled import Summary
 from dualmode.sampling.settings import Settings
-from dualmode.sampling.summary import Summary, summarise
 from dualmode.version import __version__
 
 _MORE_DRAWS = (1, 4, 16)  # times those of the settings
@@ -109,7 +108,7 @@ def compute(job: Job, patch: Patch, shape: ModelShape) -> Results:
 
 
 def _credible_results(
-    sampler: Sample, model: Likelihood, settings: Settings, remarks: list[str]
+    sampler: Draw, model: Likelihood, settings: Settings, remarks: list[str]
 ) -> dict[str, object]:
     run = _sample_until_trusted(sampler, model, settings)
     if not run.is_trusted:
@@ -155,7 +154,7 @@ class _Run(NamedTuple):
     is_trusted: bool
 
 
-def _sample_until_trusted(sampler: Sample, model: Likelihood, settings: Settings) -> _Run:
+def _sample_until_trusted(sampler: Draw, model: Likelihood, settings: Settings) -> _Run:
     """Each run starts afresh, so that the last one's settings are all that it takes to repeat it."""
     for factor in _MORE_DRAWS:
         run = _sample(sampler, model, replace(settings, draws=factor * settings.draws))
@@ -164,13 +163,12 @@ def _sample_until_trusted(sampler: Sample, model: Likelihood, settings: Settings
     return run
 
 
-def _sample(sampler: Sample, model: Likelihood, settings: Settings) -> _Run:
-    posterior, concerns = quietly(sampler, model, settings)
-    [poi] = summarise(posterior, [model.par_names[model.free_poi()]]).values()
-    diverging = posterior["sample_stats"]["diverging"]
+def _sample(sampler: Draw, model: Likelihood, settings: Settings) -> _Run:
+    sampled, name = quietly(sampler, model, settings), model.par_names[model.free_poi()]
+    poi, diverging, concerns = sampled.summaries()[name], sampled.diverging, sampled.concerns
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The limit on")  # it becomes one of the point's own warnings
-        credible = credible_limit(model, posterior)
+        credible = limit_from(model, sampled.draws_of(name))
     is_trusted = (
         credible.error <= _GOOD_ERROR * (credible.value - poi.lower)
         and poi.ess_bulk >= GOOD_ESS_PER_CHAIN * settings.chains

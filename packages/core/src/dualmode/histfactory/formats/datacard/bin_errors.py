@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from dualmode.arrays import Floats
 from dualmode.errors import InputError, errors_in
@@ -107,6 +107,9 @@ def _pull(name: str, family: str) -> Declared:
 
 
 def _count(name: str, family: str, events: float) -> Declared:
-    tail = special.ndtr(-_RANGE)
-    bounds = float(special.gammaincinv(events, tail)), float(special.gammainccinv(events + 1, tail))
+    tail = scipy.special.ndtr(-_RANGE)
+    bounds = (
+        float(scipy.special.gammaincinv(events, tail)),
+        float(scipy.special.gammainccinv(events + 1, tail)),
+    )
     return Declared(name, KIND, events, bounds, Term.poisson(events, 1.0), family=family)
