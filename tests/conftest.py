@@ -11,7 +11,7 @@ import pytest
 import threadpoolctl
 
 from dualmode import histfactory, simd
-from support import command, workspaces
+from support import command, covering, workspaces
 
 # Most of the suite's time is compilation of programs that run once.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
@@ -25,14 +25,29 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_default_device", "cpu")  # tests/gpu asks for its device
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-combination", action="store_true", help="of the tests that are marked `covering`"
+    )
+
+
 @pytest.hookimpl(tryfirst=True)  # before -m chooses a tier
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    products = collections.defaultdict(list)
+    for item in items:
+        if (marker := item.get_closest_marker("covering")) and not config.getoption("every_combination"):
+            products[item.function, marker.args].append(item)
+    needless = {item for (_, groups), cases in products.items() for item in covering.needless(cases, groups)}
+
     seen = collections.Counter()
     for item in items:
         if marker := item.get_closest_marker("sampled"):
             if seen[item.function] % marker.kwargs["one_in"]:
                 item.add_marker(pytest.mark.slow)
             seen[item.function] += 1
+
+    config.hook.pytest_deselected(items=list(needless))
+    items[:] = [item for item in items if item not in needless]
 
 
 @pytest.fixture(autouse=True, scope="session")

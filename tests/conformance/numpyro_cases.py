@@ -98,21 +98,22 @@ def from_cpp():
 def bounded():
     """A support with numbers in it, which are leaves of the distribution."""
     ours = dn.distribution(
-        lambda x, a, b: stats.beta.logpdf(x / 4, a, b) - np.log(4),
+        lambda x, a, b: jnp.log(a * b / 4 * (x / 4) ** (a - 1) * (1 - (x / 4) ** a) ** (b - 1)),
         support=dist.constraints.interval(0.0, 4.0),
-        random=lambda key, a, b: 4 * jax.random.beta(key, a, b),
-        mean=lambda a, b: 4 * a / (a + b),
+        random=lambda key, a, b: 4 * (1 - jax.random.uniform(key) ** (1 / b)) ** (1 / a),
+        mean=lambda a, b: 4 * b * special.beta(1 + 1 / a, b),
     )
 
-    class Stretched(dist.Beta):
+    class Stretched(dist.Kumaraswamy):
         support = dist.constraints.interval(0.0, 4.0)
-        mean = property(lambda self: 4 * dist.Beta(self.concentration1, self.concentration0).mean)
+        plain = property(lambda self: dist.Kumaraswamy(self.concentration1, self.concentration0))
+        mean = property(lambda self: 4 * self.plain.mean)
 
         def sample(self, key, sample_shape=()):
-            return 4 * super().sample(key, sample_shape)
+            return 4 * self.plain.sample(key, sample_shape)
 
         def log_prob(self, value):
-            return dist.Beta(self.concentration1, self.concentration0).log_prob(value / 4) - np.log(4)
+            return self.plain.log_prob(value / 4) - np.log(4)
 
     return Case(ours, Stretched, np.array(2.0), np.array(3.0))
 

@@ -160,6 +160,7 @@ def on_one_device(name):
 @every(EVERYTHING)
 @pytest.mark.parametrize("kind", [AUTO, EXPLICIT], ids=str)
 @pytest.mark.sampled(one_in=2)
+@pytest.mark.covering("name", "kind")
 def test_a_sharded_batch_is_never_gathered(name, kind):
     op, _, (first, *shared) = EVERYTHING[name]()
     expected = on_one_device(name)
@@ -176,6 +177,7 @@ def test_a_sharded_batch_is_never_gathered(name, kind):
 
 @every(EVERYTHING)
 @pytest.mark.parametrize("kind", [AUTO, pytest.param(EXPLICIT, marks=pytest.mark.slow)], ids=str)
+@pytest.mark.covering("name", "kind")
 def test_shard_map_with_its_checks(name, kind):
     op, _, (first, *shared) = EVERYTHING[name]()
     expected, specs = on_one_device(name), (jax.P("d"), *[jax.P()] * len(shared))
@@ -191,6 +193,7 @@ ANY_LENGTH = ["reversible_scan", "invertible", "custom_ivjp", "metric", "linear"
 @every([*ANY_LENGTH, "cumprod", "window", "any window", "swirl-numpy", "with_yields"])
 @pytest.mark.parametrize("kind", [AUTO, EXPLICIT], ids=str)
 @pytest.mark.sampled(one_in=2)
+@pytest.mark.covering("name", "kind")
 def test_the_operand_of_one_point_may_be_sharded(name, kind):
     op, plain, args = SMOOTH[name]()
     first, *shared = (x[:2] if name in ANY_LENGTH and x.ndim else x for x in args)

@@ -101,6 +101,7 @@ def test_shapes_moments_and_draws(case):
 
 @LENGTHS
 @pytest.mark.parametrize("batched", ["first", "second"])
+@pytest.mark.covering("case batched", "case steps", "batched steps")
 def test_scan(case, steps, width, batched):
     """One thing has a batch within a step, and the second parameter changes from step to step."""
 
@@ -117,6 +118,7 @@ def test_scan(case, steps, width, batched):
 
 
 @LENGTHS
+@pytest.mark.covering("case", "steps")
 def test_plates_within_a_scan(case, steps, width):
     def model(family, first, second):
         def step(_, row):
@@ -131,6 +133,7 @@ def test_plates_within_a_scan(case, steps, width):
 
 @LENGTHS
 @pytest.mark.sampled(one_in=2)
+@pytest.mark.covering("case", "steps")
 def test_a_scan_draws_and_replays(case, steps, width):
     def model(family):
         def step(_, factor):
@@ -157,6 +160,7 @@ WRAPPERS = {
 
 @LENGTHS
 @pytest.mark.parametrize("wrapper", some(WRAPPERS, "expand and to_event"))
+@pytest.mark.covering("case wrapper", "case steps", "wrapper steps")
 def test_wrappers_alone_and_in_a_scan(case, steps, width, wrapper):
     def model(family, first, second):
         def site(name, factor, value):
@@ -186,6 +190,7 @@ def test_scope_mask_scale_and_subsampling(case):
 
 @LENGTHS
 @pytest.mark.parametrize("listed", [True, False], ids=["listed", "batched"])
+@pytest.mark.covering("case listed", "case steps", "listed steps")
 def test_mixtures(case, steps, width, listed):
     if not listed and case.ours in (CASES["bounded"]().ours, CASES["truncated"]().ours):
         pytest.skip("NumPyro mixes a batch only if its support has no numbers in it")
@@ -206,6 +211,7 @@ def enumerated(model, *args):
 
 @LENGTHS
 @pytest.mark.sampled(one_in=2)
+@pytest.mark.covering("case", "steps")
 def test_a_hidden_markov_model_is_summed_over_its_states(case, steps, width):
     def model(family, first, second):
         moves = jnp.asarray(np.eye(width) + 1) / (width + 1)
@@ -255,6 +261,7 @@ CENSORS = {
 @LENGTHS
 @pytest.mark.parametrize("name", some(WITH_CDF, "exponential"))
 @pytest.mark.parametrize("censor", some(CENSORS, "interval"))
+@pytest.mark.covering("name censor", "censor steps")
 def test_censoring_alone_and_in_a_scan(name, steps, width, censor):
     case = CASES[name]()
     values = draws(case, steps, width)

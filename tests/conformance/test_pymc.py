@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("without_c")
 # The others differ from these only in their kernels' language, which no back end sees.
 DISTINCT = [*BUILT_IN, "normal-numpy", "exponential-numpy", "poisson", "poissons"]
 # A graph takes seconds in Numba. These have native, Numba and NumPy kernels, and scalar and vector events.
-IN_NUMBA = ["HistFactory", "exponential-numba"]
+IN_NUMBA = ["exponential-numba", "HistFactory"]
 IN_JAX = [*BUILT_IN, "exponential-jax", "poissons"]
 
 
@@ -200,6 +200,7 @@ def test_every_public_distribution_has_a_case():
     ],
 )
 @pytest.mark.sampled(one_in=2)
+@pytest.mark.covering("name back_end", "back_end graph")
 def test_values_and_gradients(name, back_end, graph):
     case, build = CASES[name](), GRAPHS[graph]
     expected = evaluate(build, case.twin, case, AS_WRITTEN)
@@ -210,6 +211,7 @@ def test_values_and_gradients(name, back_end, graph):
 @pytest.mark.parametrize("graph", SCALAR_GRAPHS)
 @every_case_and_back_end
 @pytest.mark.sampled(one_in=2)
+@pytest.mark.covering("name back_end", "back_end graph")
 def test_what_needs_a_cdf(name, back_end, graph):
     case, build = CASES[name](), SCALAR_GRAPHS[graph]
     if not case.event_rank:
@@ -251,6 +253,7 @@ def layout(model):
 
 @pytest.mark.parametrize("missing", ["nothing", "element", "event"])
 @every_case_and_back_end
+@pytest.mark.covering("name back_end", "back_end missing")
 def test_observations_and_imputation(name, back_end, missing):
     case = CASES[name]()
     if missing != "nothing" and not case.imputes:

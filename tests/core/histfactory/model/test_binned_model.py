@@ -12,16 +12,18 @@ from dualmode import histfactory
 from dualmode.histfactory.kernel import reference
 from dualmode.histfactory.model.binned import Interpolation
 from support import published
-from support.agreement import assert_agree
+from support.agreement import assert_agree, assert_each_agrees
 from support.kernels import small_model
 from support.workspaces import random_point, random_workspace
 
 
-@pytest.mark.slow
 def test_the_definition_gives_pyhfs_answers():
+    """By value and op by op, since XLA takes minutes to compile a term for each modifier."""
     binned = published.model("staus_bkg").binned
-    logpdf = functools.partial(reference.logpdf, binned, data=binned.data)
-    published.check_points(logpdf, functools.partial(reference.rates, binned), "staus_bkg")
+    for point in published.answers("staus_bkg")["points"]:
+        pars = np.array(point["pars"])
+        assert_agree(reference.logpdf(binned, pars, binned.data), point["logpdf"])
+        assert_each_agrees(reference.rates(binned, pars), point["yields"])
 
 
 @pytest.mark.parametrize(
