@@ -113,6 +113,36 @@ def test_a_result_of_the_wrong_size_is_never_written():
     assert not result.any()
 
 
+def test_a_call_that_has_passed_its_checks_vouches_for_no_other():
+    model = small_model()
+    plan = Call(model.yields_kernel, Rule.value, (0,)).plan(0)
+
+    def yields(point, result):
+        _host.run("histfactory.yields", plan, [point, model.table], [result])
+        return result
+
+    kept = [yields(SMALL_POINT * scale, np.zeros(model.n_bins)) for scale in (1.0, 1.1, 1.2)]
+    assert_agree(np.array(kept), model.expected_yields(np.outer([1.0, 1.1, 1.2], SMALL_POINT)))
+    for point, result in (
+        (SMALL_POINT[:-1].copy(), np.zeros(model.n_bins)),
+        (SMALL_POINT, np.zeros(model.n_bins - 1)),
+        (SMALL_POINT, np.zeros(model.n_bins, np.float32)),
+    ):
+        with pytest.raises((TypeError, ValueError)):
+            yields(point, result)
+        assert not result.any()
+
+
+def test_more_call_sites_in_a_loop_than_a_thread_remembers():
+    def totals(cumprod):
+        def step(x, _):
+            return 1.01 * x, sum(cumprod(x[:length]).sum() for length in range(1, 21))
+
+        return jax.lax.scan(step, np.linspace(0.5, 1.5, 20), length=3)[1]
+
+    assert_agree(totals(dm.cumprod), totals(lambda x: jax.numpy.exp(jax.numpy.log(x).cumsum())))
+
+
 def test_importing_changes_no_jax_setting():
     code = (
         "import jax; before = dict(jax.config.values); import dualmode.primitives, dualmode.histfactory;"

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from scipy import special
 
 import dualmode as dm
 from dualmode import simd
@@ -170,6 +171,37 @@ def test_window_values_are_jaxs_own(seed):
         for f in (dm.reduce_window, lax.reduce_window)
     )
     np.testing.assert_allclose(found, expected, rtol=1e-10, strict=True)
+
+
+def log_sums(x, width):
+    return dm.reduce_window(x, -np.inf, jnp.logaddexp, (width,))
+
+
+@pytest.mark.parametrize("spread", [1e-3, 30, 3000])
+@pytest.mark.parametrize("width", [1, 2, 7, 40])
+def test_log_sums_keep_every_entrys_digits(build, spread, width):
+    x = np.random.default_rng(width).normal(0, spread, 61)
+    stacked = np.lib.stride_tricks.sliding_window_view(x, width)
+    slopes = np.zeros_like(x)
+    for start, shares in enumerate(special.softmax(stacked, axis=1)):
+        slopes[start : start + width] += shares
+    found, pull = jax.vjp(functools.partial(log_sums, width=width), x)
+    np.testing.assert_allclose(found, special.logsumexp(stacked, axis=1), rtol=1e-13)
+    np.testing.assert_allclose(pull(np.ones(len(stacked)))[0], slopes, rtol=1e-11, atol=1e-300)
+
+
+def test_a_log_sum_near_zero_keeps_its_digits(build):
+    np.testing.assert_allclose(log_sums(np.array([0.0, -200, -201]), 3), np.exp(-200) + np.exp(-201), 1e-13)
+
+
+@pytest.mark.parametrize("extreme", [np.nan, np.inf])
+@pytest.mark.parametrize("places", [[0], [4], [5], [5, 6], [12]])
+def test_an_extreme_element_reaches_its_own_windows_only(build, extreme, places):
+    x = np.linspace(-1, 1, 13)
+    x[places] = extreme
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp.reduce(np.lib.stride_tricks.sliding_window_view(x, 3), axis=1)
+    np.testing.assert_allclose(log_sums(x, 3), expected, rtol=1e-13)
 
 
 def test_the_reference_for_other_platforms():
