@@ -57,6 +57,8 @@ def test_encodings(content, tmp_path):
         (bz2.compress(TEXT.encode())[:30] + bytes(50), "decompress"),
         ('{"é": 1}'.encode("latin-1"), "saved as UTF-8"),
         (b"[" * 100000, "nested"),
+        (b'{"a": [' * 32 + b"{}" + b"]}" * 32, "nested more than 64"),
+        (b'{"a": [' * 32 + b"1.5" + b"]}" * 32, "it has no 'channels'"),
         (b"// a note\n{}", "line 1 .* at .// a note"),
         (b"```json\n{}\n```", "line 1 .* at .```json"),
         (b'{"a": [1, ]}', "not valid JSON: .*line 1 column"),

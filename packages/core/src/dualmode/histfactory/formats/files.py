@@ -1,5 +1,6 @@
 """Reads a file, which may be compressed; and a JSON document, from that or from Python's own objects."""
 
+import gc
 import io
 import json
 import lzma
@@ -121,11 +122,10 @@ def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
 
 
 def _check_nesting(document: Json) -> None:
-    level: list[Json] = [[document]]
-    for _ in range(ceilings.NESTING + 1):
-        members = (node.values() if type(node) is dict else node for node in level)
-        level = [child for children in members for child in children if type(child) in (dict, list)]
-    if level:
+    level: list[Json] = [document]
+    for _ in range(ceilings.NESTING):
+        level = gc.get_referents(*level)  # the members of its lists and dicts, without a loop in Python
+    if any(isinstance(node, dict | list) for node in level):
         raise _too_deep()
 
 
