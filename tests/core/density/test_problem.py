@@ -145,7 +145,8 @@ def test_a_function_that_does_more_than_call_a_kernel_is_not_taken_for_it(around
     assert_agree(density.hessian(x), jax.hessian(plain)(x))
 
 
-def test_an_error_in_the_users_code_stops_the_native_sampler():
+@pytest.mark.parametrize("sampler", ["native", "nutpie"])
+def test_an_error_in_the_users_code_stops_a_sampler_that_calls_it_from_c(sampler):
     def value_and_grad(x):
         if x[0] > 2.5:
             raise ValueError("off the table")
@@ -156,7 +157,7 @@ def test_an_error_in_the_users_code_stops_the_native_sampler():
     )
     for op in (kernel, lambda x: kernel(x) + 1):
         with pytest.raises(Exception, match="off the table"):
-            native.sample(dm.Problem(op, [0.0]), precondition=False, progress=False)
+            find_sampler(sampler)(dm.Problem(op, [0.0]), precondition=False, progress=False)
 
 
 def test_no_histfactory_is_imported():
