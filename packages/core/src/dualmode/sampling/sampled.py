@@ -61,8 +61,12 @@ class Sampled(NamedTuple):
     def draws_of(self, name: str) -> Floats:
         return self.draws[..., self.names.index(name)]
 
-    def summaries(self) -> dict[str, Summary]:
-        pooled, (r_hat, ess) = self.draws.reshape(-1, len(self.names)), self.convergence
-        sd = pooled.std(0, ddof=1) if len(pooled) > 1 else np.full(len(self.names), np.nan)
+    def summaries(self, names: Sequence[str] | None = None) -> dict[str, Summary]:
+        """Of these parameters, and by default of all."""
+        chosen = slice(None) if names is None else list(map(self.names.index, names))
+        pooled = self.draws.reshape(-1, len(self.names))[:, chosen]
+        r_hat, ess = (values[chosen] for values in self.convergence)
+        sd = pooled.std(0, ddof=1) if len(pooled) > 1 else np.full(len(ess), np.nan)
         columns = pooled.mean(0), sd, *np.quantile(pooled, [0.025, 0.975], axis=0), ess, r_hat
-        return {name: Summary(*map(float, row)) for name, *row in zip(self.names, *columns, strict=True)}
+        rows = zip(self.names if names is None else names, *columns, strict=True)
+        return {name: Summary(*map(float, row)) for name, *row in rows}

@@ -118,9 +118,16 @@ def test_credible_limits_alone():
     background, patchset = signal_grid()
     job = Job(background, None, None, {}, "native", Settings(chains=2), limits="credible")
     patch = histfactory.read_patchset(patchset).patches[0]
-    point = compute(job, patch, survey(job, patch))
+    point = compute(job, patch)
     assert point["credible_limit"] > point["poi_fit"]
     assert point["cls_observed"] is None
+
+
+def test_a_worker_of_another_version_computes_nothing():
+    background, patchset = signal_grid()
+    job = Job(background, None, None, {}, "native", Settings(), version="0.0.1")
+    with pytest.raises(dm.InputError, match=r"install 0\.0\.1 on every worker"):
+        compute(job, histfactory.read_patchset(patchset).patches[0])
 
 
 def test_a_jax_sampler_compiles_once_for_patches_of_different_shapes(caplog):

@@ -46,8 +46,18 @@ class Job:
     limits: Limits = "both"
     version: str = __version__
 
+    @property
+    def compiles(self) -> bool:
+        """If not, nothing is padded, and `dualmode sample` repeats a point's draws from their seed."""
+        return self.limits != "cls" and self.sampler != "native"
+
     def models(self, patch: Patch, model_class: type[AnyModel]) -> tuple[AnyModel, AnyModel]:
         """The patched likelihood, with its fixed values; and the same with the priors too."""
+        if self.version != __version__:
+            raise InputError(
+                f"the worker on {socket.gethostname()} has dualmode {__version__}; "
+                f"install {self.version} on every worker"
+            )
         workspace = apply(self.workspace, patch.patch, self.measurement)
         binned = read_model(workspace, measurement=self.measurement, poi=self.poi)
         priors = {name: prior for name, prior in self.priors.items() if isinstance(prior, str)}
@@ -65,11 +75,6 @@ class Job:
 
 def survey(job: Job, patch: Patch) -> ModelShape | str:
     """The patched model's shape, or what is wrong with it."""
-    if job.version != __version__:
-        return (
-            f"the worker on {socket.gethostname()} has dualmode {__version__}; "
-            f"install {job.version} on every worker"
-        )
     try:
         _, model = job.models(patch, Likelihood)
     except InputError as error:
@@ -77,8 +82,8 @@ def survey(job: Job, patch: Patch) -> ModelShape | str:
     return shape_of(model)
 
 
-def compute(job: Job, patch: Patch, shape: ModelShape) -> Results:
-    """Fits the patched model, and finds the job's limits. For a credible one it is padded to `shape`."""
+def compute(job: Job, patch: Patch, shape: ModelShape | None = None) -> Results:
+    """Fits the patched model, and finds the job's limits. If the job compiles, it is padded to `shape`."""
     sampler, model_class = None, Likelihood
     if job.limits != "cls":
         with errors_in(f"the worker on {socket.gethostname()}"):
@@ -97,8 +102,7 @@ def compute(job: Job, patch: Patch, shape: ModelShape) -> Results:
     remarks: list[str] = []
     if sampler:
         settings = replace(job.settings, seed=job.seed(patch), progress=False)
-        # The native sampler compiles nothing. Unpadded, `dualmode sample` repeats its draws from their seed.
-        sampled = model if job.sampler == "native" else padded(model, shape)
+        sampled = padded(model, shape) if shape and job.compiles else model
         results |= _credible_results(sampler, sampled, settings, remarks)
     if not fit.converged:
         remarks.append("The fit did not converge.")
@@ -165,7 +169,7 @@ def _sample_until_trusted(sampler: Draw, model: Likelihood, settings: Settings) 
 
 def _sample(sampler: Draw, model: Likelihood, settings: Settings) -> _Run:
     sampled, name = quietly(sampler, model, settings), model.par_names[model.free_poi()]
-    poi, diverging, concerns = sampled.summaries()[name], sampled.diverging, sampled.concerns
+    poi, diverging, concerns = sampled.summaries([name])[name], sampled.diverging, sampled.concerns
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The limit on")  # it becomes one of the point's own warnings
         credible = limit_from(model, sampled.draws_of(name))

@@ -164,21 +164,28 @@ def _compute_missing(
     client: "Client", job: Job, patchset: Patchset, missing: Sequence[Patch]
 ) -> Iterator[tuple[Patch, Results | str]]:
     """Yields each missing patch as soon as it is done, with its results or else why it failed."""
-    # Every patch is surveyed, so that a point's padding, and so its draws, don't depend on which are chosen.
-    surveys = {patch.name: partial(survey, patch=patch) for patch in patchset.patches}
-    surveyed = dict(run_tasks(client, job, surveys))
-    shapes = common_shapes(each for each in surveyed.values() if isinstance(each, ModelShape))
-
+    shapes = _shapes_to_pad_to(client, job, patchset) if job.compiles else {}
     tasks = {}
     for patch in missing:
-        shape_or_fault = surveyed[patch.name]
-        if isinstance(shape_or_fault, ModelShape):
-            tasks[patch.name] = partial(compute, patch=patch, shape=shapes[shape_or_fault.sizes.bins])
-        else:
+        shape_or_fault = shapes.get(patch.name)
+        if isinstance(shape_or_fault, str):
             yield patch, shape_or_fault
+        else:
+            tasks[patch.name] = partial(compute, patch=patch, shape=shape_or_fault)
     by_name = {patch.name: patch for patch in missing}
     for name, outcome in run_tasks(client, job, tasks):
         yield by_name[name], outcome
+
+
+def _shapes_to_pad_to(client: "Client", job: Job, patchset: Patchset) -> dict[str, ModelShape | str]:
+    """By patch, its shape or what is wrong with it. All count, so draws don't depend on which are chosen."""
+    surveys = {patch.name: partial(survey, patch=patch) for patch in patchset.patches}
+    surveyed = dict(run_tasks(client, job, surveys))
+    common = common_shapes(each for each in surveyed.values() if isinstance(each, ModelShape))
+    return {
+        name: common[each.sizes.bins] if isinstance(each, ModelShape) else each
+        for name, each in surveyed.items()
+    }
 
 
 def _write_table_and_map(
