@@ -26,9 +26,8 @@ def with_poi(path: Path) -> dm.histfactory.Model:
 
 def main() -> None:
     warnings.simplefilter("ignore", dm.FitWarning)
-    folder = harness.published(harness.BENCHMARK_SET[0]).parent
     table = harness.Table(f"Of {TOYS} toys", ["workspace", "not converged", "free fit below the held one"])
-    for path in sorted(path for path in folder.glob("*.json") if "patchset" not in path.stem):
+    for path in harness.all_published():
         model = with_poi(path)
         toys = draw_toys(model, np.asarray(dm.fit(model).pars), np.random.default_rng(0), TOYS)
         free, held = fit_pairs(model, toys, model.init, mu=1.0, threads=usable_cores())

@@ -45,9 +45,8 @@ def single_points(paths: Sequence[Path]) -> harness.Table:
 
 def batches(paths: Sequence[Path]) -> harness.Table:
     """NumPy's route to the kernel has one thread, and JAX's has XLA's."""
-    table = harness.Table(
-        "A batch of 256, µs a point", ["workspace", "one thread", "all threads", "× one thread"]
-    )
+    columns = ["workspace", "one thread", "all threads", "× one thread", "× one pyhf gradient"]
+    table = harness.Table("A batch of 256, µs a point", columns)
     for path in paths:
         model = histfactory.load(path)
         points = harness.typical_points(model, 256)
@@ -59,8 +58,10 @@ def batches(paths: Sequence[Path]) -> harness.Table:
         }
         harness.require_equal(path.stem, ways["all"](), ways["one"]())
         loops = {name: harness.repeated(way) for name, way in ways.items()}
-        one, every = (1e6 * taken / 256 for taken in harness.time_per_call(loops, 15).values())
-        table.add(path.stem, [one, every, one / every])
+        peer = jax.value_and_grad(harness.pyhf_logpdf(*harness.load_pyhf(path)))
+        loops["pyhf"] = harness.compiled_loop(peer, points)
+        one, every, pyhf = (1e6 * taken for taken in harness.time_per_call(loops, 15).values())
+        table.add(path.stem, [one / 256, every / 256, one / every, 256 * pyhf / every])
     table.add_geometric_mean()
     return table
 

@@ -6,10 +6,13 @@ import math
 import os
 import platform
 import re
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,10 +41,24 @@ def published(name: str) -> Path:
     return path
 
 
-def cold(scratch: str) -> dict[str, str]:
-    """The environment for a command that finds no compiled code from earlier runs."""
-    caches = {"XDG_CACHE_HOME": f"{scratch}/cache", "PYTENSOR_FLAGS": f"base_compiledir={scratch}/pytensor"}
-    return {**os.environ, **caches}
+def all_published() -> list[Path]:
+    folder = published(BENCHMARK_SET[0]).parent
+    return sorted(path for path in folder.glob("*.json") if "patchset" not in path.stem)
+
+
+class Finished(NamedTuple):
+    seconds: float
+    output: bytes
+
+
+def run_cold(arguments: Sequence[str | Path], python: str | Path = sys.executable) -> Finished:
+    """Runs a `dualmode` command with `--json`, where it finds no compiled code from earlier runs."""
+    command = [python, "-m", "dualmode", *arguments, "--json", "--no-progress"]
+    with tempfile.TemporaryDirectory() as scratch:
+        caches = {"XDG_CACHE_HOME": f"{scratch}/xdg", "PYTENSOR_FLAGS": f"base_compiledir={scratch}/pytensor"}
+        began = time.perf_counter()
+        output = subprocess.check_output(command, env=os.environ | caches, stderr=subprocess.DEVNULL)
+        return Finished(time.perf_counter() - began, output)
 
 
 def workspace_parser(description: str | None) -> argparse.ArgumentParser:
@@ -185,7 +202,9 @@ class Table:
 
 def rounded(value: float) -> str:
     """To three significant figures."""
-    if not value or not math.isfinite(value):
+    if math.isnan(value):  # not measured
+        return ""
+    if not value or math.isinf(value):
         return str(value)
     decimals = 2 - math.floor(math.log10(abs(value)))
     return f"{round(value, decimals):,.{max(0, decimals)}f}"

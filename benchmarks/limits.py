@@ -1,10 +1,6 @@
-"""Times one CLs value beside pyhf, and a scan of a whole patchset."""
+"""Times one CLs value beside pyhf."""
 
-import argparse
 import json
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -49,35 +45,6 @@ def time_cls(path: Path) -> None:
         table.add(name, [first, later, default[1] / later, 1e6 * np.abs(values / tight[2] - 1).max()])
 
 
-def time_scan(workspace: Path, patchset: Path) -> None:
-    with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "dualmode", "scan", workspace, "--patchset", patchset, "--out", out]
-        results = []
-        taken = harness.seconds(
-            lambda: results.append(
-                subprocess.check_output([*command, "--json", "--no-progress"], env=harness.cold(out))
-            )
-        )
-    points = json.loads(results[0])["points"].values()
-    table = harness.Table(
-        "`dualmode scan`, cold",
-        ["patchset", "points", "with a CLs limit", "with a warning", "least POI ESS", "s"],
-    )
-    limits = sum(point["cls_observed"] is not None for point in points)
-    warned = sum(bool(point["warnings"]) for point in points)
-    table.add(patchset.stem, [len(points), limits, warned, min(point["ess_bulk"] for point in points), taken])
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["cls", "scan"])
-    only = parser.parse_args().only
-    harness.describe_machine()
-    if only != "scan":
-        time_cls(harness.published("1Lbb_700_250"))
-    if only != "cls":
-        time_scan(harness.published("3L_RJR_bkg"), harness.published("3L_RJR_patchset"))
-
-
 if __name__ == "__main__":
-    main()
+    harness.describe_machine()
+    time_cls(harness.published("1Lbb_700_250"))

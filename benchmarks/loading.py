@@ -1,5 +1,6 @@
-"""Times loading beside pyhf, and how the gradient and the table grow with the workspace."""
+"""Times loading beside NextStat and pyhf, and how the gradient and the table grow with the workspace."""
 
+import functools
 import json
 import time
 from collections.abc import Sequence
@@ -10,17 +11,22 @@ import jax
 
 import floor
 import harness
+import nextstat_peer
 from dualmode import histfactory
 from dualmode.histfactory.formats.pyhf_json.schema import PER_BIN
 
 
 def loads(paths: Sequence[Path]) -> harness.Table:
+    """pyhf takes seconds, so it is timed once."""
     harness.load_pyhf(paths[0])  # imports and first-call costs aren't loading
-    table = harness.Table("Loading, ms", ["workspace", "dualmode", "pyhf", "× pyhf"])
+    columns = ["workspace", "dualmode", "NextStat", "pyhf", "× NextStat", "× pyhf"]
+    table = harness.Table("Loading, ms", columns)
     for path in paths:
-        ours = harness.seconds(lambda: histfactory.load(path))  # noqa: B023
-        theirs = harness.seconds(lambda: harness.load_pyhf(path, validate=True))  # noqa: B023
-        table.add(path.stem, [1e3 * ours, 1e3 * theirs, theirs / ours])
+        readers = {"ours": histfactory.load, "NextStat": nextstat_peer.load}
+        loops = {name: harness.repeated(functools.partial(read, path)) for name, read in readers.items()}
+        ours, rust = harness.time_per_call(loops).values()
+        pyhf = harness.seconds(functools.partial(harness.load_pyhf, path, validate=True))
+        table.add(path.stem, [1e3 * ours, 1e3 * rust, 1e3 * pyhf, rust / ours, pyhf / ours])
     table.add_geometric_mean()
     return table
 

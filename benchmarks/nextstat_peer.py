@@ -17,9 +17,13 @@ except ModuleNotFoundError:
     raise SystemExit("this benchmark needs its peers: use `uv run --group benchmarks`") from None
 
 
+def load(path: Path) -> Any:
+    return nextstat.HistFactoryModel.from_workspace(path.read_text())
+
+
 class NextStat:
     def __init__(self, path: Path, model: histfactory.Model) -> None:
-        self.peer = nextstat.HistFactoryModel.from_workspace(path.read_text())
+        self.peer = load(path)
         ours = {name: i for i, name in enumerate(model.par_names)}
         # It adds a POI that the measurement names and no sample has. That takes the spare place at the end.
         self.order = np.array([ours.get(name, len(ours)) for name in self.peer.parameter_names()])

@@ -1,4 +1,4 @@
-"""Times the gradient of `cumprod` beside JAX's, and that of a windowed product at two widths."""
+"""Times the gradient of `cumprod` beside JAX's, and those of windowed products and log-sum-exps."""
 
 import functools
 import time
@@ -24,6 +24,23 @@ def gradient(f: Callable[[Any], Any], x: np.ndarray) -> tuple[Any, float, Callab
         lambda n, x, weights: jax.lax.fori_loop(0, n, lambda _, x: x + 1e-300 * slope(x, weights), x)
     )
     return once(*arrays), compiling, lambda n: loop(n, *arrays).block_until_ready()
+
+
+def stacked_log_sums(x: jax.Array, width: int) -> jax.Array:
+    count = len(x) - width + 1
+    return jax.nn.logsumexp(jnp.stack([x[start : start + count] for start in range(width)]), axis=0)
+
+
+def log_sums(x: np.ndarray) -> None:
+    columns = ["width", "dualmode", "JAX on stacked slices", "× JAX"]
+    table = harness.Table(f"The gradient of a windowed log-sum-exp of {x.size:,} elements, µs", columns)
+    for width in (3, 7, 64):
+        options = {"init_value": -np.inf, "computation": jnp.logaddexp, "window_dimensions": (width,)}
+        ours = gradient(functools.partial(dm.reduce_window, **options), x)
+        theirs = gradient(functools.partial(stacked_log_sums, width=width), x)
+        harness.require_equal("the windowed log-sum-exp", ours[0], theirs[0])
+        fast, slow = harness.time_per_call({"ours": ours[2], "theirs": theirs[2]}).values()
+        table.add(str(width), [1e6 * fast, 1e6 * slow, slow / fast])
 
 
 def main() -> None:
@@ -54,6 +71,7 @@ def main() -> None:
         "The gradient of a windowed product, µs", ["elements", "width 8", "width 256", "ratio"]
     )
     table.add(f"{x.size:,}", [1e6 * narrow, 1e6 * wide, wide / narrow])
+    log_sums(rng.normal(size=x.size))
 
 
 if __name__ == "__main__":

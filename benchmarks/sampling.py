@@ -2,39 +2,30 @@
 
 The peers would take hours, so their time is projected. NumPyro's default NUTS runs in full on our kernel,
 whose answers equal pyhf's, to count its gradients and effective samples. A short run on the peer then
-gives the time per gradient. NextStat also runs for real wherever shortened chains are affordable.
+gives the time per gradient. Wherever it is affordable, NumPyro on pyhf also runs in full, to check that, and
+NextStat runs shortened chains.
 """
 
 import functools
 import json
-import subprocess
-import sys
-import tempfile
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import arviz
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import xarray
 
 import harness
-from dualmode import ConvergenceWarning, histfactory
-from dualmode.sampling.registry import find_sampler
+from dualmode import histfactory
 from nextstat_peer import NextStat
+from sampler_rate import least_ess, rate
 
 SAMPLERS = ("native", "numpyro", "nutpie")
-SHORTENED, AFFORDABLE_SECONDS, WANTED_ESS = 300, 100, 400
-
-
-def least_ess(draws: np.ndarray) -> float:
-    return float(arviz.ess(xarray.Dataset({"x": (("chain", "draw", "i"), draws)}), method="bulk")["x"].min())
+SHORTENED, AFFORDABLE_SECONDS = 300, 60
 
 
 class Run(NamedTuple):
@@ -89,6 +80,10 @@ class Projection(NamedTuple):
     gradients: int
     ess: float
 
+    @property
+    def seconds(self) -> float:
+        return self.seconds_a_gradient * (self.warmup_gradients + self.gradients)
+
 
 @functools.cache
 def numpyro_on_pyhf(path: Path) -> Projection:
@@ -115,50 +110,44 @@ def nextstat_rate(path: Path, model: histfactory.Model) -> tuple[float, bool]:
     return least_ess(draws) / taken, True
 
 
-def our_rate(model: histfactory.Model, sampler: str) -> float:
-    """The median of three seeds, at the default settings, after a run that compiles."""
-    sample, rates = functools.partial(find_sampler(sampler), model, progress=False), []
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its draws are not used
-        sample(**{} if sampler == "numpyro" else {"draws": 4, "warmup": 4})
-    for seed in range(1, 4):
-        posterior = sample(seed=seed)["posterior"]
-        rates.append(least_ess(posterior["pars"].values[..., ~model.held]) / posterior.attrs["seconds"])
-    return float(np.median(rates))
+def full_run_rate(path: Path, model: histfactory.Model) -> float:
+    """That of NumPyro on pyhf, with nothing projected; NaN where it would take too long."""
+    if numpyro_on_pyhf(path).seconds > AFFORDABLE_SECONDS:
+        return np.nan
+    run = default_nuts(harness.pyhf_logpdf(*harness.load_pyhf(path)), model, 1000)
+    return least_ess(run.draws) / run.seconds
 
 
 def effective_samples(paths: Sequence[Path]) -> harness.Table:
-    columns = ["workspace", *SAMPLERS, "NumPyro on pyhf", "NextStat"]
+    columns = ["workspace", *SAMPLERS, "NumPyro on pyhf", "its full run", "NextStat"]
     table = harness.Table("Effective samples a second; * marks where NextStat ran for real", columns)
     for path in paths:
         model, counted = histfactory.load(path), numpyro_on_pyhf(path)
-        pyhf = counted.ess / counted.seconds_a_gradient / (counted.warmup_gradients + counted.gradients)
         rust, measured = nextstat_rate(path, model)
-        table.add(path.stem + " *" * measured, [*(our_rate(model, name) for name in SAMPLERS), pyhf, rust])
+        peers = [counted.ess / counted.seconds, full_run_rate(path, model), rust]
+        table.add(path.stem + " *" * measured, [*(rate(model, name) for name in SAMPLERS), *peers])
     table.add_geometric_mean()
     return table
 
 
 def whole_command(paths: Sequence[Path]) -> harness.Table:
-    """On the first workspace, with as many thousands of draws as give every parameter an ESS of 400."""
-    path, draws, ess = paths[0], 0, 0.0
-    while ess < WANTED_ESS:
-        draws += 1000
-        command = [sys.executable, "-m", "dualmode", "sample", path, "--json", "--draws", str(draws)]
-        command += ["--sampler", "numpyro"]  # as the peer does
-        with tempfile.TemporaryDirectory() as scratch:
-            times = []
-            for _ in range(2):
-                began = time.perf_counter()
-                done = subprocess.run(command, env=harness.cold(scratch), capture_output=True, check=True)
-                times.append(time.perf_counter() - began)
-        ess = min(each["ess_bulk"] for each in json.loads(done.stdout)["parameters"].values())
-    peer = numpyro_on_pyhf(path)
+    """With its defaults, as the median over seeds. pyhf's gradient takes turns with it."""
+    path, times, gradients, sizes = paths[0], [], [], []
+    logpdf = harness.pyhf_logpdf(*harness.load_pyhf(path))
+    points = harness.typical_points(histfactory.load(path), 64)
+    loop = harness.compiled_loop(jax.value_and_grad(logpdf), points)
+    for seed in range(5):
+        done = harness.run_cold(["sample", path, "--seed", str(seed)])
+        times.append(done.seconds)
+        sizes.append(min(each["ess_bulk"] for each in json.loads(done.output)["parameters"].values()))
+        gradients.append(done.seconds / harness.time_per_call({"pyhf": loop}, 3)["pyhf"])
+    ours, ess, peer = np.median(times), np.median(sizes), numpyro_on_pyhf(path)
     theirs = peer.starting + peer.seconds_a_gradient * (
-        peer.warmup_gradients + peer.gradients * WANTED_ESS / peer.ess
+        peer.warmup_gradients + peer.gradients * ess / peer.ess
     )
-    columns = ["workspace", "draws a chain", "least ESS", "cold", "again", "NumPyro on pyhf", "× pyhf"]
+    columns = ["workspace", "cold", "in pyhf gradients", "least ESS", "worst seed's", "on pyhf", "× pyhf"]
     table = harness.Table("The whole command, s", columns)
-    table.add(path.stem, [draws, ess, *times, theirs, theirs / times[0]])
+    table.add(path.stem, [ours, np.median(gradients), ess, min(sizes), theirs, theirs / ours])
     return table
 
 

@@ -56,6 +56,9 @@ def main() -> None:
         "Value and gradient, × tuned JAX on the worst workspace", [min(points.column("× tuned JAX")), 3]
     )
     summary.add("A batch on all threads, × one thread", [batches.last("× one thread"), 1.7])
+    summary.add("A point in a batch, × one pyhf gradient", [batches.last("× one pyhf gradient"), 500])
+    summary.add("The command, in pyhf gradients (lower is better)", [command.last("in pyhf gradients"), 2000])
+    summary.add("Its least ESS", [command.last("least ESS"), 1000])
     summary.add("HVP ÷ gradient (lower is better)", [dense.last("HVP ÷ gradient"), 2.5])
     draw({key: gain for key, (gain, _) in compared.items()}, arguments.chart)
 
