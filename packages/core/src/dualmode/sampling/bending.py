@@ -8,10 +8,11 @@ from dualmode.arrays import Floats, Indices
 from dualmode.density.warp import Warp
 from dualmode.sampling.balance import balanced
 
-_ANGLE_STEPS, _SHAPE_STEPS = 6, 10
+_ANGLE_STEPS, _SHAPE_STEPS, _MOST_SOLVES = 6, 10, 6
 _LARGEST_BEND, _LARGEST_TURN, _DAMPING = 1.5, 0.3, 0.01
 _MOST_SHAPED, _LEAST_SHAPED_ANGLE = 16, 0.15
 _NUDGE = 1e-4
+_WORTH_A_STEP, _WORTH_FOR_EACH = 0.05, 5e-4  # of tr √(C P): in all, and for each of few parameters
 _BLOCK = 2**13  # numbers at a time, so that a warp's many temporaries stay in the cache
 
 
@@ -22,13 +23,24 @@ def best_bends(w: Floats, by_w: Floats, factor: Floats) -> Floats:
     `w` are standardised draws, `by_w` their gradients, and `factor` whitens them roughly.
     """
     fit = _Bending(w, by_w, factor)
-    for _ in range(_ANGLE_STEPS):
-        fit.improve(range(1), np.arange(w.shape[1]))
+    fit.improve(range(1), np.arange(w.shape[1]), _ANGLE_STEPS)
     most_bent = np.argsort(-np.abs(fit.bends[0]))[:_MOST_SHAPED]
     most_bent = most_bent[np.abs(fit.bends[0, most_bent]) > _LEAST_SHAPED_ANGLE]
-    for _ in range(_SHAPE_STEPS if len(most_bent) else 0):
-        fit.improve(range(3), most_bent)
+    if len(most_bent):
+        fit.improve(range(3), most_bent, _SHAPE_STEPS)
     return fit.bends
+
+
+def _short_step(slope: Floats, curvature: Floats) -> Floats:
+    """An entry that would move too far is damped more, so that it doesn't hold back the others."""
+    damping = np.full(len(slope), _DAMPING)
+    for _ in range(_MOST_SOLVES):
+        step = np.linalg.solve(curvature + np.diag(damping), -slope)
+        excess = np.abs(step) / _LARGEST_TURN
+        if excess.max() <= 1:
+            return step
+        damping *= np.where(excess > 1, 2 * excess, 1)
+    return step / excess.max()
 
 
 class _Bending:
@@ -43,8 +55,15 @@ class _Bending:
         self.spread, self.steepness = np.empty((2, size, size))  # their covariances
         self.stale: Indices = np.arange(size)
 
-    def improve(self, kinds: range, parameters: Indices) -> None:
-        """A Gauss-Newton step in these entries of the bends, for the metric that is best before it."""
+    def improve(self, kinds: range, parameters: Indices, most_steps: int) -> None:
+        """Fits these entries of the bends, until a step gains too little to be worth another."""
+        least_gain = min(_WORTH_A_STEP, _WORTH_FOR_EACH * len(self.w))
+        for _ in range(most_steps):
+            if self._step(kinds, parameters) < least_gain:
+                return
+
+    def _step(self, kinds: range, parameters: Indices) -> float:
+        """Gauss-Newton's, for the metric that is best before it. Returns the gain that it expects."""
         self._refresh()
         factor, unfactor = self.factor, self.unfactor
         white = balanced(unfactor @ self.spread @ unfactor.T, factor.T @ self.steepness @ factor)
@@ -63,10 +82,10 @@ class _Bending:
         slope = (moves @ self.s.T * precision[owners] + turns @ self.by_s.T * metric[owners]).sum(1) / _NUDGE
         pairs = np.ix_(owners, owners)
         curvature = (precision[pairs] * (moves @ moves.T) + metric[pairs] * (turns @ turns.T)) / _NUDGE**2
-        step = np.linalg.solve(curvature + _DAMPING * self.count * np.eye(len(owners)), -slope)
-        step *= min(1, _LARGEST_TURN / np.abs(step).max())
+        step = _short_step(slope / self.count, curvature / self.count)
         self.bends[np.ix_(kinds, parameters)] += step.reshape(len(kinds), -1)
         self.bends, self.stale = np.clip(self.bends, -_LARGEST_BEND, _LARGEST_BEND), parameters
+        return float(-(slope + curvature @ step / 2) @ step / self.count)
 
     def _refresh(self) -> None:
         """Brings up to date what belongs to the parameters that the last step bent."""
