@@ -4,6 +4,7 @@ They are ArviZ's numbers. Every run is checked, and importing ArviZ takes longer
 """
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import scipy
 
 from dualmode.arrays import Floats
+from dualmode.threads import usable_cores
 
 FEWEST_DRAWS = 4
 """Per chain."""
@@ -32,7 +34,8 @@ def convergence(draws: Floats) -> Convergence:
     if length < FEWEST_DRAWS:
         return Convergence(r_hat, ess)
     at_a_time = max(1, _BLOCK // (chains * length))
-    for first in range(0, size, at_a_time):
+
+    def measure(first: int) -> None:
         block = slice(first, first + at_a_time)
         halves = _halves(np.moveaxis(draws[..., block], -1, 0))
         with np.errstate(invalid="ignore", divide="ignore"):  # for a parameter that never moved
@@ -41,6 +44,9 @@ def convergence(draws: Floats) -> Convergence:
             if chains > 1:
                 folded = np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True))
                 r_hat[block] = np.fmax(_r_hat(scores), _r_hat(_normal_scores(folded)))
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        list(pool.map(measure, range(0, size, at_a_time)))
     return Convergence(r_hat, ess)
 
 

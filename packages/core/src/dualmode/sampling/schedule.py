@@ -31,7 +31,7 @@ _SHORTEST_PART = 20
 _MOST_POINTS = 20_000  # for one refinement, from however many chains
 _MANY_DIVERGENCES, _CAUTIOUS_TARGETS = 0.002, (0.9, 0.96)  # one for each round that has so many
 _TOO_FEW_INSIDE = 0.7  # of a stage's draws; then the walls are made steeper, and the barriers true
-_MOST_TOP_UPS = 10
+_MOST_TOP_UPS, _TOP_UP_WARMUP = 10, 80
 
 
 class Chains:
@@ -130,6 +130,8 @@ class Chains:
                 raise InputError("nearly every draw has a negative rate; look at the bins with no events")
             parts.append(self._run_stage(warmup, self._with_spares(missing), final=not parts))
             missing = wanted - int(np.sum([is_inside.sum(1) for _, is_inside in parts], axis=0).min())
+            if self.chart.is_dense:  # a top-up has only its step size to find again
+                warmup = min(warmup, _TOP_UP_WARMUP)
         if len(parts) == 1 and self.share_inside == 1:
             [(record, _)] = parts
             return {name: values[:, :wanted] for name, values in record.items()}
