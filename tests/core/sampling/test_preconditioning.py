@@ -13,8 +13,9 @@ from dualmode.density.chart import Chart, apply_chart, reference
 from dualmode.density.charted import Charted
 from dualmode.density.low_rank import LowRank
 from dualmode.density.warp import Warp
+from dualmode.optimize.head_start import led_uphill
 from dualmode.optimize.laplace import laplace
-from dualmode.optimize.peaks import NoLaplaceError
+from dualmode.optimize.peaks import NoLaplaceError, Terrain
 from dualmode.sampling.jax_chains import off_resonance
 from dualmode.sampling.metric import refine, widest
 from support.agreement import assert_agree
@@ -154,3 +155,12 @@ def test_step_sizes_are_kept_where_some_tree_spans_between_half_a_period_and_a_w
     spans = safe[:, None] * (2.0 ** np.arange(1, 12) - 1) / np.pi
     assert ((spans > 1.04) & (spans < 1.77)).any(1).all()
     assert ((0.7 * sizes < safe) & (safe <= sizes)).all()
+
+
+def test_the_native_fit_leads_far_starts_to_the_peak(example):
+    problem = example.as_problem()
+    charted = Charted(problem.past_walls(0).density(), Chart.of(problem))
+    peak = Terrain(charted).peak_above(np.zeros(charted.chart.size))
+    starts = np.random.default_rng(0).uniform(-2, 2, (4, charted.chart.size))
+    assert peak.distances(starts).min() > 10
+    assert peak.distances(led_uphill(charted, starts)).max() < 1

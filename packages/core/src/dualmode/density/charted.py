@@ -38,8 +38,12 @@ class Charted:
         x, index = self.chart.constrain(u), self.chart.index
         _, gradient = self.density.value_and_grad(x)
         slopes = self.chart.slopes(u)
-        hessian = slopes[:, None] * self.density.hessian(x)[np.ix_(index, index)] * slopes
-        return hessian + np.diag(self.chart.bends(u, gradient))
+        hessian = self.density.hessian(x)
+        if len(index) < len(x):
+            hessian = hessian[np.ix_(index, index)]
+        hessian = hessian * np.outer(slopes, slopes)
+        hessian[np.diag_indices(len(index))] += self.chart.bends(u, gradient)
+        return hessian
 
     def possible(self, points: Floats) -> Floats:
         """The points, each drawn toward 0 until the density is positive there."""

@@ -6,6 +6,8 @@ import numpy as np
 
 from dualmode.arrays import Floats, Mask
 from dualmode.density.chart import Chart
+from dualmode.optimize.head_start import led_uphill
+from dualmode.optimize.large_peaks import LargeTerrain
 from dualmode.optimize.peaks import NoLaplaceError, Peak, Terrain, nearest_peak
 
 MOST_PEAKS = 48
@@ -28,7 +30,10 @@ def find_peaks(
     `mirrored` marks the free parameters whose effect may be the same on both sides of 0.
     """
     size = terrain.charted.chart.size
-    around = [*([] if starts is None else starts), *_dispersed(size, rng)]
+    dispersed = _dispersed(size, rng)
+    if size > _LARGEST_PROBED and not isinstance(terrain, LargeTerrain):
+        dispersed = led_uphill(terrain.charted, dispersed)
+    around = [*([] if starts is None else starts), *dispersed]
     try:
         peaks = _distinct([terrain.peak_above(np.zeros(size)), *terrain.peaks_above(around)])
     except NoLaplaceError:
