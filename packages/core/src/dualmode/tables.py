@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 Row = TypeVar("Row", bound=tuple[float, ...])
 
 _MOST_ROWS = 60
+_FORMULA_START = re.compile(r"[\t\r']|\s*[=+\-@]")
 
 
 class Tabular:
@@ -82,10 +84,19 @@ def with_error(value: float, error: float) -> str:
     """
     if error == 0:
         return f"{value:.4g}"
+    return f"{rounded_to(value, error)} ± {rounded_to(error, error, otherwise='.2g')}"
+
+
+def rounded_to(value: float, error: float, otherwise: str = ".4g") -> str:
+    """The value, down to the second digit of the error; or in the format `otherwise`, if that is extreme."""
     if not 1e-8 < error < 1e8:
-        return f"{value:.4g} ± {error:.2g}"
-    decimals = max(0, 1 - math.floor(math.log10(error)))
-    return f"{value:.{decimals}f} ± {error:.{decimals}f}"
+        return f"{value:{otherwise}}"
+    return f"{value:z.{max(0, 1 - math.floor(math.log10(error)))}f}"
+
+
+def spreadsheet_text(text: str) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe."""
+    return f"'{text}" if _FORMULA_START.match(text) else text
 
 
 def some_of(texts: Sequence[str], most: int = 5) -> str:

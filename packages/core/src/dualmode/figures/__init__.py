@@ -1,0 +1,1 @@
+"""Figures that need no model: of any posterior, fit or profile. `dualmode.plots` has the public names."""
