@@ -35,7 +35,9 @@ def draws_of(names: Sequence[str], posterior: "Posterior") -> "DataArray":
             "dualmode_numpyro.priors or dualmode_pymc.priors and sample with that plugin's `sample`"
         )
     [draws] = holders.values()
-    return draws.rename({draws.dims[-1]: "parameter"}).sel(parameter=list(names))
+    draws = draws.rename({draws.dims[-1]: "parameter"})
+    is_in_order = draws["parameter"].values.tolist() == list(names)
+    return draws if is_in_order else draws.sel(parameter=list(names))  # which copies them
 
 
 def doubt_about_yields(binned: BinnedModel, posterior: "Posterior", *, vouched_for: bool) -> str | None:
