@@ -12,7 +12,8 @@ import dualmode as dm
 import dualmode_numpyro as dn
 import dualmode_pymc as dp
 from dualmode import histfactory, native
-from dualmode.histfactory.plots import channels
+from dualmode.histfactory.analysis.stacks import posterior_stack
+from dualmode.histfactory.plots import channels, sets
 from support.workspaces import MU, sample, workspace
 
 pytestmark = pytest.mark.filterwarnings("ignore::dualmode.ConvergenceWarning")
@@ -30,9 +31,15 @@ def model():
 @pytest.fixture
 def stacks(monkeypatch):
     """The mean yields by sample, of each plot."""
-    seen, stack = [], channels._stack
-    monkeypatch.setattr(channels, "_stack", lambda means: seen.append(means) or stack(means))
-    monkeypatch.setattr(histfactory.plots, "save", lambda figure, path: path)
+    seen = []
+
+    def record(*arguments):
+        stack = posterior_stack(*arguments)
+        seen.append(stack.samples["SR"])
+        return stack
+
+    monkeypatch.setattr(channels, "posterior_stack", record)
+    monkeypatch.setattr(sets, "save", lambda figure, path: path)
     return seen
 
 

@@ -1,4 +1,4 @@
-from . import gp as gp, histfactory as histfactory, simd as simd, statespace as statespace
+from . import gp as gp, histfactory as histfactory, plots as plots, simd as simd, statespace as statespace
 from .authoring.checking import check as check
 from .authoring.cpp import cpp as cpp
 from .authoring.definition import Reject as Reject
@@ -14,6 +14,7 @@ from .errors import (
     FitWarning as FitWarning,
     InputError as InputError,
 )
+from .histfactory.analysis.cls_curves import CLsCurve as CLsCurve, cls_curve as cls_curve
 from .histfactory.analysis.credible import CredibleLimit as CredibleLimit, credible_limit as credible_limit
 from .histfactory.analysis.goodness import GoodnessOfFit as GoodnessOfFit, goodness_of_fit as goodness_of_fit
 from .histfactory.analysis.hypotheses import cls as cls, cls_limit as cls_limit, significance as significance
@@ -23,10 +24,14 @@ from .histfactory.analysis.impacts import (
     breakdown as breakdown,
     ranking as ranking,
 )
+from .histfactory.analysis.posterior_impacts import (
+    PosteriorImpacts as PosteriorImpacts,
+    posterior_impacts as posterior_impacts,
+)
 from .histfactory.analysis.pyhf_optimizer import PyhfOptimizer as PyhfOptimizer
 from .histfactory.analysis.results import CLs as CLs, Significance as Significance
 from .histfactory.analysis.yield_tables import YieldTable as YieldTable, yield_table as yield_table
-from .histfactory.plots import save_plots as save_plots
+from .histfactory.plots.sets import save_plots as save_plots
 from .optimize.fitting import fit as fit
 from .optimize.profiles import (
     Interval as Interval,

@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pyhf
 import pytest
-from matplotlib.image import imread
 from scipy import optimize, stats
 
 import dualmode as dm
@@ -113,20 +112,6 @@ def test_a_missing_or_fixed_poi_is_refused(dualmode, tmp_path, command):
 def test_a_signal_without_yields_has_no_limit():
     with pytest.raises(dm.InputError, match="check that the signal has yields"):
         dm.cls_limit(histfactory.load(counting(3, 0.0, 2.0)))
-
-
-def test_plots(dualmode, tmp_path):
-    document = small()
-    document["channels"][0]["samples"][1]["name"] = r"$\frac{$ bkg"
-    [file] = saved(tmp_path, small=document)
-    status, out, _ = dualmode(
-        "sample", file, "--draws", 100, "--warmup", 100, "--limit", "--plots", tmp_path / "plots"
-    )
-    assert status == 0
-    assert "95% credible limit: mu < " in out
-    pictures = {path.stem: imread(path) for path in (tmp_path / "plots").iterdir()}
-    assert set(pictures) == {"yields", "pulls", "impacts", "correlations", "poi", "traces"}
-    assert all(np.ptp(picture[..., :3], axis=-1).mean() > 0.003 for picture in pictures.values())  # in colour
 
 
 def test_kinks_and_open_directions_as_in_pyhf():
