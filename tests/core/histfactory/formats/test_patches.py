@@ -8,9 +8,9 @@ import pytest
 from dualmode import InputError, histfactory
 from dualmode.density.kernels import KernelFormula
 from dualmode.histfactory.analysis import padding
-from dualmode.histfactory.analysis.scan.point import Job
 from dualmode.histfactory.formats.pyhf_json.patches import digest
 from dualmode.histfactory.kernel import from_table as reference
+from dualmode.histfactory.scan.point import Job
 from dualmode.sampling.settings import Settings
 from support import published
 from support.agreement import assert_agree

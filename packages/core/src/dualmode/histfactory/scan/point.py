@@ -11,12 +11,12 @@ from dualmode.histfactory.analysis.asymptotics import AsymptoticTest, doubt_abou
 from dualmode.histfactory.analysis.credible import CredibleLimit, limit_from
 from dualmode.histfactory.analysis.padding import AnyModel, ModelShape, padded, shape_of
 from dualmode.histfactory.analysis.samplers import Draw, quietly, ready_sampler
-from dualmode.histfactory.analysis.scan.records import Limits, Results
 from dualmode.histfactory.formats.files import Json
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.formats.pyhf_json.json_patch import apply
 from dualmode.histfactory.formats.pyhf_json.patches import Patch
 from dualmode.histfactory.likelihood import Likelihood
+from dualmode.histfactory.scan.records import Limits, Results
 from dualmode.optimize.fitting import fit_problem
 from dualmode.sampling.diagnostics import GOOD_ESS_PER_CHAIN, GOOD_R_HAT, SECOND_MODE
 from dualmode.sampling.sampled import Summary

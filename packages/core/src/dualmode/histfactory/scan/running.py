@@ -12,15 +12,15 @@ import msgspec
 from dualmode.errors import InputError, WriteError, errors_in, printable
 from dualmode.histfactory.analysis.cluster import connected, require_dask
 from dualmode.histfactory.analysis.padding import ModelShape, common_shapes
-from dualmode.histfactory.analysis.scan.folder import Folder, Inputs, as_stored, opened
-from dualmode.histfactory.analysis.scan.point import Job, compute, survey
-from dualmode.histfactory.analysis.scan.records import Limits, Point, Results, Values, is_trusted
 from dualmode.histfactory.analysis.tasks import run_tasks
 from dualmode.histfactory.formats.files import Json, is_path, name_of, parse_json, read_bytes, read_document
 from dualmode.histfactory.formats.loading import format_of
 from dualmode.histfactory.formats.pyhf_json.patches import Patch, PatchKey, Patchset, digest, read_patchset
 from dualmode.histfactory.formats.pyhf_json.schema import parse
 from dualmode.histfactory.likelihood import Likelihood
+from dualmode.histfactory.scan.folder import Folder, Inputs, as_stored, opened
+from dualmode.histfactory.scan.point import Job, compute, survey
+from dualmode.histfactory.scan.records import Limits, Point, Results, Values
 from dualmode.sampling.memory import require_room
 from dualmode.sampling.registry import find_sampler
 from dualmode.sampling.settings import Settings
@@ -92,7 +92,7 @@ def scan(
                         folder.write(patch.name, point)
                         done += 1
                         _report(job, f"{done}/{len(chosen)} {patch.name}: {point['status']}")
-            _write_table_and_map(folder, grid.labels, _points_of(grid.patches, stored), limits)
+            _write_table_and_map(folder, grid.labels, _points_of(grid.patches, stored))
         except WriteError as error:
             raise UnsavedScanError(f"{error}. A rerun resumes the scan", _points_of(chosen, stored)) from None
     return _points_of(chosen, stored)
@@ -188,16 +188,12 @@ def _shapes_to_pad_to(client: "Client", job: Job, patchset: Patchset) -> dict[st
     }
 
 
-def _write_table_and_map(
-    folder: Folder, labels: Sequence[str], points: Mapping[str, Point], limits: Limits
-) -> None:
-    from dualmode.histfactory.plots.figures import drawing, save
-    from dualmode.histfactory.plots.grid import limit_map
+def _write_table_and_map(folder: Folder, labels: Sequence[str], points: Mapping[str, Point]) -> None:
+    from dualmode.figures.canvas import save
+    from dualmode.histfactory.plots.grid import exclusion
 
     folder.write_table(labels, points)
-    doubtful = [name for name, point in points.items() if point["status"] == "ok" and not is_trusted(point)]
-    with drawing():
-        save(limit_map(labels, points, doubtful, limits), folder.path / "map.png")
+    save(exclusion(points), folder.path / "map.png")
 
 
 def _read_workspace(source: object) -> Json:

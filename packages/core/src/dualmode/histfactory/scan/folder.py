@@ -15,9 +15,10 @@ from typing import TypeAlias, get_type_hints
 import msgspec
 
 from dualmode.errors import InputError
-from dualmode.histfactory.analysis.scan.records import Number, Point, Results, Values, is_trusted
 from dualmode.histfactory.formats.files import Json
+from dualmode.histfactory.scan.records import Number, Point, Results, Values, is_trusted
 from dualmode.storage import to_json, writable_folder, write_text
+from dualmode.tables import spreadsheet_text
 from dualmode.version import __version__
 
 FORMAT_VERSION = 1
@@ -33,8 +34,6 @@ COLUMNS = (
 
 Inputs: TypeAlias = Mapping[str, object]
 """All that a scan's results depend on, in a form that JSON can hold."""
-
-_FORMULA_START = re.compile(r"[\t\r']|\s*[=+\-@]")
 
 
 # The schemas that stored files are checked against. msgspec tells structs apart by a tag, but not TypedDicts.
@@ -191,11 +190,9 @@ def _read(file: Path, schema: type[msgspec.Struct], remedy: str) -> dict[str, Js
 
 
 def _cell(value: object) -> object:
-    """A value as the table holds it. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    """A value as the table holds it."""
     if isinstance(value, list):
         value = " ".join(value)
     elif isinstance(value, bool):
         value = str(value)
-    if isinstance(value, str) and _FORMULA_START.match(value):
-        return f"'{value}"
-    return value
+    return spreadsheet_text(value) if isinstance(value, str) else value

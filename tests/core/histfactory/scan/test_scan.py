@@ -12,15 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import distributed
 import jax
-import numpy as np
 import pytest
 
 import dualmode as dm
 from dualmode import histfactory, native
 from dualmode.histfactory.analysis.padding import common_shapes
-from dualmode.histfactory.analysis.scan.folder import opened
-from dualmode.histfactory.analysis.scan.point import Job, compute, survey
-from dualmode.histfactory.plots.grid import limit_map
+from dualmode.histfactory.scan.folder import opened
+from dualmode.histfactory.scan.point import Job, compute, survey
 from dualmode.sampling.settings import Settings
 from dualmode.scan import scan
 from support.workspaces import saved, signal_grid
@@ -182,19 +180,6 @@ def test_a_fault_in_the_options_leaves_no_folder(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    "values", [[[1.0, 5.0], [2.0, 5.0]], [["a", 1.0], ["b", 2.0]], [[1.0, 1.0], [2.0, 2.0]]]
-)
-def test_maps_of_grids_that_are_no_plane(values):
-    points = {
-        str(v): {"values": dict(zip("xy", v, strict=True)), "credible_limit": 0.5 + i}
-        for i, v in enumerate(values)
-    }
-    figure = limit_map(["x", "y"], points)
-    figure.draw_without_rendering()
-    assert figure.axes[0].has_data()
-
-
 @pytest.mark.parametrize(("draws", "trusted"), [(100, True), (4, False)])
 def test_a_point_draws_more_until_it_is_trusted_and_its_seed_repeats_it(draws, trusted):
     background, patchset = signal_grid()
@@ -209,20 +194,3 @@ def test_a_point_draws_more_until_it_is_trusted_and_its_seed_repeats_it(draws, t
     model = histfactory.load(background, patchset=patchset, patch=patches[0].name)
     again = native.sample(model, draws=point["draws"], chains=2, seed=point["seed"], progress=False)
     assert dm.credible_limit(model, again).value == point["credible_limit"]
-
-
-@pytest.mark.parametrize(
-    "values", [[[1.0, 5.0], [2.0, 5.0]], [["a", 1.0], ["b", 2.0]], [[1.0, 1.0], [2.0, 2.0]]]
-)
-def test_the_map_rings_a_point_that_is_not_trusted(values):
-    points = {
-        name: {"values": dict(zip("xy", each, strict=True)), "credible_limit": 0.5}
-        for name, each in zip("ab", values, strict=True)
-    }
-
-    def rings(doubtful):
-        lines = limit_map(["x", "y"], points, doubtful).axes[0].lines
-        marked = [line.get_xydata() for line in lines if line.get_label() == "not trusted"]
-        return sum(np.isfinite(places).all(1).sum() for places in marked)
-
-    assert (rings([]), rings(["b"])) == (0, 1)
