@@ -60,7 +60,7 @@ def test_files_are_written_whatever_becomes_of_the_output(
     assert "Exception ignored" not in err
     assert ("can't write to standard output: No space" in err) == (expected == 1)
     assert xarray.load_dataset(tmp_path / "p.nc", group="posterior", engine="h5netcdf").sizes["draw"] == 300
-    assert len(list(tmp_path.glob("*.png"))) == (6 if plots else 0)
+    assert len(list(tmp_path.glob("*.png"))) == (8 if plots else 0)
 
 
 def test_errors_stay_out_of_the_results_if_standard_error_is_closed():

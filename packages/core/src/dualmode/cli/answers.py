@@ -12,15 +12,16 @@ from dualmode.cli.inputs import assignments, numbers_of
 from dualmode.cli.limits import describe_cls, with_bands
 from dualmode.cli.output import print_line, print_table, to_precision
 from dualmode.errors import InputError
+from dualmode.histfactory.analysis.cls_curves import CLsCurve, cls_curve
 from dualmode.histfactory.analysis.goodness import goodness_of_fit
 from dualmode.histfactory.analysis.hypotheses import as_poi, cls, cls_limit, significance
-from dualmode.histfactory.analysis.impacts import breakdown, members_of, ranking
+from dualmode.histfactory.analysis.impacts import Ranking, breakdown, members_of, ranking
 from dualmode.histfactory.analysis.results import CLs
 from dualmode.histfactory.analysis.toy_runs import ToySettings
 from dualmode.histfactory.analysis.yield_tables import yield_table
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.model.binned import POOLED_ERRORS
-from dualmode.optimize.profiles import interval, profile
+from dualmode.optimize.profiles import Profile, interval, profile
 from dualmode.optimize.result import Fit
 from dualmode.tables import with_error
 
@@ -31,6 +32,8 @@ _MOST_POINTS = 1000  # along one axis of a profile
 class Answer(NamedTuple):
     document: object
     show: Callable[[], None]
+    drawable: Callable[[], Profile | Ranking | CLsCurve] | None = None
+    """The result that `--plots` draws of it."""
 
 
 class Question(NamedTuple):
@@ -151,8 +154,8 @@ def _intervals(model: Likelihood) -> Answer:
         document[found.name] = {"value": found.best, **found._asdict(), "bounded": found.bounded}
         width = (found.upper - found.lower) / 2
         ends = [
-            to_precision(end, width) + " (bound)" * flag
-            for end, flag in zip(found, found.bounded, strict=True)
+            to_precision(end, width) + (" (bound)" if is_bound else "")
+            for end, is_bound in zip(found, found.bounded, strict=True)
         ]
         rows.append([found.name, to_precision(found.best, width), *ends])
     return _table(document, "68% profile intervals:", ["parameter", "value", "from", "to"], rows)
@@ -163,7 +166,8 @@ def _profile(model: Likelihood, axes: dict[str, np.ndarray]) -> Answer:
     document = {"values": {name: axis.tolist() for name, axis in axes.items()}, "q": found.q.tolist()}
     places = np.stack(np.meshgrid(*axes.values(), indexing="ij"), axis=-1).reshape(-1, len(axes))
     rows = [[*(f"{x:.6g}" for x in place), f"{q:.4f}"] for place, q in zip(places, found.q.flat, strict=True)]
-    return _table(document, "Profile likelihood:", [*axes, "-2 log ratio"], rows, text_columns=0)
+    table = _table(document, "Profile likelihood:", [*axes, "-2 log ratio"], rows, text_columns=0)
+    return table._replace(drawable=(lambda: found) if min(found.q.shape) > 1 else None)
 
 
 def _ranking(model: Likelihood) -> Answer:
@@ -178,7 +182,8 @@ def _ranking(model: Likelihood) -> Answer:
         f"Shifts of {found.poi} with a parameter held low or high (the largest {len(shown)} of {len(found)}):"
     )
     header = ["parameter", "value", "pre-fit low", "high", "post-fit low", "high"]
-    return _table([{"name": name, **each._asdict()} for name, each in found.items()], title, header, rows)
+    document = [{"name": name, **each._asdict()} for name, each in found.items()]
+    return _table(document, title, header, rows)._replace(drawable=lambda: found)
 
 
 def _breakdown(model: Likelihood, groups: dict[str, list[str]] | None) -> Answer:
@@ -203,7 +208,8 @@ def _significance(model: Likelihood, toys: dict[str, Any]) -> Answer:
     found = significance(model, **toys)
     observed = with_error(found.observed, found.observed_error or 0)
     expected = with_error(found.expected, found.expected_error or 0)
-    p_value, basis = with_error(found.p_value, found.p_value_error or 0), f"; {found.toys} toys" * bool(toys)
+    p_value = with_error(found.p_value, found.p_value_error or 0)
+    basis = f"; {found.toys} toys" if toys else ""
     text = f"Significance:       {observed}σ, p = {p_value} (expected {expected}σ{basis})"
     return _line(dataclasses.asdict(found), text)
 
@@ -217,7 +223,8 @@ def _cls(model: Likelihood, mu: float, toys: dict[str, Any]) -> Answer:
 
 def _limit(model: Likelihood, toys: dict[str, Any]) -> Answer:
     found = cls_limit(model, **toys)
-    return _line({"cls": _with_errors(found)}, describe_cls(model, found))
+    line = _line({"cls": _with_errors(found)}, describe_cls(model, found))
+    return line._replace(drawable=lambda: cls_curve(model))
 
 
 def _with_errors(found: CLs) -> dict[str, object]:

@@ -7,6 +7,8 @@ from dualmode.errors import printable
 from dualmode.sampling.settings import Settings
 from dualmode.version import __version__
 
+_STYLE = "ALICE, ATLAS, CMS, DUNE or LHCb; or a TOML file with labels, units and bin edges too"
+
 
 class _Parser(argparse.ArgumentParser):
     """Escapes control characters in its errors, which may quote a file's name."""
@@ -36,16 +38,28 @@ def make_parser() -> argparse.ArgumentParser:
     _add_fitted_model(fit)
     _add_answers(fit)
     _add_toys(fit)
+    _add_plots(fit, "the yields, the pulls and the correlations, and of any profile, ranking or limit")
 
     sample = add_command("sample", "sample the posterior with NUTS")
     _add_sampling(sample)
     sample.add_argument(
         "--limit", action="store_true", help="add the POI's 95%% credible and CLs upper limits"
     )
-    sample.add_argument(
-        "--plots", type=_path, metavar="DIR", help="write plots of the posterior into this folder"
-    )
+    _add_plots(sample, "the posterior")
     sample.add_argument("--out", type=_path, metavar="FILE", help="write the posterior to this netCDF file")
+
+    report = add_command("report", "fit, test, rank and sample, and write it all as one web page")
+    report.add_argument("--out", type=_path, metavar="DIR", required=True, help="the folder for the report")
+    report.add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        choices=("limits", "ranking", "posterior"),
+        help="leave this part out",
+    )
+    report.add_argument("--style", type=_path, help=_STYLE)
+    _add_fitted_model(report)
+    _add_sampling(report)
 
     scan = add_command("scan", "fit every patch of a patchset and find its limits, on Dask")
     _add_sampling(scan)
@@ -150,6 +164,15 @@ def _add_answers(command: argparse.ArgumentParser) -> None:
         metavar="NAME=FROM,TO,N",
         help="the profile likelihood at N values of a parameter; twice for a grid of two",
     )
+
+
+def _add_plots(command: argparse.ArgumentParser, subjects: str) -> None:
+    group = command.add_argument_group("figures")
+    group.add_argument(
+        "--plots", type=_path, metavar="DIR", help=f"write figures of {subjects} into this folder"
+    )
+    group.add_argument("--style", type=_path, help=_STYLE)
+    group.add_argument("--image", choices=("png", "pdf", "svg"), default="png", help="default: png")
 
 
 def _add_toys(command: argparse.ArgumentParser) -> None:

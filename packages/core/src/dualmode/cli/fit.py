@@ -2,21 +2,29 @@
 
 import argparse
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dualmode.cli.answers import Answer, Question, questions_of
-from dualmode.cli.inputs import fixed_of, load_workspace, numbers_of
-from dualmode.cli.output import print_json, print_line, print_remark, print_table, to_precision
-from dualmode.errors import FitWarning, InputError, errors_in
-from dualmode.histfactory.formats.files import read_bytes
-from dualmode.histfactory.formats.loading import format_of, read_model
-from dualmode.histfactory.likelihood import Likelihood, combined
+from dualmode.cli.inputs import fitted_model, plotting_of
+from dualmode.cli.output import (
+    noting_warnings,
+    print_json,
+    print_line,
+    print_remark,
+    print_table,
+    to_precision,
+)
+from dualmode.errors import AsymptoticWarning, FitWarning, InputError
+from dualmode.histfactory.likelihood import Likelihood
 from dualmode.optimize.fitting import caveats, fit_problem
 from dualmode.optimize.result import Fit
+
+if TYPE_CHECKING:
+    from dualmode.figures.style import Style
 
 _MOST_CORRELATIONS = 5
 _WEAKEST_CORRELATION = 0.1
@@ -24,12 +32,13 @@ _MOST_CORRELATED = 2_000  # parameters; their matrix would cost far more than th
 
 
 def run(arguments: argparse.Namespace) -> int:
-    whole = _whole_model(arguments)
+    whole = fitted_model(arguments, Likelihood)
     model = whole.without(arguments.mask) if arguments.mask else whole
-    questions = questions_of(
-        arguments, model, whole
-    )  # refuses any that make no sense before the work is done
-    with _noting_warnings() as notes:
+    # These two refuse what makes no sense, before the work is done.
+    questions = questions_of(arguments, model, whole)
+    style = plotting_of(arguments, whole)
+    answers: list[Answer] = []
+    with noting_warnings() as notes:
         fit = fit_problem(model.as_problem())
         document = _as_json(model, fit)
         if not arguments.json:
@@ -42,66 +51,29 @@ def run(arguments: argparse.Namespace) -> int:
             answer = _answer(question, fit)
             is_complete &= answer is not None
             document[question.key] = answer.document if answer else question.missing
+            if answer:
+                answers.append(answer)
             if answer and not arguments.json:
                 print_line()
                 answer.show()
     if arguments.json:
         print_json(document | {"warnings": notes})
+    if style:
+        _plot(model, fit, answers, style, arguments)
     return 0 if is_complete else 1
 
 
-def _whole_model(arguments: argparse.Namespace) -> Likelihood:
-    """With all that the flags change of it, except the mask."""
-    if arguments.apart and not arguments.combine:
-        raise InputError("--apart says what --combine doesn't share; give that too")
-    model = _combination(arguments) if arguments.combine else load_workspace(arguments, Likelihood)
-    model = model.with_priors(fixed_of(arguments))
-    if bounds := numbers_of("--bounds", arguments.bounds, "mu=-10,10"):
-        model = model.with_bounds(bounds)
-    injected = {name: value for name, [value] in numbers_of("--inject", arguments.inject, "mu=0").items()}
-    return model.asimov(injected) if arguments.asimov or injected else model
+def _plot(
+    model: Likelihood, fit: Fit, answers: Sequence[Answer], style: "Style", arguments: argparse.Namespace
+) -> None:
+    from dualmode.histfactory.plots.sets import figure_of, fit_figures, save_all
 
-
-def _combination(arguments: argparse.Namespace) -> Likelihood:
-    """If two files have a channel of one name, every channel's name starts with its file's."""
-    for_cards = {"mass": arguments.mass, "signals": arguments.signals}
-    unset = dict.fromkeys(for_cards)
-    cards = [path for path in (arguments.workspace, *arguments.combine) if path and _is_datacard(path)]
-    own = unset if cards and arguments.workspace not in cards else for_cards  # with no card, it refuses them
-    first = load_workspace(argparse.Namespace(**vars(arguments) | own | {"poi": None}), Likelihood)
-    others = (read_model(path, **(for_cards if path in cards else unset)) for path in arguments.combine)
-    models = [first, *map(Likelihood.of, others)]
-    paths = [arguments.workspace or "example", *arguments.combine]
-    if len({Path(path).resolve() for path in paths}) < len(paths):
-        raise InputError("a workspace is given twice, which would count its data twice; drop one")
-    channels = [name for model in models for name in model.channel_slices]
-    if len(set(channels)) == len(channels):
-        return combined(Likelihood, models, arguments.apart, arguments.poi)
-    stems = [Path(path).name.partition(".")[0] for path in paths]
-    labels = stems if len(set(stems)) == len(stems) else paths
-    print_remark("The files share names of channels, which are taken to hold different events.")
-    return combined(Likelihood, dict(zip(labels, models, strict=True)), arguments.apart, arguments.poi)
-
-
-def _is_datacard(path: str) -> bool:
-    """A pipe can be read only once, so it counts as none."""
-    with errors_in(path):
-        return Path(path).is_file() and format_of(read_bytes(Path(path))) == "datacard"
-
-
-@contextmanager
-def _noting_warnings() -> Iterator[list[str]]:
-    """Each is shown once, and kept for the JSON."""
-    notes: list[str] = []
-
-    def note(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in notes:
-            notes.append(str(message))
-            print_remark(f"Warning: {message}")
-
-    with warnings.catch_warnings():
-        warnings.showwarning = note
-        yield notes
+    figures = fit_figures(model, fit, style)
+    with warnings.catch_warnings(action="ignore", category=AsymptoticWarning):  # the limit has given it
+        for drawable in (answer.drawable() for answer in answers if answer.drawable):
+            figures |= figure_of(model, drawable, style)
+    paths = save_all(figures, Path(arguments.plots), arguments.image)
+    print_remark(f"Wrote {', '.join(path.name for path in paths)} in {arguments.plots}")
 
 
 def _answer(question: Question, fit: Fit) -> Answer | None:

@@ -2,14 +2,20 @@
 
 import argparse
 import dataclasses
-from typing import TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
-from dualmode.errors import InputError
+from dualmode.cli.output import print_remark
+from dualmode.errors import InputError, errors_in
 from dualmode.histfactory import example
-from dualmode.histfactory.formats.files import Json
-from dualmode.histfactory.formats.loading import read_model
-from dualmode.histfactory.likelihood import Likelihood
+from dualmode.histfactory.formats.files import Json, read_bytes
+from dualmode.histfactory.formats.loading import format_of, read_model
+from dualmode.histfactory.likelihood import Likelihood, combined
 from dualmode.sampling.settings import Settings
+from dualmode.storage import writable_folder
+
+if TYPE_CHECKING:
+    from dualmode.figures.style import Style
 
 AnyModel = TypeVar("AnyModel", bound=Likelihood)
 
@@ -41,6 +47,67 @@ def load_workspace(arguments: argparse.Namespace, model_class: type[AnyModel]) -
         signals=arguments.signals,
     )
     return model_class.of(binned)
+
+
+def fitted_model(arguments: argparse.Namespace, model_class: type[AnyModel]) -> AnyModel:
+    """The likelihood with all that the flags change of it, except the mask."""
+    if arguments.apart and not arguments.combine:
+        raise InputError("--apart says what --combine doesn't share; give that too")
+    model = (_combination if arguments.combine else load_workspace)(arguments, model_class)
+    model = model.with_priors(fixed_of(arguments))
+    if bounds := numbers_of("--bounds", arguments.bounds, "mu=-10,10"):
+        model = model.with_bounds(bounds)
+    injected = {name: value for name, [value] in numbers_of("--inject", arguments.inject, "mu=0").items()}
+    return model.asimov(injected) if arguments.asimov or injected else model
+
+
+def _combination(arguments: argparse.Namespace, model_class: type[AnyModel]) -> AnyModel:
+    """If two files have a channel of one name, every channel's name starts with its file's."""
+    for_cards = {"mass": arguments.mass, "signals": arguments.signals}
+    unset = dict.fromkeys(for_cards)
+    cards = [path for path in (arguments.workspace, *arguments.combine) if path and _is_datacard(path)]
+    own = unset if cards and arguments.workspace not in cards else for_cards  # with no card, it refuses them
+    first = load_workspace(argparse.Namespace(**vars(arguments) | own | {"poi": None}), Likelihood)
+    others = (read_model(path, **(for_cards if path in cards else unset)) for path in arguments.combine)
+    models = [first, *map(Likelihood.of, others)]
+    paths = [arguments.workspace or "example", *arguments.combine]
+    if len({Path(path).resolve() for path in paths}) < len(paths):
+        raise InputError("a workspace is given twice, which would count its data twice; drop one")
+    channels = [name for model in models for name in model.channel_slices]
+    if len(set(channels)) == len(channels):
+        return combined(model_class, models, arguments.apart, arguments.poi)
+    stems = [Path(path).name.partition(".")[0] for path in paths]
+    labels = stems if len(set(stems)) == len(stems) else paths
+    print_remark("The files share names of channels, which are taken to hold different events.")
+    return combined(model_class, dict(zip(labels, models, strict=True)), arguments.apart, arguments.poi)
+
+
+def _is_datacard(path: str) -> bool:
+    """A pipe can be read only once, so it counts as none."""
+    with errors_in(path):
+        return Path(path).is_file() and format_of(read_bytes(Path(path))) == "datacard"
+
+
+def style_of(arguments: argparse.Namespace, model: Likelihood) -> "Style":
+    """That of `--style`. What doesn't fit the model is refused now, and not once the work is done."""
+    from dualmode.figures.style import PLAIN, read_style
+    from dualmode.histfactory.plots.panels import check_style
+
+    style = read_style(arguments.style) if arguments.style else PLAIN
+    with errors_in(arguments.style):
+        check_style(style, model)
+    return style
+
+
+def plotting_of(arguments: argparse.Namespace, model: Likelihood) -> "Style | None":
+    """The style, if `--plots` asks for figures and its folder takes them."""
+    if arguments.plots:
+        style = style_of(arguments, model)
+        writable_folder(arguments.plots)
+        return style
+    if arguments.style or arguments.image != "png":
+        raise InputError("--style and --image are for the figures of --plots DIR; give that too")
+    return None
 
 
 def settings_of(arguments: argparse.Namespace) -> Settings:

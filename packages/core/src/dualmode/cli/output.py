@@ -2,7 +2,9 @@
 
 import math
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from dualmode.errors import printable
 from dualmode.storage import to_json
@@ -23,6 +25,21 @@ def print_remark(text: str) -> None:
 
 def print_error(text: str) -> None:
     print_remark(f"dualmode: error: {text}")
+
+
+@contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """Each is shown once, and kept for the JSON."""
+    notes: list[str] = []
+
+    def note(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in notes:
+            notes.append(str(message))
+            print_remark(f"Warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = note
+        yield notes
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:

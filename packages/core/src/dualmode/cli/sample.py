@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING, NamedTuple
 
 from dualmode import simd
-from dualmode.cli.inputs import load_model, priors_of, settings_of
+from dualmode.cli.inputs import load_model, plotting_of, priors_of, settings_of
 from dualmode.cli.limits import describe_cls, describe_credible, find_cls
 from dualmode.cli.output import print_error, print_json, print_line, print_remark, print_table, to_precision
 from dualmode.cli.signals import stop_if_signalled
@@ -19,9 +19,10 @@ from dualmode.histfactory.likelihood import Likelihood
 from dualmode.sampling.registry import default_sampler
 from dualmode.sampling.sampled import Sampled, Summary
 from dualmode.sampling.settings import Settings
-from dualmode.storage import require_writable, writable_folder, write_posterior
+from dualmode.storage import require_writable, write_posterior
 
 if TYPE_CHECKING:
+    from dualmode.figures.style import Style
     from dualmode.sampling.posterior import Posterior
 
 
@@ -52,8 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         model.free_poi()  # refuses a model without one before the work is done
     if arguments.out:
         _check_out(arguments, model)
-    if arguments.plots:
-        writable_folder(arguments.plots)
+    style = plotting_of(arguments, model)
 
     with contextlib.redirect_stdout(sys.stderr):
         print_remark(
@@ -79,8 +79,8 @@ def run(arguments: argparse.Namespace) -> int:
         print_remark(f"Warning: {concern}")
     if saved:
         print_remark(f"Wrote {arguments.out}")
-    if arguments.plots:
-        _plot(model, sampled.posterior(), arguments.plots, report.limits)
+    if style:
+        _plot(model, sampled.posterior(), report.limits, style, arguments)
     return 1 if arguments.out and not saved else 0
 
 
@@ -112,11 +112,18 @@ def _save(out: str, posterior: "Posterior") -> bool:
     return True
 
 
-def _plot(model: Likelihood, posterior: "Posterior", folder: str, limits: _Limits | None) -> None:
-    from dualmode.histfactory.plots import save_plots
+def _plot(
+    model: Likelihood,
+    posterior: "Posterior",
+    limits: _Limits | None,
+    style: "Style",
+    arguments: argparse.Namespace,
+) -> None:
+    from dualmode.histfactory.plots.sets import save_plots
 
-    paths = save_plots(model, posterior, folder, limit=limits.credible.value if limits else None)
-    print_remark(f"Wrote {', '.join(path.name for path in paths)} in {folder}")
+    limit = limits.credible if limits else None
+    paths = save_plots(model, posterior, arguments.plots, limit=limit, style=style, image=arguments.image)
+    print_remark(f"Wrote {', '.join(path.name for path in paths)} in {arguments.plots}")
 
 
 def _as_json(report: _Report) -> dict[str, object]:

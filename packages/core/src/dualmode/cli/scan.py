@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dualmode.cli.inputs import fixed_of, priors_of, settings_of, source_of
 from dualmode.cli.output import print_json, print_remark, print_table
 from dualmode.errors import InputError
-from dualmode.histfactory.analysis.scan.records import Point, is_trusted
-from dualmode.histfactory.analysis.scan.running import UnsavedScanError, scan
+from dualmode.histfactory.scan.records import Point, is_trusted
+from dualmode.histfactory.scan.running import UnsavedScanError, scan
 from dualmode.sampling.registry import default_sampler
 
 _HEADINGS = {
