@@ -31,7 +31,7 @@ def draw(gains: dict[tuple[str, str], float], path: Path) -> None:
 
 def main() -> None:
     parser = harness.workspace_parser(__doc__)
-    parser.add_argument("--chart", type=Path, default=Path(__file__).parents[1] / "docs/speed.png")
+    parser.add_argument("--chart", type=Path, default=Path(__file__).parents[1] / "docs/images/speed.png")
     arguments = parser.parse_args()
     paths = harness.workspaces(arguments)
     harness.describe_machine()

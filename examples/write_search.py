@@ -8,7 +8,7 @@ from pathlib import Path
 from dualmode import histfactory
 from dualmode.histfactory.patches import digest
 
-MASSES = [(200, 0), (200, 100), (300, 0), (300, 100), (400, 0), (400, 100)]
+MASSES = [(heavy, light) for heavy in range(200, 601, 100) for light in range(0, heavy, 100)]
 
 
 def scaled(sample: dict, factor: float) -> dict:
