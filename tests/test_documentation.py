@@ -3,6 +3,7 @@
 import csv
 import doctest
 import importlib
+import inspect
 import re
 import runpy
 import shlex
@@ -11,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from dualmode import plugin
+from dualmode import plots, plugin
+from support.figures import texts
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -28,10 +30,18 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 )
 @pytest.mark.sampled(one_in=6)
 def test_page(page, tmp_path):
-    (script := tmp_path / "page.py").write_text(
-        "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-    )
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    (script := tmp_path / "page.py").write_text(code)
     runpy.run_path(str(script), run_name="__main__")
+    for picture in re.findall(r'savefig\("(.*?)"', code):
+        assert Path(picture).stat().st_size > 5_000
+
+
+def test_the_style_file_of_the_manual_suits_the_example(example, tmp_path):
+    [text] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/figures.md").read_text(), re.S)
+    (file := tmp_path / "style.toml").write_text(text)
+    figure = plots.yields(example, channels="SR_tight", style=plots.read_style(file))
+    assert {"Signal region", "Events / 75 GeV"} <= set(texts(figure))
 
 
 @pytest.mark.parametrize("path", MODULES, ids=lambda path: "/".join(path.parts[-2:]))
@@ -63,10 +73,13 @@ def test_the_tutorial(dualmode, monkeypatch):
     monkeypatch.setattr(sys, "argv", first[1:])
     runpy.run_path(str(ROOT / first[1]), run_name="__main__")
     outcomes = [dualmode(*command[1:]) for command in commands]
-    assert [outcome.status for outcome in outcomes] == [0] * 4
+    assert [outcome.status for outcome in outcomes] == [0] * 5
     assert "Problem" not in outcomes[0].out
     assert "95% CLs limit" in outcomes[1].out
-    assert len(list(Path("plots").iterdir())) == 6
+    named = re.findall(r"`(\w+\.png)`", (ROOT / "docs/tutorial.md").read_text())
+    assert {path.name for path in Path("plots").iterdir()} == set(named)
+    assert Path("fit/cls.png").exists()
+    assert Path("report/index.html").exists()
     limits = [
         float(row["cls_observed"])
         for row in csv.DictReader(Path("results/limits.csv").read_text().splitlines())
@@ -75,23 +88,19 @@ def test_the_tutorial(dualmode, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "module",
-    [
-        "dualmode",
-        "dualmode.gp",
-        "dualmode.histfactory",
-        "dualmode.statespace",
-        "dualmode.native",
-        "dualmode.blackjax",
-        "dualmode.scan",
-        "dualmode_numpyro",
-        "dualmode_pymc",
-    ],
+    "module", re.findall(r"^\| `(dualmode[\w.]*)`", (ROOT / "docs/api.md").read_text(), re.M)
 )
-def test_the_reference_has_every_public_name(module):
-    reference, package = (ROOT / "docs/api.md").read_text(), importlib.import_module(module)
-    assert all(hasattr(package, name) for name in package.__all__)
-    assert [name for name in package.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []
+def test_every_public_function_and_class_has_a_docstring_for_the_reference(module):
+    package = importlib.import_module(module)
+    members = {name: getattr(package, name) for name in package.__all__}
+    documented = {
+        name: each.__doc__
+        for name, each in members.items()
+        if inspect.isclass(each) or inspect.isfunction(each)
+    }
+    assert documented
+    # A dataclass or named tuple without a docstring gets its signature as one.
+    assert [name for name, text in documented.items() if not text or text.startswith(f"{name}(")] == []
 
 
 def test_the_plugin_page_has_every_name_that_a_plugin_may_import():

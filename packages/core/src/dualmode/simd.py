@@ -4,6 +4,8 @@ import os
 
 from dualmode import _host
 
+__all__ = ["available", "current", "select"]
+
 
 def available() -> list[str]:
     """The builds that this processor can run, slowest first: of baseline, avx2, avx512 and neon."""
