@@ -29,8 +29,8 @@ void compute_blocks(Registered &entry, Frame &frame, int64_t point, std::vector<
   const size_t n = entry.kernel.n_primals;
   std::vector<int64_t> plan{int64_t(Rule::hessian), 0, call.n_options};
   for (int64_t i = 0; i < call.n_options; ++i) plan.push_back(call.options[i].integer);
-  plan.resize(plan.size() + n, 1);
-  const size_t first_result = plan.size() - n + frame.first_result;
+  const size_t first_flag = plan.size(), first_result = first_flag + frame.first_result;
+  plan.resize(first_flag + n, 1);  // of the operands, only the primals are given
   plan.resize(first_result + n * n, 0);
 
   std::vector<Buffer> buffers;
@@ -44,7 +44,8 @@ void compute_blocks(Registered &entry, Frame &frame, int64_t point, std::vector<
   run(entry, plan, buffers, nullptr);
 }
 
-constexpr double kZeros[8] = {};
+constexpr int kSkippedAtOnce = 8;
+constexpr double kZeros[kSkippedAtOnce] = {};
 
 // Zeros of the tangent are skipped, so the columns of an identity cost one row each.
 void add_product(const dm_call &call, const Block &block, int64_t point, double weight) {
@@ -54,7 +55,9 @@ void add_product(const dm_call &call, const Block &block, int64_t point, double 
     with_type(result.dtype, dm_at(&call, &result, point), [&](auto *out) {
       const Real *row = reinterpret_cast<const Real *>(block.numbers.get());
       for (int64_t i = 0; i < rows; ++i) {
-        while (i + 8 < rows && !std::memcmp(moves + i, kZeros, 8 * sizeof(Real))) i += 8;
+        while (i + kSkippedAtOnce < rows &&
+               !std::memcmp(moves + i, kZeros, kSkippedAtOnce * sizeof(Real)))
+          i += kSkippedAtOnce;
         if (const double scale = weight * moves[i]; moves[i] != 0)
           for (int64_t j = 0; j < columns; ++j) out[j] += scale * row[i * columns + j];
       }

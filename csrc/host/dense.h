@@ -9,8 +9,7 @@
 
 namespace dualmode {
 
-// How many consecutive points of an hvp batch one Hessian should serve; 0 if `hvp` itself should
-// run.
+// How many consecutive points of an hvp batch one Hessian should serve; 0 to run `hvp` itself.
 int64_t points_per_hessian(Frame &frame);
 
 void hvp_from_hessian(Registered &entry, Frame &frame, int64_t begin, int64_t end);

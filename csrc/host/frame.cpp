@@ -49,7 +49,7 @@ size_t count_results(const dm_kernel &k, Rule rule) {
 }
 
 int64_t item_size(int32_t dtype) {
-  constexpr int64_t sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 8, 16};
+  constexpr int64_t sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 8, 16};  // by dtype
   require(dtype >= DM_BOOL && dtype <= DM_COMPLEX128, "an array has a dtype that kernel.h lacks");
   return sizes[dtype];
 }
@@ -77,7 +77,7 @@ Frame::Frame(const dm_kernel &k, Plan plan, std::span<const Buffer> buffers)
           "the call's plan is cut short");
   require(batch_rank >= 0 && batch_rank <= DM_MAX_RANK, "a batch can have at most 16 axes");
   present_ = plan.subspan(kPlanHeader + n_options);
-  first_result = 3 * size_t(k.n_primals) + k.n_residuals + k.n_outputs;
+  first_result = count_operands(k);
   n_arrays = first_result + count_results(k, rule);
   require(present_.size() == n_arrays, "the call's plan was made for another kernel");
 
@@ -116,7 +116,7 @@ Frame::Frame(const dm_kernel &k, Plan plan, std::span<const Buffer> buffers)
   }
   for (int i = 0; i < k.n_outputs; ++i)
     read_or_supply(slot++, output(i), pulls && is_inexact(outputs_[i].dtype));
-  for (const bool needed : {pushes, rule == Rule::d2})
+  for (const bool needed : {pushes, rule == Rule::d2})  // tangents, and then tangents2
     for (int i = 0; i < k.n_primals; ++i)
       read_or_supply(slot++, arrays[i], needed && is_differentiable(i));
 }
@@ -172,7 +172,7 @@ void Frame::read_or_supply(size_t slot, const dm_array &expected, bool needed) {
   array.data = nullptr;
   array.batch_strides = kNoStrides;
   if (!needed || kernel.flags & DM_SPARSE) return;
-  array.data = owned_.emplace_back(array.size * item_size(array.dtype) / 8 + 1).data();
+  array.data = owned_.emplace_back(count_words(array)).data();
 }
 
 dm_array Frame::output(size_t index) {
@@ -181,6 +181,8 @@ dm_array Frame::output(size_t index) {
   return {nullptr, out.shape, kNoStrides, count_elements(out.shape, out.rank), out.rank, out.dtype};
 }
 
+// The shape that a result must have. `needed` becomes false if it belongs to a primal that has no
+// derivative.
 dm_array Frame::result(size_t index, bool &needed) {
   const size_t n = kernel.n_primals, values = kernel.n_outputs + kernel.n_aux;
   auto like_primal = [&](size_t i) {

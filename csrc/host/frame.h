@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "dualmode/kernel.h"
@@ -11,6 +12,10 @@ namespace dualmode {
 
 // The order of dm_kernel's rules, and of dualmode.contract.Rule.
 enum class Rule : int64_t { value, jvp, vjp, hvp, d2, value_and_grad, hessian };
+constexpr size_t kRuleCount = size_t(Rule::hessian) + 1;
+
+// A shape and a dtype's code, as Python passes them.
+using EncodedSpec = std::pair<std::vector<int64_t>, int32_t>;
 
 // A dense array whose leading axes are the batch's, of length 1 where it is shared.
 struct Buffer {
@@ -44,12 +49,24 @@ class SmallArray {
 
 int64_t item_size(int32_t dtype);
 inline bool is_inexact(int32_t dtype) { return dtype >= DM_FLOAT32; }
+
+// How many int64_t hold one point of an array. It is at least 1, so that they have an address.
+inline size_t count_words(const dm_array &array) {
+  return array.size * item_size(array.dtype) / 8 + 1;
+}
+
+// A call's primals, residuals, cotangents, tangents and tangents2, whether or not they are given.
+inline size_t count_operands(const dm_kernel &kernel) {
+  return 3 * size_t(kernel.n_primals) + kernel.n_residuals + kernel.n_outputs;
+}
+
 size_t count_results(const dm_kernel &kernel, Rule rule);
 dm_rule find_rule(const dm_kernel &kernel, Rule rule);
 
 // Points call.primals and its other groups into `arrays`.
 void point_at(dm_call &call, const dm_kernel &kernel, const dm_array *arrays);
 
+// One call of one rule: its dm_call, and the arrays and memory that this points to.
 // Every member function throws std::invalid_argument on arguments that don't fit the kernel.
 class Frame {
  public:

@@ -8,7 +8,7 @@ namespace dualmode {
 namespace {
 
 void invoke(const dm_kernel &kernel, Rule rule, dm_call call, int64_t points, Launch &launch) {
-  const dm_rule found = size_t(rule) <= size_t(Rule::hessian) ? find_rule(kernel, rule) : nullptr;
+  const dm_rule found = size_t(rule) < kRuleCount ? find_rule(kernel, rule) : nullptr;
   if (!found) throw std::invalid_argument("the kernel lacks the rule that was called");
   char message[256] = "";
   call.message = message;

@@ -24,8 +24,6 @@ using namespace nb::literals;
 namespace dualmode {
 namespace {
 
-using EncodedSpec = std::pair<std::vector<int64_t>, int32_t>;  // a shape, and a dtype's code
-
 void run_arrays(const std::string &name, const std::vector<int64_t> &plan,
                 const std::vector<Operand> &operands, const std::vector<Result> &results) {
   const std::vector<Buffer> buffers = buffers_of(operands, results);
@@ -38,8 +36,9 @@ std::vector<EncodedSpec> output_specs(const std::string &name, const std::vector
   const dm_kernel &k = named(name).kernel;
   std::vector<int64_t> plan{int64_t(Rule::value), 0, int64_t(options.size())};
   plan.insert(plan.end(), options.begin(), options.end());
-  plan.resize(plan.size() + k.n_primals, 1);
-  plan.resize(plan.size() + 2 * (k.n_primals + k.n_outputs + k.n_residuals) + k.n_aux, 0);
+  const size_t first_flag = plan.size();
+  plan.resize(first_flag + k.n_primals, 1);  // only the primals are given
+  plan.resize(first_flag + count_operands(k) + count_results(k, Rule::value), 0);
   std::vector<Buffer> buffers;
   for (const auto &[shape, dtype] : primals)
     buffers.push_back({nullptr, shape.data(), int64_t(shape.size()), dtype});
@@ -57,7 +56,7 @@ std::vector<EncodedSpec> output_specs(const std::string &name, const std::vector
 nb::dict describe(const std::string &name) {
   const dm_kernel &k = named(name).kernel;
   nb::list rules;
-  for (int64_t rule = 0; rule <= int64_t(Rule::hessian); ++rule)
+  for (int64_t rule = 0; rule < int64_t(kRuleCount); ++rule)
     if (find_rule(k, Rule(rule))) rules.append(rule);
   nb::dict out;
   out["rules"] = rules;

@@ -19,22 +19,20 @@ namespace nb = nanobind;
 namespace dualmode {
 namespace {
 
-using EncodedSpec = std::pair<std::vector<int64_t>, int32_t>;  // a shape, and a dtype's code
-
 // What Python answered for some primal shapes. The list only grows, so it is read without a lock.
 struct KnownShapes {
   std::vector<EncodedSpec> primals, outputs;
   KnownShapes *next;
 };
 
-// Never freed, like the registry.
+// The context of a Python kernel's rules. It is never freed, like the registry.
 struct PythonKernel {
-  nb::object bridge, empty;
+  nb::object bridge, empty;  // the second is numpy.empty
   std::vector<nb::object> dtypes;
   dm_kernel kernel;
   bool linear;  // then derivative rules don't read the primals
-  nb::object rules[7];
-  std::atomic<dm_rule> compiled[7] = {};
+  nb::object rules[kRuleCount];
+  std::atomic<dm_rule> compiled[kRuleCount] = {};
   std::atomic<KnownShapes *> known = nullptr;
 };
 
@@ -81,6 +79,7 @@ int32_t shapes(const dm_call *call, dm_shape *out) {
   return DM_OK;
 }
 
+// An array's memory, through the buffer protocol. It isn't `open` if the array refuses the flags.
 struct View : Py_buffer {
   View(nb::handle array, int flags) : open(!PyObject_GetBuffer(array.ptr(), this, flags)) {
     if (!open) PyErr_Clear();
@@ -178,7 +177,7 @@ void add_python_kernel(const std::string &name, nb::object bridge, nb::dict fiel
 
 void set_compiled_rule(const std::string &name, size_t rule, uintptr_t address) {
   const Registered *entry = find_kernel(name);
-  if (!entry || entry->kernel.shapes != shapes || rule > size_t(Rule::hessian))
+  if (!entry || entry->kernel.shapes != shapes || rule >= kRuleCount)
     throw std::invalid_argument("'" + name + "' is no Python kernel, or has no such rule");
   static_cast<PythonKernel *>(entry->kernel.context)->compiled[rule] =
       reinterpret_cast<dm_rule>(address);

@@ -27,6 +27,9 @@ constexpr std::chrono::microseconds kWorthSharing{100};
 constexpr int64_t kAbreast = 8;
 constexpr std::chrono::microseconds kQuickPoint{500};
 
+// Many small pieces keep the threads finishing together.
+constexpr int64_t kPiecesPerThread = 32;
+
 void fill(void *data, const dm_array &array, double value) {
   const int64_t bytes = array.size * item_size(array.dtype);
   if (array.dtype == DM_FLOAT32 || array.dtype == DM_COMPLEX64)
@@ -91,7 +94,7 @@ void run_points(Frame &frame, dm_rule rule, int64_t begin, int64_t end) {
   std::vector<std::vector<int64_t>> spare;  // room for unwanted results can't be shared by threads
   for (size_t i = frame.first_result; i < frame.n_arrays; ++i)
     if (dm_array &result = arrays[i]; result.data && !frame.is_given(frame.arrays[i]))
-      result.data = spare.emplace_back(result.size * item_size(result.dtype) / 8 + 1).data();
+      result.data = spare.emplace_back(count_words(result)).data();
   if (frame.kernel.flags & DM_BATCHED) return invoke(frame, rule, call);
 
   // The kernel takes one point at a time, as a call with no batch.
@@ -142,14 +145,14 @@ void run_shared(const Work &run, int64_t count, Workers &workers) {
   const auto start = Clock::now();
   run(0, 1);
   const int64_t left = count - 1, threads = std::min(workers.count(), left);
-  const auto each = Clock::now() - start;
-  if (threads < 2 || each * left < kWorthSharing) return run(1, count);
+  const auto per_point = Clock::now() - start;
+  if (threads < 2 || per_point * left < kWorthSharing) return run(1, count);
 
   auto batch = std::make_shared<SharedBatch>();
   batch->run = &run;
   batch->end = count;
-  batch->piece = std::max<int64_t>(1, left / (32 * threads));
-  if (each < kQuickPoint && left >= kAbreast * threads)
+  batch->piece = std::max<int64_t>(1, left / (kPiecesPerThread * threads));
+  if (per_point < kQuickPoint && left >= kAbreast * threads)
     batch->piece = (batch->piece + kAbreast - 1) / kAbreast * kAbreast;
   batch->unfinished = left;
   batch->next = 1;
@@ -188,8 +191,8 @@ void run(Registered &entry, Frame &frame, Workers *workers) {
   };
 
   std::optional<InterpreterUse> use;
-  if (entry.needs_interpreter && !use.emplace().allowed())
-    throw std::runtime_error("Python is shutting down");
+  if (entry.needs_interpreter) use.emplace();
+  if (use && !use->allowed()) throw std::runtime_error("Python is shutting down");
   if (!(entry.kernel.flags & DM_THREAD_SAFE)) {
     std::lock_guard hold(*entry.turn);
     work(0, count);

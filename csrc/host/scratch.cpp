@@ -43,7 +43,10 @@ void *take_scratch(const dm_call *, size_t bytes) {
   Pool &own = pool;
   const size_t size = (bytes + simd::kRedZone + kAlignment - 1) / kAlignment * kAlignment;
   size_t block = own.block, used = own.used;
-  for (; block < own.blocks.size() && own.blocks[block].size - used < size; used = 0) ++block;
+  while (block < own.blocks.size() && own.blocks[block].size - used < size) {
+    ++block;
+    used = 0;
+  }
   if (block == own.blocks.size()) {
     const size_t room = std::max({size, kSmallestBlock, std::min(own.total, kMostKept / 8)});
     char *const memory = static_cast<char *>(std::aligned_alloc(kAlignment, room));

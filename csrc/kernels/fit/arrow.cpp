@@ -99,7 +99,7 @@ bool Factor::compute(const Arrow &matrix, const Vector &extra, const Mask &pinne
   }
 
   if (!factor_blocks()) return false;
-  solve_blocks(parts_.edge.data(), n, false);
+  solve_blocks(parts_.edge.data(), n, /*transposed=*/false);
   lapack::subtract_outer(coupling(), root());
   return lapack::cholesky(root());
 }
@@ -137,11 +137,11 @@ void Factor::solve_blocks(double *locals, size_t length, bool transposed) const 
 Vector Factor::solve(const Vector &b) {
   for (size_t i = 0; i < order_.size(); ++i) ordered_[i] = pinned_[order_[i]] ? 0 : b[order_[i]];
   double *const globals = ordered_.data(), *const locals = globals + n_globals_;
-  solve_blocks(locals, 1, false);
+  solve_blocks(locals, 1, /*transposed=*/false);
   lapack::subtract_product(coupling(), locals, globals);
   lapack::cholesky_solve(root(), globals);
   lapack::subtract_transposed_product(coupling(), globals, locals);
-  solve_blocks(locals, 1, true);
+  solve_blocks(locals, 1, /*transposed=*/true);
   Vector x(layout_.size);
   for (size_t i = 0; i < order_.size(); ++i) x[order_[i]] = ordered_[i];
   return x;
@@ -155,7 +155,7 @@ const Vector &Factor::variances(double *whole) {
   for (int64_t g = 0; g < n; ++g)
     std::copy_n(parts_.corner.begin() + g * n + g, n - g, u.begin() + g * n + g);
   std::ranges::transform(parts_.edge, u.begin() + n * n, std::negate{});
-  solve_blocks(u.data() + n * n, n, true);
+  solve_blocks(u.data() + n * n, n, /*transposed=*/true);
   lapack::invert_triangle({u.data(), n, n});
   lapack::triangle_times({u.data(), n, n}, {u.data() + n * n, n, n_locals_});
 
@@ -164,8 +164,8 @@ const Vector &Factor::variances(double *whole) {
     return own[k * layout_.widest + j - layout_.locals[k].first];
   };
   for (int64_t k = 0; k < n_locals_; ++k) own_entry(k, k) = 1;
-  solve_blocks(own.data(), layout_.widest, false);
-  solve_blocks(own.data(), layout_.widest, true);
+  solve_blocks(own.data(), layout_.widest, /*transposed=*/false);
+  solve_blocks(own.data(), layout_.widest, /*transposed=*/true);
 
   variances_.assign(size, 0);
   for (int64_t i = 0; i < free; ++i) {

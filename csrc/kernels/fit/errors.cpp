@@ -12,6 +12,8 @@ constexpr double kLightTouch = 1e-5;
 // A variance so many times its value with the others held may come from rounding alone.
 constexpr double kSuspect = 1e5;
 
+constexpr int kMostSettlingSteps = 3;
+
 bool is_suspect(const Vector &variances, const Vector &diagonal) {
   for (size_t i = 0; i < variances.size(); ++i)
     if (!(variances[i] * diagonal[i] < kSuspect)) return true;
@@ -22,7 +24,8 @@ bool is_suspect(const Vector &variances, const Vector &diagonal) {
 // taken again where that slope is rounding alone.
 void settle_on_floor(Search &search, const Point &minimum, const Mask &pinned) {
   Point point = search.objective.at(minimum.x);
-  for (int steps = 0; steps < 3 && search.newton.factor_with_ridge(kWideRidge, pinned); ++steps) {
+  for (int steps = 0; steps < kMostSettlingSteps; ++steps) {
+    if (!search.newton.factor_with_ridge(kWideRidge, pinned)) break;
     Vector x = search.newton.factor.solve(point.gradient);
     for (size_t i = 0; i < x.size(); ++i) x[i] = search.task.clip(i, point.x[i], point.x[i] - x[i]);
     Point next = search.objective.at(std::move(x));

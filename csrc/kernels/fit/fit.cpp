@@ -61,12 +61,13 @@ int64_t check_density(const dm_call *call) {
 
 void describe(const dm_call *call, dm_shape *out) {
   check_own_primals(call->primals);
+  const int64_t give_columns = check_density(call);
   const int64_t size = call->primals[kBox].shape[0];
   out[kPars] = out[kErrors] = {DM_FLOAT64, 1, {size}};
   out[kLogpdf] = {DM_FLOAT64, 0};
   out[kConverged] = {DM_BOOL, 0};
   out[kCovariance] = {DM_FLOAT64, 2, {size, size}};
-  out[kGive] = {DM_FLOAT64, 2, {2, check_density(call)}};
+  out[kGive] = {DM_FLOAT64, 2, {2, give_columns}};
 }
 
 void fit_one(const dm_call *call) {

@@ -18,8 +18,7 @@ InnerCall::InnerCall(const dm_call &fit, Registered &density, Rule rule,
   for (int64_t i = kOwnOptions; i < fit.n_options; ++i) plan_.push_back(fit.options[i].integer);
   const dm_kernel &k = density.kernel;
   first_flag_ = plan_.size();
-  plan_.resize(first_flag_ + 3 * k.n_primals + k.n_residuals + k.n_outputs +
-               count_results(k, rule));
+  plan_.resize(first_flag_ + count_operands(k) + count_results(k, rule));
   for (size_t i = 0; i < primals.size(); ++i) add(i, primals[i], true);
 }
 

@@ -56,14 +56,16 @@ bool is_connected() { return connected; }
 
 OneThread::OneThread() {
   std::lock_guard hold(limiting);
-  if (limiters++ || !set_threads) return;
+  ++limiters;
+  if (limiters > 1 || !set_threads) return;
   users_threads = get_threads();
   if (users_threads > 1) set_threads(1);
 }
 
 OneThread::~OneThread() {
   std::lock_guard hold(limiting);
-  if (!--limiters && users_threads > 1) set_threads(users_threads);
+  --limiters;
+  if (limiters == 0 && users_threads > 1) set_threads(users_threads);
 }
 
 bool cholesky(Matrix a) {

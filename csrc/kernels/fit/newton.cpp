@@ -11,6 +11,9 @@ constexpr int kMostSolves = 4;  // for one step, as more and more parameters mee
 constexpr int kCoastingSteps = 12, kInverseIterations = 8;
 constexpr int kMostTries = 6;  // along one line
 constexpr double kSlightDamping = 0.005, kFirstDamping = 0.2, kMostDamping = 1e14;
+constexpr double kDampingRise = 4, kDampingFall = 20;  // factors
+constexpr double kPoorShare = 0.1;     // a step that is cut below this share was damped too little
+constexpr double kLeastGain = 1e-3;    // as a share of what the slope promises
 constexpr double kNearlyThere = 1e-3;  // a gain
 constexpr int kStepsBeforeRounding = 10;
 constexpr double kWidestRounding = 0.1, kFinestRounding = 3e-8, kSharpening = 0.1;  // in events
@@ -64,9 +67,8 @@ Newton::Outcome Newton::take_steps(Point &point, int most_steps, const Verdict &
     cross_kinks(point);
     objective_.hessian(point.x, hessian);
     if (const Outcome outcome = advance(point); outcome != Outcome::moved) return outcome;
-    coast(
-        point, [&](const Vector &b) { return factor.solve(b); }, kCoastingSteps, kEnough / 100,
-        gives_up);
+    auto solve = [&](const Vector &b) { return factor.solve(b); };
+    coast(point, solve, kCoastingSteps, kEnough / 100, gives_up);
     if (gives_up && gives_up(point)) return Outcome::given_up;
   }
   return Outcome::failed;
@@ -100,8 +102,12 @@ Newton::Outcome Newton::advance(Point &point) {
   // Where little damping was needed, none is tried first. If that fails it goes on from where it
   // was.
   double damping = damping_ < kSlightDamping || last_gain_ < kNoise ? 0 : damping_;
-  auto more_damping = [&] { return damping ? 4 * damping : damping_ ? damping_ : kFirstDamping; };
-  for (Vector extra(task_.size); damping < kMostDamping;) {
+  auto more_damping = [&]() -> double {
+    if (damping) return kDampingRise * damping;
+    return damping_ ? damping_ : kFirstDamping;
+  };
+  Vector extra(task_.size);
+  while (damping < kMostDamping) {
     for (size_t i = 0; i < extra.size(); ++i)
       extra[i] = ridge * std::abs(diagonal[i]) + damping * weights[i];
     if (!factor.compute(hessian, extra, pinned)) {
@@ -116,7 +122,7 @@ Newton::Outcome Newton::advance(Point &point) {
     Vector step = negated(factor.solve(point.gradient));
     last_gain_ = -dot(point.gradient, step) / 2;
     if (!damping && last_gain_ < kEnough) {
-      search_line(point, step, 1, true);
+      search_line(point, step, /*most_tries=*/1, /*trusting=*/true);
       is_undamped = ridge == kRidge;
       return Outcome::converged;
     }
@@ -130,8 +136,12 @@ Newton::Outcome Newton::advance(Point &point) {
       add_multiple(step, 1 / (1 + damping), way_down(weights));
     }
     step = step_within_bounds(point, std::move(step), extra, pinned);
-    if (const double share = search_line(point, step, kMostTries, !is_indefinite)) {
-      damping_ = share < 0.1 ? more_damping() : share < 1 ? damping : damping / 20;
+    const double share = search_line(point, step, kMostTries, /*trusting=*/!is_indefinite);
+    if (share != 0) {
+      if (share < kPoorShare)
+        damping_ = more_damping();
+      else
+        damping_ = share < 1 ? damping : damping / kDampingFall;
       if (damping_ < kRidge) damping_ = 0;
       return Outcome::moved;
     }
@@ -143,11 +153,12 @@ Newton::Outcome Newton::advance(Point &point) {
 void Newton::coast(Point &point, const Solve &solve, int steps, double enough,
                    const Verdict &gives_up) {
   std::vector<Secant> history;
-  while (steps-- && !(gives_up && gives_up(point))) {
+  for (int taken = 0; taken < steps; ++taken) {
+    if (gives_up && gives_up(point)) return;
     const Vector step = quasi_newton_step(solve, history, point.gradient);
     if (-dot(point.gradient, step) / 2 < enough) return;
     const Point before = point;
-    if (!search_line(point, step, kMostTries, true)) return;
+    if (!search_line(point, step, kMostTries, /*trusting=*/true)) return;
     Secant secant{difference(point.x, before.x), difference(point.gradient, before.gradient)};
     for (size_t i = 0; i < step.size(); ++i) {
       const Bounds ends = task_.room(i, point.x[i]);
@@ -171,7 +182,7 @@ double Newton::search_line(Point &point, const Vector &step, int most_tries, boo
     const double gained = point.cost - trial.cost;
     const double noise = kNoise + 1e-14 * std::abs(point.cost);
     const bool is_within_noise = trusting && std::abs(slope) < noise && gained > -noise;
-    if (is_within_noise || gained > std::max(0.0, -1e-3 * share * slope)) {
+    if (is_within_noise || gained > std::max(0.0, -kLeastGain * share * slope)) {
       point = std::move(trial);
       return share;
     }
@@ -192,7 +203,8 @@ Vector Newton::step_within_bounds(const Point &point, Vector step, const Vector 
     for (size_t i = 0; i < step.size(); ++i) {
       const double wanted = point.x[i] + step[i], allowed = task_.clip(i, point.x[i], wanted);
       if (pinned[i] || allowed == wanted) continue;
-      pinned[i] = has_met_bound = true;
+      pinned[i] = true;
+      has_met_bound = true;
       forced[i] = (allowed - point.x[i]) * (1 + 1e-12);  // so that rounding can't fall short
     }
     if (!has_met_bound || !factor.compute(hessian, extra, pinned)) break;

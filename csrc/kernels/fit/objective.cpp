@@ -29,7 +29,7 @@ Objective::Objective(const Task &task, Registered &density, const Layout &layout
   primals_ = density_primals(task.call, density.kernel, vector_of(input_));
   if (task.call.options[kHasWalls].integer) {
     give.resize(primals_.back().size);
-    terms.resize(give.size() / 2 * 3);
+    terms.resize(give.size() / 2 * 3);  // three rows, where `give` has two
     primals_.back().data = give.data();
   }
   prepare_gradient();
@@ -64,8 +64,7 @@ InnerCall &Objective::saving() {
   const size_t first = k.n_outputs + k.n_aux;
   for (int i = 0; i < k.n_residuals; ++i) {
     dm_array &residual = residuals_.emplace_back(call.describe(first + i));
-    const size_t bytes = residual.size * item_size(residual.dtype);
-    residual.data = residual_memory_.emplace_back(bytes / sizeof(double) + 1).data();
+    residual.data = residual_memory_.emplace_back(count_words(residual)).data();
   }
   call.pass(InnerCall::kOutputs, 0, scalar(value_));
   for (int i = 0; i < k.n_residuals; ++i) call.pass(InnerCall::kOutputs, first + i, residuals_[i]);

@@ -9,6 +9,9 @@ namespace {
 constexpr double kFewEvents = 0.05;  // Asimov data can have fewer, and log(rate) is then a wall too
 constexpr int kMostRounds = 24;
 
+// A wall gets so many times stiffer if a round leaves more than this share of its gap.
+constexpr double kStiffening = 30, kSlowClosing = 1e-3;
+
 // In units of a rate's usual size.
 constexpr double kMargin = 1e-9;  // a fit ends this far from a wall, where rounding can't cross it
 constexpr double kSoft = 10, kStiff = 1e7;
@@ -72,8 +75,9 @@ bool Walls::settle(Point &point) {
           events(term) && rate(term) > 0 && events(term) >= std::min(kFewEvents, 0.1 * rate(term));
       if (is_clear)
         set_stiffness(term, 0);
-      else if (std::abs(gaps[term]) > std::max(1e-3 * last_gaps[term], kMargin * usual_[term] / 2))
-        set_stiffness(term, 30 * stiffness(term));
+      else if (std::abs(gaps[term]) >
+               std::max(kSlowClosing * last_gaps[term], kMargin * usual_[term] / 2))
+        set_stiffness(term, kStiffening * stiffness(term));
       last_gaps[term] = std::abs(gaps[term]);
     }
     point = objective_.at(std::move(point.x));
