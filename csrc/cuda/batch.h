@@ -78,8 +78,10 @@ struct Array {
 
   DM_INLINE Vector at(int64_t point) const {
     int64_t offset = 0;
-    for (int32_t axis = batch_rank - 1; axis > 0; point /= lengths[axis--])
+    for (int32_t axis = batch_rank - 1; axis > 0; --axis) {
       offset += point % lengths[axis] * strides[axis];
+      point /= lengths[axis];
+    }
     return {data + offset + point * strides[0], single};
   }
 };

@@ -252,7 +252,8 @@ DM_INLINE Abreast<Q, kLanes> fetch(const Points<Q> *from) {
 template <int Q = kRegisterWidth, class Run>
 DM_INLINE void by_widths(int64_t begin, int64_t end, int64_t widest, Run run) {
   const int64_t left = (end - begin) % Q;
-  const int64_t stop = Q > 1 && Q > widest ? begin : 4 * left >= 3 * Q ? end : end - left;
+  const bool is_too_wide = Q > 1 && Q > widest, is_nearly_full = 4 * left >= 3 * Q;
+  const int64_t stop = is_too_wide ? begin : is_nearly_full ? end : end - left;
   if (begin < stop) run.template operator()<Q>(begin, stop);
   if constexpr (Q > 1)
     if (stop < end) by_widths<Q / 2>(stop, end, widest, run);

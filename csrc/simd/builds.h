@@ -35,7 +35,7 @@
 
 namespace dualmode::simd {
 
-int build();
+int build();  // the place in runnable_builds() of the one in use
 std::string build_name();
 std::vector<std::string> runnable_builds();  // slowest first
 void select_build(const std::string &name);

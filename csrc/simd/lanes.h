@@ -35,9 +35,10 @@ DM_INLINE Lanes multiply_add(Lanes a, Lanes b, Lanes c) {
 // x = 2^k m and m lies within a factor of sqrt(2) of 1.
 DM_INLINE Lanes log(Lanes x) {
   constexpr uint64_t one = 0x3ff0000000000000, root_half = 0x3fe6a09e667f3bcd;
+  constexpr uint64_t two_to_52 = 0x4330000000000000;  // its low bits count in ones
   const Bits biased = (Bits(x) + (one - root_half)) >> 52;
   const Lanes m = Lanes(Bits(x) - (biased << 52) + one);
-  const Lanes k = Lanes(biased | 0x4330000000000000) - (0x1p52 + 1023);
+  const Lanes k = Lanes(biased | two_to_52) - (0x1p52 + 1023);
   const Lanes f = m - 1, s = f / (m + 1), z = s * s, z2 = z * z, z4 = z2 * z2;
   const Lanes low = cubic(z, z2, 2. / 3, 2. / 5, 2. / 7, 2. / 9);
   const Lanes middle = cubic(z, z2, 2. / 11, 2. / 13, 2. / 15, 2. / 17);

@@ -24,7 +24,10 @@ class VectorView {
   // Calls use(pointer) with the array's own element type.
   template <class Use>
   DM_INLINE void with_type(Use use) const {
-    single_ ? use(static_cast<float *>(data_)) : use(static_cast<double *>(data_));
+    if (single_)
+      use(static_cast<float *>(data_));
+    else
+      use(static_cast<double *>(data_));
   }
 
   // A symbolic zero reads as zeros.

@@ -81,7 +81,8 @@ template <IsVector V>
 DM_INLINE V exp(V x) {
   using Bits = typename VectorOf<kWidthOf<V>>::Bits;
   constexpr double rounder = 0x1.8p52;  // adding it leaves the nearest integer in the low bits
-  const V shifted = line(x, rounder, 0x1.71547652b82fep0), k = shifted - rounder;
+  constexpr double inverse_log2 = 0x1.71547652b82fep0;
+  const V shifted = line(x, rounder, inverse_log2), k = shifted - rounder;
   const V r = fused(k, filled<V>(-kLog2Low), fused(k, filled<V>(-kLog2High), x));
   const V r2 = r * r, r4 = r2 * r2;
   const V low = cubic(r, r2, 1. / 2, 1. / 6, 1. / 24, 1. / 120);

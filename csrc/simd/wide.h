@@ -85,7 +85,8 @@ DM_INLINE void add_at(Dual<DualLanes> *x, size_t i, Second y) {
 DM_INLINE bool is_run(const uint32_t *index, uint64_t step) {
   uint64_t pairs[2];
   __builtin_memcpy(pairs, index, sizeof pairs);
-  return pairs[0] >> 32 == index[0] + step && pairs[1] == pairs[0] + 2 * step * 0x100000001;
+  constexpr uint64_t one_in_each_half = 0x100000001;
+  return pairs[0] >> 32 == index[0] + step && pairs[1] == pairs[0] + 2 * step * one_in_each_half;
 }
 
 template <class T>

@@ -12,20 +12,16 @@ int32_t shapes(const dm_call *call, dm_shape *out) {
   auto real = [](const dm_array &x, int rank) {
     return x.rank == rank && (x.dtype == DM_FLOAT32 || x.dtype == DM_FLOAT64);
   };
-  const int64_t groups = (u.size + 3) / 4;
-  const bool tiled =
-      real(factor, 3) && (factor.size == 0 || factor.size == 8 * groups * (groups + 1));
+  const int64_t groups = (u.size + 3) / 4, tiles = groups * (groups + 1) / 2;
+  const bool tiled = real(factor, 3) && (factor.size == 0 || factor.size == 4 * 4 * tiles);
   const bool low_rank = real(factor, 2) && factor.shape[1] == 4 * groups + 1;
   if (!(real(u, 1) && real(base, 1) && real(frame, 2) && frame.shape[0] == kFrameRows &&
         frame.shape[1] == u.size && (tiled || low_rank) && index.dtype == DM_INT32 &&
         index.size == u.size))
     return dm_fail(call, "the position doesn't fit the chart");
-  const int64_t sizes[] = {base.size, 1, 2 * u.size};  // the residual is dx/dy, then dlog/dy
-  for (int i = 0; i < 3; ++i) {
-    out[i].dtype = u.dtype;
-    out[i].rank = i != 1;
-    out[i].shape[0] = sizes[i];
-  }
+  out[0] = {u.dtype, 1, {base.size}};
+  out[1] = {u.dtype, 0};
+  out[2] = {u.dtype, 1, {2 * u.size}};  // the residual: dx/ds, then d(log Jacobian)/ds
   return DM_OK;
 }
 

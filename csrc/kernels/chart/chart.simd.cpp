@@ -68,6 +68,7 @@ struct Work {
     given_frame = own;
     frame = array.dtype == DM_FLOAT64 ? static_cast<const double *>(own) : widened;
     if (frame == widened) view(array).read([to = widened](size_t i, double x) { to[i] = x; });
+    // An entry for each FrameRow. With these, a spare lane adds nothing to the log Jacobian.
     constexpr double unbounded[] = {-1e30, 1e30, 1, 0, 0, 0, 1, 0};
     for (size_t row = 0; row < kFrameRows; ++row)
       for (size_t lane = 0, i = kLanes * (groups - 1); lane < kLanes; ++lane, ++i)

@@ -18,7 +18,7 @@ template <class T, class Real>
 [[gnu::noinline]] void multiply_tiles(const Real *tiles, size_t groups, const Wide<T> *in, T *out) {
   using W = Wide<T>;
   constexpr int kHeld = kHeldAtOnce<W>;
-  for (size_t g = 0; g < groups; tiles += kTile * ++g)
+  for (size_t g = 0; g < groups; ++g) {
     for (int first = 0; first < kLanes; first += kHeld) {
       W sums[kHeld] = {};
       for (size_t h = 0; h <= g; ++h)
@@ -28,6 +28,8 @@ template <class T, class Real>
 #pragma GCC unroll 4
       for (int r = 0; r < kHeld; ++r) out[kLanes * g + first + r] = sum(sums[r]);
     }
+    tiles += kTile * (g + 1);
+  }
 }
 
 // out = factor^T in. It goes from the last row up, to start on what is still in the cache.

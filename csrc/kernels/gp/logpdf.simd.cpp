@@ -10,7 +10,7 @@
 namespace dualmode::gp::DM_BUILD {
 namespace {
 
-constexpr int kRun = 16;
+constexpr int kRun = 16;  // steps
 
 // A stretch of the series, cut into a segment for each lane, and these into runs of steps. Steps
 // past its end observe nothing.
@@ -218,7 +218,8 @@ class Recursion {
     }
     Stack<Pack>::at(state).push(smoother.score, smoother.information);
 
-    Pack *const sums = sums_of(run), by_gaps[kRun];
+    Pack *const sums = sums_of(run);
+    Pack by_gaps[kRun];
     for (int p = 0; p < term_.n_parameters; ++p) sums[p] = 0.0;
     sums[term_.n_parameters] = by_noise;
     past.layout.each_block([&](int b, int first) DM_BODY {

@@ -97,7 +97,7 @@ class Prediction {
 template <class T>
 void predict(const Term &term, dm::In<T> parameters, dm::In<T> t, dm::In<T> y, dm::In<T> diag,
              dm::In<T> t_new, dm::Out<T> mean, dm::Out<T> variance) {
-  step_of(diag, t.size());
+  step_of(diag, t.size());  // refuses a wrong length before `gathered` reads it
   const dm::Array<int64_t> order = order_of(t), new_order = order_of(t_new);
   const dm::Array<T> times = gathered(t, order);
   Prediction<T> prediction(term, parameters, times, gathered(y, order), gathered(diag, order));

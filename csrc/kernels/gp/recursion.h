@@ -163,7 +163,8 @@ struct Filter {
       gain.set(i, covariance[i] * precision);
       mean.packs()[i] += residual * gain[i];
       each_up_to(layout.states, i, [&](int j) DM_BODY {
-        explained.row(j)[i] = explained.row(i)[j] += gain[i] * covariance[j];
+        explained.row(i)[j] += gain[i] * covariance[j];
+        explained.row(j)[i] = explained.row(i)[j];
       });
     });
   }

@@ -43,11 +43,14 @@ Term::Term(dm::In<int32_t> kinds, int64_t n_parameters)
 
   const auto take_slots = [&](int size) {
     if (n_slots > 64 * kMostStates * kMostStates) dm::fail("the term has too many factors");
-    return std::exchange(n_slots, n_slots + size * size);
+    const int first = n_slots;
+    n_slots += size * size;
+    return first;
   };
   for (int b = 0; b < n_blocks; ++b) {
     if (blocks[b].n_factors == 0) dm::fail("a product in the term has no factor");
-    blocks[b].first = std::exchange(n_states, n_states + blocks[b].size);
+    blocks[b].first = n_states;
+    n_states += blocks[b].size;
     if (n_states > kMostStates) dm::fail("the term has more than 1024 states");
     blocks[b].slot = take_slots(blocks[b].size);
   }
@@ -57,7 +60,8 @@ Term::Term(dm::In<int32_t> kinds, int64_t n_parameters)
       const bool is_last = f + 1 == blocks[b].n_factors;
       factor->product_slot = is_last ? blocks[b].slot : take_slots(factor->product_size);
       factor->slot = f == 0 ? factor->product_slot : take_slots(factor->size);
-      factor->saved_slot = std::exchange(n_slots, n_slots + (factor->kind == kOscillator ? 2 : 0));
+      factor->saved_slot = n_slots;
+      if (factor->kind == kOscillator) n_slots += 2;  // s, and its derivative by Δ
     }
   }
 }

@@ -11,8 +11,8 @@ template <class T>
 struct DeviceSweep {
   const WholeTable &t;
   const Team team;
-  T *source =
-      nullptr;  // the parameters, which the caller fills in; then 1, the derived, the blocks
+  // The parameters, which the caller fills in; then 1, the derived and the blocks.
+  T *source = nullptr;
   T *adjoint = nullptr;
   T *term = nullptr;  // the rates; the caller replaces them by their adjoints before going backward
   T *basis = nullptr;  // and then its adjoint
@@ -53,7 +53,7 @@ struct DeviceSweep {
       if (e == skipped) return;
       const T a = source[t.norm_par[t.norm_column[e]]];
       if (is_polynomial(t.normsys_code, plain(a))) {
-        const auto f = sextic(t.polynomial + 6 * kLanes * e + lane, plain(a));
+        const auto f = sextic(coefficients_of(t, e) + lane, plain(a));
         product = product * chain(a, f.value, f.slope, f.curvature);
       } else {
         exponent += a * log_slopes(t, plain(a))[kLanes * e + lane];
@@ -70,6 +70,7 @@ struct DeviceSweep {
     return product;
   }
 
+  // Where a shift column's alpha is in `basis`. Its bend is kLanes further on.
   DM_INLINE static uint32_t alpha_of(uint32_t column) { return column + column / kLanes * kLanes; }
 
   // Starts and ends with all threads in step.
@@ -88,7 +89,8 @@ struct DeviceSweep {
     sync(team);
 
     // Panels and blocks share one step, so that few of either still keep the threads busy.
-    const uint32_t panel_lanes = (kPanel * t.panels + 31) / 32 * 32;
+    constexpr int kWarp = 32;
+    const uint32_t panel_lanes = (kPanel * t.panels + kWarp - 1) / kWarp * kWarp;
     each(team, panel_lanes + kLanes * t.blocks, [&](uint32_t i) {
       if (i >= panel_lanes) {
         i -= panel_lanes;
@@ -196,7 +198,7 @@ struct DeviceSweep {
           sum += adjoint[s] * source[s] * log_slopes(t, plain(a))[kLanes * e + lane];
           continue;
         }
-        const auto f = sextic(t.polynomial + 6 * kLanes * e + lane, plain(a));
+        const auto f = sextic(coefficients_of(t, e) + lane, plain(a));
         if (t.norm_delicate[column]) {
           sum += adjoint[s] * block(t.norm_block[e], lane, e) * chain(a, f.slope, f.curvature, 0.0);
         } else {

@@ -25,6 +25,7 @@ struct Hessian {
   Lanes *others, *scaled;  // per factor entry, the cell's other factors; per cell, all of them
   Lanes *panel_slopes;     // a row per lane of one panel: d shift / d pars
 
+  // The summands of `combine`. One with a weight of 0 isn't counted, so the next overwrites it.
   struct Row {
     double weight;
     const Lanes *row;
@@ -112,21 +113,23 @@ struct Hessian {
         scaled[c] *= s.quad[t.factor_quad[e]];
       }
       Lanes later = splat(1.0);
-      for (int64_t e = end - 1; e >= first; later *= s.quad[t.factor_quad[e--]]) {
+      for (int64_t e = end - 1; e >= first; --e) {
         const uint32_t *own = t.quad_source + kLanes * t.factor_quad[e];
         const Lanes slope = s.prefix[e] * later;
         for (int i = 0; i < kLanes; ++i)
           add_to_jacobian(kLanes * t.cell_rate[c] + i, own[i], slope[i]);
         Lanes rest = s.term[t.cell_rate[c]] * later;
         others[e] *= rest;  // now with the bin's weight w
-        for (int64_t m = e - 1; m >= first; rest *= s.quad[t.factor_quad[m--]]) {
+        for (int64_t m = e - 1; m >= first; --m) {
           const uint32_t *earlier = t.quad_source + kLanes * t.factor_quad[m];
           const Lanes mixed = s.prefix[m] * rest;
           for (int i = 0; i < kLanes; ++i) {
             const size_t low = own[i] < earlier[i] ? own[i] : earlier[i];  // at most one is a block
             if (low < t.first_block()) at(half, size_t{own[i]} + earlier[i] - low, low) += mixed[i];
           }
+          rest *= s.quad[t.factor_quad[m]];
         }
+        later *= s.quad[t.factor_quad[e]];
       }
     }
   }
@@ -135,18 +138,20 @@ struct Hessian {
     const Sweep<double> &s = likelihood.sweep;
     size_t length = 0;  // in vectors, up to the last histosys parameter
     for (int64_t column = 0; column < kLanes * t.shift_columns; ++column) {
-      const size_t par = t.shift_par[column], bent = column + (column / kLanes + 1) * kLanes;
+      const size_t par = t.shift_par[column];
+      const size_t bend_basis = column + (column / kLanes + 1) * kLanes;
       if (par == size_t(t.pars)) continue;
       if (par / kLanes >= length) length = par / kLanes + 1;
       at(half, par, par) +=
-          s.basis_adjoint[bent] * bend(t.histosys_code, s.source[par]).curvature / 2;
+          s.basis_adjoint[bend_basis] * bend(t.histosys_code, s.source[par]).curvature / 2;
     }
     for (int64_t panel = 0; panel < t.panels; ++panel) {
       for (int i = 0; i < kPanel; ++i) clear(panel_slopes + i * width, length);
       for (size_t e = t.panel_start[panel]; e < t.panel_start[panel + 1]; ++e) {
-        const size_t basis = t.shift_basis[e],
-                     column = basis / (2 * kLanes) * kLanes + basis % kLanes;
-        const double slope = basis / kLanes % 2 ? lane_at(s.bend_slope, column) : 1;
+        const size_t basis = t.shift_basis[e];
+        const size_t column = basis / (2 * kLanes) * kLanes + basis % kLanes;
+        const bool is_bend = basis / kLanes % 2;
+        const double slope = is_bend ? lane_at(s.bend_slope, column) : 1;
         double *const to = &at(panel_slopes, 0, t.shift_par[column]);
         for (size_t i = 0, row = kLanes * width; i < kPanel; ++i)
           to[i * row] = fused(slope, t.shift[kPanel * e + i], to[i * row]);
@@ -176,7 +181,7 @@ struct Hessian {
       const double alpha = s.source[par];
       if (par / kLanes >= span) span = par / kLanes + 1;
       if (is_polynomial(t.normsys_code, alpha)) {
-        const auto f = sextic(t.polynomial + 6 * kLanes * e, splat(alpha));
+        const auto f = sextic(coefficients_of(t, e), splat(alpha));
         const Lanes value = select(f.value == 0, splat(0x1p-200), f.value), inverse = 1 / value;
         if (delicate) block_factor[t.norm_block[e]] *= value;
         ratio[e] = f.slope * inverse;

@@ -43,6 +43,11 @@ DM_INLINE const double *log_slopes(const Table &table, double a) {
   return sides[1 + (a > 0) - (a < 0)];
 }
 
+// A norm entry's six coefficients, each of them a group of lanes.
+DM_INLINE const double *coefficients_of(const Table &table, size_t entry) {
+  return table.polynomial + 6 * kLanes * entry;
+}
+
 // 1 + c[0] a + ... + c[5] a^6 = 1 + a (odd + a even), with odd and even quadratic in z = a^2. That
 // is as much work as Horner's rule, in a chain that is half as long.
 template <class V>
@@ -77,7 +82,7 @@ DM_INLINE void for_each_sextic(const Table &t, size_t column, int first, V a, Ta
     slopes[k] = powers[k - 1] * (k + 1.0);
   }
   auto at = [&](size_t e) DM_INLINED {
-    const double *const coefficients = t.polynomial + 6 * kLanes * e + first;
+    const double *const coefficients = coefficients_of(t, e) + first;
     Curve<V> f{{}, load(coefficients, a)};
     f.value = fused(f.slope, a, V{} + 1);
 #pragma GCC unroll 6

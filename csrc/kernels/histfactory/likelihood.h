@@ -120,7 +120,8 @@ struct Likelihood {
       slope[q] = chain(mean[q], term.slope, term.curvature, Lanes{});
     }
     const double value = sum(total) + data.constant;
-    if (value == value) return value;
+    const bool is_number = value == value;
+    if (is_number) return value;
     return has_nan_input() ? NAN : -INFINITY;  // such as inf - inf, from an overflow
   }
 
@@ -177,7 +178,8 @@ struct Likelihood {
         visit(term, datum);
   }
 
-  // Their sum, one by one, for when a rate is extreme. It corrects the slopes of any that go on.
+  // The sum of the Poisson terms, one by one, for when a rate is extreme. It corrects the slopes of
+  // any that are continued or give way.
   [[gnu::cold]] double redo_poissons() {
     double total = 0;
     for (size_t q = 0; q < data.poissons(); ++q) {

@@ -92,7 +92,8 @@ int32_t hessian(const dm_call *call) {
     if (forward<false, true>(call, point, h.likelihood) == -INFINITY) return false;
     h.compute();
     auto block = [&](Primal row, Primal column) {
-      return VectorView(call, call->results[(3 + is_relaxed(call)) * row + column], point);
+      const int n_primals = is_relaxed(call) ? 4 : 3;
+      return VectorView(call, call->results[n_primals * row + column], point);
     };
     if (block(kPars, kPars)) block(kPars, kPars).with_type([&](auto *out) { h.write(out); });
 

@@ -19,10 +19,10 @@ struct Norms {
   // `ordinary` too.
   Lanes *ordinary;
   W *exponent, *growth, *delicate;
-  W *slope;   // per entry: f' / f, or in a delicate column f' times the factors before it
-  W *factor;  // per entry of a delicate column
-  uint32_t *order,
-      *delicate_order;  // the polynomial columns, then the exponential ones; and the rest
+  W *slope;         // per entry: f' / f, or in a delicate column f' times the factors before it
+  W *factor;        // per entry of a delicate column
+  uint32_t *order;  // the polynomial columns from the front, and the exponential ones from the back
+  uint32_t *delicate_order;  // the other columns
   size_t n_polynomial, first_exponential, n_delicate;
 
   void lay_out(const Table &t, Arena &arena) {
@@ -76,7 +76,7 @@ struct Norms {
         });
       } else {
         for (size_t e = t.norm_start[column], end = t.norm_start[column + 1]; e < end; ++e) {
-          const auto f = sextic(t.polynomial + 6 * kLanes * e, plain(a)), log = logarithm(f);
+          const auto f = sextic(coefficients_of(t, e), plain(a)), log = logarithm(f);
           const size_t b = t.norm_block[e];
           n.ordinary[b] *= f.value;
           add_derivatives(n.exponent[b], chain(a, log.value, log.slope, log.curvature));
@@ -97,7 +97,7 @@ struct Norms {
       const size_t column = n.delicate_order[i];
       const W a = splat(source[t.norm_par[column]]);
       for (size_t e = t.norm_start[column], end = t.norm_start[column + 1]; e < end; ++e) {
-        const auto f = sextic(t.polynomial + 6 * kLanes * e, plain(a));
+        const auto f = sextic(coefficients_of(t, e), plain(a));
         W &running = n.delicate[t.norm_block[e]];
         n.slope[e] = running * chain(a, f.slope, f.curvature, Lanes{});
         const W factor = chain(a, f.value, f.slope, f.curvature);

@@ -88,7 +88,7 @@ struct Norms<Points<Q>> {
     if (t.norm_delicate[column]) {
       for (size_t e = begin; e < end; ++e) {
         const size_t block = t.norm_block[e];
-        const auto f = sextic(t.polynomial + 6 * kLanes * e + first, alpha.inner);
+        const auto f = sextic(coefficients_of(t, e) + first, alpha.inner);
         V &running = own(delicate[block]);
         own(slope[e]) = select(alpha.is_within, running * f.slope, grow(e, block));
         own(factor[e]) = f.value;

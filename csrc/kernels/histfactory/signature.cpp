@@ -7,6 +7,8 @@
 namespace dualmode::histfactory {
 namespace {
 
+constexpr uint64_t kTooLarge = uint64_t{1} << 28;  // for an option
+
 int32_t check_vector(const dm_call *call, Primal primal, const char *name, int64_t length,
                      const char *each) {
   const dm_array &array = call->primals[primal];
@@ -24,7 +26,8 @@ int32_t check_vector(const dm_call *call, Primal primal, const char *name, int64
 int32_t check_model(const dm_call *call, int64_t n_options, WholeTable &table) {
   if (call->n_options != n_options) return dm_fail(call, "wrong number of options");
   for (int64_t i = 0; i < n_options; ++i)
-    if (uint64_t(call->options[i].integer) >> 28) return dm_fail(call, "a size is out of range");
+    if (uint64_t(call->options[i].integer) >= kTooLarge)
+      return dm_fail(call, "a size is out of range");
   std::memcpy(static_cast<Sizes *>(&table), call->options, sizeof(Sizes));
 
   int64_t bytes = 0;

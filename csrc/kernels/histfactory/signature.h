@@ -24,8 +24,8 @@ constexpr int64_t kSizeOptions = sizeof(Sizes) / sizeof(dm_option);
 // Which likelihood of a table is meant.
 struct Variant {
   bool constrained;       // with the constraint terms, whose auxiliary data follow the counts
-  bool soft_barriers;     // false for the true likelihood; see `continued_term`
-  double wall_stiffness;  // likewise 0
+  bool soft_barriers;     // see `continued_term`; false for the true likelihood
+  double wall_stiffness;  // see `continued_term`; 0 for the true likelihood
 };
 
 static inline Variant variant_of(const dm_call *call) {
@@ -33,6 +33,7 @@ static inline Variant variant_of(const dm_call *call) {
   return {bool(packed & 1), bool(packed & 2), double(packed >> 2)};
 }
 
+// Only the relaxed kernels have a context.
 static inline bool is_relaxed(const dm_call *call) { return call->context; }
 
 // With everything but their rules.

@@ -22,7 +22,7 @@ struct Sweep {
   T *adjoint;  // of `source`
   W *term;     // the rates; the caller replaces them by their adjoints before going backward
   W *quad, *quad_adjoint, *cell, *prefix;
-  T *basis, *basis_adjoint;
+  T *basis, *basis_adjoint;  // for each group of shift columns, four alphas and then their bends
   W *bend_slope;
   Norms<T> norms;
   Morphs<T> morphs;

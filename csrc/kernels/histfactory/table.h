@@ -21,7 +21,7 @@ struct Sizes {
 
   // Whether it has none of the stages that the dense Hessian doesn't know.
   DM_INLINE bool is_plain() const { return !morphs && !ends && !derived; }
-  DM_INLINE size_t bases() const { return 8 * shift_columns; }
+  DM_INLINE size_t bases() const { return 2 * 4 * shift_columns; }  // alphas and bends
   DM_INLINE size_t rates() const { return (bins + 3) / 4; }
   DM_INLINE size_t terms() const { return rates() + poissons + normals; }
   DM_INLINE size_t totals() const { return rates() + ends; }   // of yields, and then of variances
@@ -70,7 +70,7 @@ struct Table : Sizes {
   template <class Numbers, class Indices>
   DM_INLINE void visit(Numbers numbers, Indices indices) {
     numbers(shift, kPanel * shifts);
-    numbers(polynomial, 24 * norms);
+    numbers(polynomial, 6 * 4 * norms);
     numbers(nominal, 4 * cells);
     numbers(up, 4 * norms);
     numbers(down, 4 * norms);

@@ -76,12 +76,13 @@ class Relay {
 
   template <class Part>
   bool is_close(const Pack *earlier, int64_t begin, int64_t end, const Part &part) const {
+    constexpr double tolerance = 2e-14;
     Four gap = 0.0, scale = 0.0;
     for (int64_t i = begin; i < end; ++i) {
       gap += magnitude(part(state_[i]) - part(earlier[i]));
       scale += magnitude(part(state_[i]));
     }
-    return all(gap.x <= 2e-14 * scale.x);
+    return all(gap.x <= tolerance * scale.x);
   }
 
   const int64_t n_, size_;

@@ -34,7 +34,10 @@ DM_INLINE int32_t with_arrays(const dm_call *call, Run run) {
     run(Input<T, Real>(call), static_cast<const Real *>(call->cotangents->data),
         static_cast<Real *>(call->results->data));
   };
-  call->primals->dtype == DM_FLOAT32 ? as(float{}) : as(double{});
+  if (call->primals->dtype == DM_FLOAT32)
+    as(float{});
+  else
+    as(double{});
   return DM_OK;
 }
 

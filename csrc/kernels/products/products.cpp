@@ -22,7 +22,8 @@ int32_t like_input(const dm_call *call, dm_shape *out, size_t n_options, int64_t
 }
 
 int32_t cumprod_shapes(const dm_call *call, dm_shape *out) {
-  if (const int32_t status = like_input(call, out, 1, -1)) return status;
+  if (const int32_t status = like_input(call, out, /*n_options=*/1, /*least_axis=*/-1))
+    return status;
   if (call->options[0].integer < 0) {  // along the flattened array
     out->rank = 1;
     out->shape[0] = call->primals[0].size;
@@ -31,7 +32,8 @@ int32_t cumprod_shapes(const dm_call *call, dm_shape *out) {
 }
 
 int32_t window_shapes(const dm_call *call, dm_shape *out) {
-  if (const int32_t status = like_input(call, out, sizeof(Window) / 8, 0)) return status;
+  constexpr size_t kOptions = sizeof(Window) / sizeof(dm_option);
+  if (const int32_t status = like_input(call, out, kOptions, /*least_axis=*/0)) return status;
   Window w;
   std::memcpy(&w, call->options, sizeof w);
   constexpr int64_t kMost = int64_t{1} << 31;  // so that no product of two overflows

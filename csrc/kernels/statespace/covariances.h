@@ -5,8 +5,10 @@
 
 namespace dualmode::statespace {
 
-// Allows for the rounding of a matrix that was computed in float32. Only the symmetric part is ever
-// used, so it also allows the slight asymmetry of a finite difference. `work` has n² entries.
+// Whether a matrix is symmetric and positive semidefinite. `work` has n² entries.
+//
+// It allows for the rounding of a matrix that was computed in float32. Only the symmetric part is
+// ever used, so it also allows the slight asymmetry of a finite difference.
 template <class T>
 bool is_covariance(const T *matrix, int n, double *work) {
   const auto entry = [&](int i, int j) { return value_of(matrix[i * n + j]); };

@@ -25,7 +25,8 @@ void reject_unless_finite(const T *numbers, int64_t count) {
   if (!is_finite) dm::reject();
 }
 
-// `needed` is how many the series uses if they vary. An array may have one for every step even so.
+// An array with one matrix for all steps, or the `needed` ones that the series uses. It may also
+// have one for every step, though the last is then perhaps unused.
 template <class T>
 Timed<const T> checked_in_time(const char *name, dm::In<T> array, int64_t needed, int64_t steps) {
   const int64_t given = array.shape(0);

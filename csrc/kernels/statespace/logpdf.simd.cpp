@@ -11,6 +11,7 @@ namespace dualmode::statespace::DM_BUILD {
 namespace {
 
 constexpr int kStepsBetweenChecks = 8;
+constexpr double kUnchanged = 7e-15;  // a relative change that is no more than rounding
 
 // The sum of normal log densities. It multiplies the variances, to take few logarithms.
 class LogDensity {
@@ -45,7 +46,7 @@ class LogDensity {
 
 bool is_unchanged(double now, double before, double in_row, double in_column) {
   const double scale = ::fabs(now) + ::sqrt(::fabs(in_row)) * ::sqrt(::fabs(in_column));
-  return ::fabs(now - before) <= 7e-15 * scale;
+  return ::fabs(now - before) <= kUnchanged * scale;
 }
 
 bool is_unchanged(const First &now, const First &before, const First &in_row,
@@ -102,19 +103,21 @@ class Recursion {
     const auto &update = filter_.update;
     for (int64_t t = begin; t < end;) {
       step_.move_to(t);
-      if (!filter_.observe_cov(step_, y_at(t))) add(1.0, NAN);
+      if (!filter_.observe_cov(step_, y_at(t))) add(1.0, NAN);  // the total is then NaN
       filter_.observe_mean(step_, y_at(t), add);
       filter_.advance_mean(step_);
       const bool checks = may_converge_ && t % kStepsBetweenChecks == 0 && is_complete(t);
       if (checks) before_.assign(filter_.cov);
       filter_.advance_cov(step_);
-      const int64_t first = ++t;
+      ++t;
+      const int64_t first = t;  // of the steady steps, if any follow
       if (checks && has_converged(filter_.cov, before_))
         while (t < end && is_complete(t)) ++t;
-      if (const int64_t count = t - first)
-        density.add_sums(count * system_.n_observed, count * filter_.log_determinant(),
-                         steady_.forward(system_, step_, update, first, t, filter_.mean,
-                                         records ? &records_ : nullptr));
+      if (const int64_t count = t - first) {
+        const double squares = steady_.forward(system_, step_, update, first, t, filter_.mean,
+                                               records ? &records_ : nullptr);
+        density.add_sums(count * system_.n_observed, count * filter_.log_determinant(), squares);
+      }
       if (!records) continue;
       records_.packs.push(update.mean, update.cov, update.gain);
       records_.numbers.push(update.weighted, update.inverse);

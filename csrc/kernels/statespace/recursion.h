@@ -165,8 +165,8 @@ class Filter {
 //   absorb     u = F⁻¹ v - K r⁺         G = K N⁺        D = F⁻¹ + G Kᵀ
 //              r = r⁺ + Zᵀ u            N = N⁺ - Zᵀ G - Gᵀ Z + Zᵀ D Z
 //
-// Between the two, the state given all of y has the mean a⁺ + P⁺ r⁺ and the covariance P⁺ - P⁺ N⁺
-// P⁺.
+// Between the two, the state given all of y has the mean a⁺ + P⁺ r⁺ and the covariance
+// P⁺ - P⁺ N⁺ P⁺.
 template <class T, class Layout>
 struct Smoother {
   using States = typename Layout::States;

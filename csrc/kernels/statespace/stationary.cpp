@@ -66,7 +66,8 @@ void statespace_stationary(dm::In<T> transition, dm::In<T> transition_cov, dm::I
                            dm::Out<T> mean, dm::Out<T> cov) {
   if (mean.size() > kMostStates) dm::fail("a system may have at most 16384 states");
   const int n = mean.size();
-  const Moments<T> moments = sum_series(transition, false, transition_cov, intercept);
+  const Moments<T> moments =
+      sum_series(transition, /*is_transposed=*/false, transition_cov, intercept);
   store(moments.mean, mean.data(), {1, n});
   store(moments.cov, cov.data(), {n, n});
 }
@@ -80,8 +81,9 @@ void statespace_stationary_vjp(dm::In<T> transition, dm::In<T> transition_cov, d
   const auto is_zero = [](const T &x) { return x == 0; };
   if (std::ranges::all_of(of_mean, is_zero) && std::ranges::all_of(of_cov, is_zero)) return;
   const int n = intercept.size();
-  const Moments<T> moments = sum_series(transition, false, transition_cov, intercept);
-  const Moments<T> pulled = sum_series(transition, true, of_cov, of_mean);
+  const Moments<T> moments =
+      sum_series(transition, /*is_transposed=*/false, transition_cov, intercept);
+  const Moments<T> pulled = sum_series(transition, /*is_transposed=*/true, of_cov, of_mean);
   AnySquare<T> result{Dynamic<1>(n)}, moved{Dynamic<1>(n)};
   load(result, transition.data(), {n, n});
   multiply(moved, rows_of(result), moments.cov);

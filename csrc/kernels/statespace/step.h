@@ -49,7 +49,7 @@ DM_INLINE void store(const M &matrix, T *to, Part part) {
     for (int j = 0; j < part.columns; ++j) to[i * part.columns + j] = matrix(i, j);
 }
 
-// It serves for a step's matrices, and for the derivatives by them.
+// A step's matrices, or the derivatives by them.
 template <class T, class Layout>
 struct Matrices {
   Layout layout;
@@ -116,8 +116,8 @@ class SparseRows {
 template <class T, class Layout>
 class Step : public Matrices<T, Layout> {
   using States = typename Layout::States;
-  // Then it may skip zeros. Not with the other kinds of number: on a tape, a zero has a derivative
-  // too.
+  // A large transition may skip its zeros. Only doubles and dual numbers come in wide packs, which
+  // leaves out a tape, where a zero has a derivative too.
   static constexpr bool is_large = !States::is_fixed && States::width > 1;
   struct Dense {
     explicit Dense(int) {}

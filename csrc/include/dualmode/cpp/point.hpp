@@ -103,7 +103,7 @@ class Point {
     return group;
   }
 
-  // Zeros.
+  // Zeros for each aux output.
   Group aux() const {
     const int first = kernel.n_inputs + kernel.n_outputs;
     Group group{first, kernel.parameters.count - first, {}};

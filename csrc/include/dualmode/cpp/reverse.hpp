@@ -70,6 +70,7 @@ void pull_in_lanes(const Point &point, const Pull &pull, const Moving &moving) {
     const Group inputs = point.inputs<X>([&](int i) {
       const double *const x = reals(point.call.primals[i]);
       const double *const t = is_hvp ? reals(point.call.tangents[i]) : nullptr;
+      // An input that is not wanted starts beyond the last lane.
       const int64_t first_lane = pull.per_input[i].data ? moving.first[i] - pass * kLanes : kLanes;
       return [=](int64_t j) {
         InLanes number = x[j];
@@ -102,6 +103,7 @@ void pull_on_tape(const Point &point, const Pull &pull, const Moving &moving) {
   const Group inputs = point.inputs<X>([&](int i) {
     const double *const x = reals(point.call.primals[i]);
     const double *const t = is_hvp ? reals(point.call.tangents[i]) : nullptr;
+    // An input that is not wanted is a constant: its slope and its nodes are all 0.
     const uint32_t moves = pull.per_input[i].data != nullptr, first = moves * (1 + moving.first[i]);
     return [=](int64_t j) {
       if constexpr (is_hvp)

@@ -69,7 +69,7 @@ class Signature {
   }
 
   constexpr Core::Axis read_axis() {
-    skip("");
+    skip("");  // only the spaces
     const std::string_view word = rest_.substr(0, rest_.find_first_of(" ,()"));
     if (word.empty()) fail("an axis of the signature has neither a name nor a length");
     rest_.remove_prefix(word.size());
