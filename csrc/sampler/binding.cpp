@@ -21,7 +21,7 @@ using GivenMap = std::tuple<Vector, Vector, Vector, double>;  // the fields of a
 using GivenAdaptation = std::tuple<int64_t, double, Vector>;
 using GivenCircuit = std::tuple<std::vector<Link>, Rows, Rows, Rows>;
 
-// Each chain starts at its own position of the circuit.
+// A Team whose density is a circuit. Each chain starts at its own position of that.
 class WiredTeam {
  public:
   WiredTeam(const GivenCircuit &circuit, const std::vector<uint64_t> &seeds, int max_depth,
@@ -89,7 +89,8 @@ class WiredTeam {
   std::mutex turn_;
 };
 
-// dualmode/sampling/callbacks.py describes its two C functions.
+// Circuits for another sampler's threads, behind the two C functions that
+// dualmode/sampling/callbacks.py describes.
 class Callbacks {
  public:
   explicit Callbacks(const std::vector<GivenCircuit> &circuits) {

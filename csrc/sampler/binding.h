@@ -1,3 +1,4 @@
+// The samplers' part of dualmode._host: the classes Team and Callbacks.
 #pragma once
 
 #include <nanobind/nanobind.h>

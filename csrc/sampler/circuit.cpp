@@ -9,7 +9,7 @@ namespace nb = nanobind;
 namespace dualmode::sampler {
 namespace {
 
-// Checked once, and run at every step. It keeps its arrays alive.
+// A kernel call that is checked once, and run at every step. It keeps its arrays alive.
 struct CheckedCall {
   CheckedCall(const std::string &name, std::vector<int64_t> given_plan,
               std::vector<Operand> given_operands, std::vector<Result> given_results)

@@ -15,6 +15,7 @@ constexpr int kMostHalvings = 10;
 constexpr int kMostHalvingsAtWall = 6, kMostHalvingsAtBarrier = 18;
 constexpr double kSteepFall = 0.02;
 constexpr int kMostSearchSteps = 60;
+constexpr int kGreatestDepth = 30;
 
 bool is_finite(const Vector &x) {
   return std::all_of(x.begin(), x.end(), [](double each) { return std::isfinite(each); });
@@ -56,7 +57,7 @@ Chain::Chain(Point start, uint64_t seed, int max_depth, double step_size)
       current_(std::move(start)),
       scale_(current_.position.size(), 1.0),
       step_size_(step_size),
-      spares_(std::clamp(max_depth, 1, 30)) {
+      spares_(std::clamp(max_depth, 1, kGreatestDepth)) {
   if (!std::isfinite(current_.lp) || !is_finite(current_.position) || !is_finite(current_.gradient))
     throw std::invalid_argument(
         "the log density or its gradient is not finite where a chain starts; give another init");
@@ -142,7 +143,10 @@ Routine<Outcome> Chain::leap(Edge &edge, double size, Tree &leaf) {
   ++leaves_;
 
   int halvings = 0;
-  while (needs_halving(edge, trial_, halvings)) co_await integrate(edge, size, ++halvings, trial_);
+  while (needs_halving(edge, trial_, halvings)) {
+    ++halvings;
+    co_await integrate(edge, size, halvings, trial_);
+  }
   std::swap(edge, trial_);
   if (edge.energy - start_energy_ > kDivergence) co_return Outcome::diverged;
   if (halvings) {
@@ -166,7 +170,7 @@ Routine<Outcome> Chain::grow_halves(int depth, Edge &edge, double size, Tree &tr
   Tree &later = spares_[depth - 1];
   Outcome outcome = co_await grow(depth - 1, edge, size, tree);
   if (outcome == Outcome::open) outcome = co_await grow(depth - 1, edge, size, later);
-  co_return outcome == Outcome::open ? join(tree, later, depth, false) : outcome;
+  co_return outcome == Outcome::open ? join(tree, later, depth, /*favour_later=*/false) : outcome;
 }
 
 // Appends `later` to `tree`, which then has 2^depth steps, and draws between them.
@@ -236,7 +240,7 @@ Routine<Statistics> Chain::step() {
     Tree &later = spares_[depth];
     const double size = forward ? step_size_ : -step_size_;
     outcome = co_await grow(depth, edges_[forward], size, later);
-    if (outcome == Outcome::open) outcome = join(whole_, later, depth + 1, true);
+    if (outcome == Outcome::open) outcome = join(whole_, later, depth + 1, /*favour_later=*/true);
   }
 
   statistics_.outcome = int(outcome == Outcome::open ? Outcome::depth_reached : outcome);
@@ -260,25 +264,30 @@ Routine<bool> Chain::passes(const Edge &start, double size) {
 Routine<> Chain::search_step_size() {
   Edge &start = edges_[0];
   launch(start);
-  int left = kMostSearchSteps;
-  for (; left-- > 0; step_size_ *= 2) {
+  int left = kMostSearchSteps;  // for both loops together
+  while (left > 0) {
+    --left;
     const bool has_room = co_await passes(start, 2 * step_size_);
     if (!has_room) break;
+    step_size_ *= 2;
   }
-  for (; left-- > 0; step_size_ /= 2) {
+  while (left > 0) {
+    --left;
     const bool is_short_enough = co_await passes(start, step_size_);
     if (is_short_enough) break;
+    step_size_ /= 2;
   }
 }
 
-// With the constants of Hoffman and Gelman's algorithm 6.
+// Dual averaging, with the constants of Hoffman and Gelman's algorithm 6.
 void Chain::update_step_size(double acceptance) {
+  constexpr double t0 = 10, gamma = 0.05, kappa = 0.75;
   ++adapted_;
   --adapt_left_;
   const double t = adapted_;
-  mean_error_ += (target_ - acceptance - mean_error_) / (t + 10);
-  const double log_size = std::clamp(anchor_ - std::sqrt(t) / 0.05 * mean_error_, -100.0, 100.0);
-  mean_log_size_ += std::pow(t, -0.75) * (log_size - mean_log_size_);
+  mean_error_ += (target_ - acceptance - mean_error_) / (t + t0);
+  const double log_size = std::clamp(anchor_ - std::sqrt(t) / gamma * mean_error_, -100.0, 100.0);
+  mean_log_size_ += std::pow(t, -kappa) * (log_size - mean_log_size_);
   step_size_ = std::exp(adapt_left_ > 0 ? log_size : mean_log_size_);  // it ends on the average
 }
 

@@ -35,8 +35,8 @@ Routine<> Team::work_on(Member &member, Job job) {
   for (; member.rows_done * row_length_ < job.rows.size(); ++member.rows_done) {
     const Statistics statistics = co_await member.chain.step();
     double *const row = &job.rows[member.rows_done * row_length_];
-    std::memcpy(std::ranges::copy(member.chain.position(), row).out, &statistics,
-                sizeof statistics);
+    std::ranges::copy(member.chain.position(), row);
+    std::memcpy(row + member.chain.position().size(), &statistics, sizeof statistics);
   }
 }
 
