@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 
+_MOST_LISTED = 8  # names in one message
+
 
 class InputError(ValueError):
     """A file, name or setting that can't be used. The message names the place and the way out."""
@@ -27,13 +29,16 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """An error that lists the nearest names."""
     known = list(known)
     folded = {candidate.casefold(): candidate for candidate in known}
-    near = [folded[match] for match in difflib.get_close_matches(str(name).casefold(), folded, 5, 0.5)]
+    matches = difflib.get_close_matches(str(name).casefold(), folded, n=5, cutoff=0.5)
+    near = [folded[match] for match in matches]
     if near:
         return InputError(f"no {kind} is named {name!r}; the nearest names are {', '.join(map(repr, near))}")
-    listed = ", ".join(map(repr, known[:8])) + (f" and {len(known) - 8} more" if len(known) > 8 else "")
-    return InputError(
-        f"no {kind} is named {name!r}; " + (f"there are {listed}" if known else "there is none")
-    )
+    if not known:
+        return InputError(f"no {kind} is named {name!r}; there is none")
+    listed = ", ".join(map(repr, known[:_MOST_LISTED]))
+    if len(known) > _MOST_LISTED:
+        listed += f" and {len(known) - _MOST_LISTED} more"
+    return InputError(f"no {kind} is named {name!r}; there are {listed}")
 
 
 def matching(kind: str, patterns: str | Iterable[str], known: Iterable[str]) -> list[str]:

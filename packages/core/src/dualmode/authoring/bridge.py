@@ -110,18 +110,17 @@ class Bridge:
 
     def _groups(self, operands: Sequence[Operand]) -> list[Sequence[Operand]]:
         """The primals, residuals, cotangents, tangents and tangents2."""
-        layout = self.layout
-        trees = layout.arguments, layout.residuals, layout.outputs, layout.arguments, layout.arguments
-        ends = itertools.accumulate((tree.num_leaves for tree in trees), initial=0)
+        ends = itertools.accumulate((tree.num_leaves for tree in self.layout.operands), initial=0)
         return [operands[start:end] for start, end in itertools.pairwise(ends)]
 
     def _traced(self, rule: Rule) -> FlatRule:
         """A rule that JAX derives. Zeros are left out, as in JAX, since their slopes may be infinite."""
-        is_smooth = self._differentiable
-        if rule in (Rule.jvp, Rule.d2):
-            is_smooth = [
-                is_inexact(leaf.dtype) for leaf in self.layout.values[: self.layout.outputs.num_leaves]
-            ]
+        is_forward = rule in (Rule.jvp, Rule.d2)  # its results are like the outputs, not like the primals
+        if is_forward:
+            output_leaves = self.layout.values[: self.layout.outputs.num_leaves]
+            is_smooth = [is_inexact(leaf.dtype) for leaf in output_leaves]
+        else:
+            is_smooth = self._differentiable
         wanted = tuple(i for i, smooth in enumerate(is_smooth) if smooth)
 
         def run(operands: Sequence[Operand]) -> list[Operand]:
@@ -129,14 +128,9 @@ class Bridge:
             saved = tuple(residuals) if rule in (Rule.jvp, Rule.vjp) else ()
             groups = [{i: x for i, x in enumerate(group) if x is not None} for group in linear]
             kernel = cast(JaxKernel, self._kernel())
-            results = dict(
-                zip(
-                    wanted,
-                    kernel.trace(Term(kernel, rule, wanted, tuple(primals), saved, *groups)),
-                    strict=True,
-                )
-            )
-            if rule in (Rule.jvp, Rule.d2):  # the host has room for an integer output's too
+            term = Term(kernel, rule, wanted, tuple(primals), saved, *groups)
+            results = dict(zip(wanted, kernel.trace(term), strict=True))
+            if is_forward:  # the host has room for an integer output's too
                 outputs = kernel.signature([Spec(x.shape, x.dtype) for x in primals]).outputs
                 return [results[i] if i in results else np.zeros(*spec) for i, spec in enumerate(outputs)]
             return [results.get(i) for i in range(len(primals))]
@@ -163,12 +157,15 @@ class Bridge:
                 cotangents = [np.zeros(*spec) for spec in specs]
                 cotangents[output][place] = unit
                 copies = map(np.array, (*primals, *residuals))  # which a rule may change
-                pulled = vjp([*copies, *cotangents, *[None] * (2 * len(primals))])
+                no_tangents = [None] * (2 * len(primals))
+                pulled = vjp([*copies, *cotangents, *no_tangents])
                 return sum(np.sum(x * t).real for x, t in zip(pulled, tangents, strict=True) if t is not None)
 
             results = [np.zeros(*spec) for spec in specs]
             for i, result in enumerate(results):
-                for place in np.ndindex(result.shape) if is_inexact(result.dtype) else ():
+                if not is_inexact(result.dtype):
+                    continue
+                for place in np.ndindex(result.shape):
                     result[place] = along(i, place, 1)
                     if np.iscomplexobj(result):
                         result[place] += 1j * along(i, place, -1j)
@@ -183,20 +180,21 @@ class Bridge:
         def run(operands: Sequence[Operand]) -> list[Operand]:
             primals, residuals, cotangents, tangents, _ = self._groups(operands)
             moving = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
-            rest = [*cotangents, *[None] * (2 * len(primals))]
+            no_tangents = [None] * (2 * len(primals))
 
             def gradient(at: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
                 def arguments(saved: Sequence[Operand]) -> list[Operand]:  # copies, which a rule may change
-                    return [None if x is None else np.array(x) for x in (*at, *saved, *rest)]
+                    given = [*at, *saved, *cotangents, *no_tangents]
+                    return [None if x is None else np.array(x) for x in given]
 
                 if fused:
-                    slopes = [
-                        x if x is None else cotangents[0] * x for x in fused(arguments(residuals))[n_values:]
-                    ]
+                    gradients = fused(arguments(residuals))[n_values:]
+                    slopes = [x if x is None else cotangents[0] * x for x in gradients]
                 else:
                     assert value is not None
                     assert vjp is not None
-                    slopes = vjp(arguments(value(arguments(residuals))[n_values:] if residuals else ()))
+                    moved_residuals = value(arguments(residuals))[n_values:] if residuals else []
+                    slopes = vjp(arguments(moved_residuals))
                 return {i: np.array(slopes[i], primals[i].dtype) for i in moving}
 
             products = differenced(gradient, primals, moving)
@@ -227,7 +225,9 @@ class Bridge:
 def _without_zeros(group: Sequence[np.ndarray | None]) -> Sequence[np.ndarray | None]:
     """Unless they all are."""
     is_kept = [x is not None and x.any() for x in group]
-    return [x if kept else None for x, kept in zip(group, is_kept, strict=True)] if any(is_kept) else group
+    if not any(is_kept):
+        return group
+    return [x if kept else None for x, kept in zip(group, is_kept, strict=True)]
 
 
 def _with_numbers_for_scalars(run: FlatRule) -> FlatRule:

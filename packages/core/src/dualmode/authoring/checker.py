@@ -21,7 +21,8 @@ class Checker:
         self, kernel: Kernel, point: Point, rtol: float | None, seed: int, rules: Collection[Rule]
     ) -> None:
         """It leaves out those of the kernel's rules that are not among `rules`."""
-        self.kernel, self.rules = kernel, rules
+        self.kernel = kernel
+        self.rules = rules
         self.point = point
         specs = kernel.signature([Spec(x.shape, x.dtype) for x in point]).outputs
         self.outputs = {i: spec for i, spec in enumerate(specs) if is_inexact(spec.dtype)}
@@ -147,9 +148,7 @@ class Checker:
             # The point goes between two copies of a neighbour, whose results must not leak into its own.
             nearby = [x * x.dtype.type(1 + 1e-4) if i in self.moving else x for i, x in enumerate(at)]
             neighbour = nearby, jax.tree.map(np.negative, groups)
-            batch = jax.tree.map(
-                lambda own, other: np.stack([other, own, other]), (list(at), groups), neighbour
-            )
+            batch = jax.tree.map(_between_copies, (list(at), groups), neighbour)
             middle = {i: np.asarray(y[1]) for i, y in jax.vmap(once)(*batch).items()}
             self._require_same(rule, "gives other results in a batch", middle, results)
         return results
@@ -160,9 +159,10 @@ class Checker:
         self, rule: Rule, f: Callable[[Point], Parts], t: Parts, claimed: Parts | Sum
     ) -> None:
         """`claimed` is f's derivative along t, or the sum of it. One step size that agrees will do."""
-        claims_change = (
-            claimed.size != 0 if isinstance(claimed, Sum) else any(y.any() for y in claimed.values())
-        )
+        if isinstance(claimed, Sum):
+            claims_change = claimed.size != 0
+        else:
+            claims_change = any(y.any() for y in claimed.values())
         closest = allowance = np.inf
         for estimate in estimates(f, self.point, t, self.eps, self.rtol):
             allowance = min(allowance, 10 * estimate.rounding)  # so that a tiny step's noise excuses nothing
@@ -199,6 +199,10 @@ class Checker:
 
     def _fail(self, rule: Rule, fault: str) -> NoReturn:
         raise RuleError(f"kernel '{self.kernel.label}': the {rule.name} rule {fault}")
+
+
+def _between_copies(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.stack([other, own, other])
 
 
 def _how_to_loosen(gap: float) -> str:

@@ -71,7 +71,8 @@ def build(source: Source) -> Built:
 
 def _compiler() -> list[str]:
     chosen = shlex.split(os.environ.get("CXX", ""))
-    for program, *arguments in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+    candidates = [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]
+    for program, *arguments in candidates:
         if path := shutil.which(program):
             return [path, *arguments]
     missing = f"CXX names {chosen[0]!r}, which isn't found" if chosen else "there is none on the PATH"
@@ -112,7 +113,9 @@ def _turn(path: Path) -> Iterator[None]:
 
 def _compile(source: Source, command: Sequence[str], manifest: Path) -> Built:
     with tempfile.TemporaryDirectory(prefix="dualmode-") as scratch:
-        unit, own, output = (Path(scratch, name) for name in ("unit.cpp", f"{source.name}.cxx", "built.so"))
+        unit = Path(scratch, "unit.cpp")
+        own = Path(scratch, f"{source.name}.cxx")
+        output = Path(scratch, "built.so")
         shown = source.origin or str(own)  # the compiler quotes a line from the file that this names
         own.write_text(source.text, "utf-8")
         lines = ["#include <dualmode/kernel.hpp>", f"#line 1 {json.dumps(shown, ensure_ascii=False)}"]
@@ -145,21 +148,20 @@ def _prerequisites(rules: str) -> list[str]:
 def _explained(name: str, output: str) -> str:
     """The compiler's message from its first error on, without the trail through our own templates."""
     blocks = re.split(r"\n(?=\S)", output.strip())  # each with the lines that it quotes
-    first = next((index for index, block in enumerate(blocks) if re.search(r"error:", block)), 0)
-    if "static assert" in blocks[first] or "static_assert" in blocks[first]:
-        reason = blocks[first].splitlines()[0].partition("error: ")[2]
+    first = next((index for index, block in enumerate(blocks) if "error:" in block), 0)
+    error = blocks[first]
+    if "static assert" in error or "static_assert" in error:
+        _, _, reason = error.splitlines()[0].partition("error: ")
         return f"kernel '{name}' doesn't fit its signature: {reason}"
     ours = include_dir(), "/usr/include/", "In file included", "<signature>:"
-    is_inside = blocks[first].startswith(ours)
-    # An error inside a header comes after the line of the user's that led there.
-    causes = [
-        block
-        for block in blocks[:first]
-        if is_inside and "required from" in block and not block.startswith(ours)
-    ]
+    causes: list[str] = []
+    if error.startswith(ours):  # an error inside a header comes after the line of the user's that led there
+        causes = [each for each in blocks[:first] if "required from" in each and not each.startswith(ours)]
     rest = [block for block in blocks[first + 1 :] if not block.startswith(ours) and ": In " not in block]
-    lines = "\n".join(dict.fromkeys([*causes[:2], blocks[first], *rest])).splitlines()[:_MOST_LINES]
-    return "\n".join([" ".join([f"kernel '{name}' doesn't compile.", *_hints(name, blocks[first])]), *lines])
+    distinct = dict.fromkeys([*causes[:2], error, *rest])
+    lines = "\n".join(distinct).splitlines()[:_MOST_LINES]
+    headline = " ".join([f"kernel '{name}' doesn't compile.", *_hints(name, error)])
+    return "\n".join([headline, *lines])
 
 
 def _hints(name: str, error: str) -> list[str]:

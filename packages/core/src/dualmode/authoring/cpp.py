@@ -53,10 +53,10 @@ def cpp(
     if not all(-count <= position < count for position in positions):
         raise InputError(f"nondiff has {positions}, but the signature {gufunc} has {count} inputs")
     fixed = ", ".join(str(position) for position in sorted({position % count for position in positions}))
-    export = (
-        f'DM_KERNEL({name}, "{gufunc}", .nondiff = {{{fixed}}}, .density = {str(bool(density)).lower()});'
-    )
-    return _load(Source(name, *_read(source), export, tuple(map(os.fspath, flags))))
+    is_density = "true" if density else "false"
+    export = f'DM_KERNEL({name}, "{gufunc}", .nondiff = {{{fixed}}}, .density = {is_density});'
+    text, origin = _read(source)
+    return _load(Source(name, text, origin, export, tuple(map(os.fspath, flags))))
 
 
 def _read(source: str | os.PathLike[str]) -> tuple[str, str | None]:

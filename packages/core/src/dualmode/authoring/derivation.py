@@ -26,7 +26,8 @@ Trace: TypeAlias = Callable[[Term], Arrays]
 
 def derived_rules(definition: Definition) -> set[Rule]:
     """Those that the kernel has although its author didn't write them."""
-    given, derived = definition.rules.keys(), {Rule.hvp} if definition.differences else set()
+    given = definition.rules.keys()
+    derived = {Rule.hvp} if definition.differences else set()
     if definition.backend != "jax" or definition.is_linear:
         # `jax.hessian` pushes tangents through the value too, so differences would be of little use without.
         needs_jvp = definition.differences and not given & {Rule.jvp, Rule.value_and_grad}
@@ -52,7 +53,8 @@ def derive(definition: Definition, trace: Trace, term: Term) -> list[jax.Array]:
 
 class _Derivation:
     def __init__(self, given: Collection[Rule], trace: Trace) -> None:
-        self.given, self.trace = given, trace
+        self.given = given
+        self.trace = trace
 
     def of(self, term: Term, by_differences: bool) -> ByIndex:
         match term.rule:
@@ -63,16 +65,15 @@ class _Derivation:
             case Rule.jvp:
                 return pushed_forward(self._value(term, term.wanted), term.tangents)(*term.primals)
             case Rule.vjp:
-                return pull_back(
-                    self._value(term, term.cotangents), term.primals, term.wanted, term.cotangents
-                )
+                value = self._value(term, term.cotangents)
+                return pull_back(value, term.primals, term.wanted, term.cotangents)
             case Rule.hvp if by_differences:
                 return _differenced(self._gradient(term), term)
             case Rule.hvp if Rule.d2 in self.given:
                 return self._by_transposing(term, "cotangents")
             case Rule.hvp:
                 return pushed_forward(self._gradient(term), term.tangents)(*term.primals)
-            case _:
+            case _:  # d2
                 slope = self._afresh(replace(term, rule=Rule.jvp, tangents2={}))
                 return pushed_forward(slope, term.tangents2)(*term.primals)
 

@@ -38,9 +38,7 @@ def arranger(
     definition: Definition, layout: Layout, rule: Rule
 ) -> Callable[[Sequence[Operand]], tuple[PyTree, ...]]:
     """A function from all of a `dm_call`'s operands to the rule's positional arguments."""
-    primals, residuals, cotangent, tangents, tangents2 = _consecutive_groups(
-        layout.arguments, layout.residuals, layout.outputs, layout.arguments, layout.arguments
-    )
+    primals, residuals, cotangent, tangents, tangents2 = _consecutive_groups(*layout.operands)
     saved = [residuals] if definition.residuals else []
     match rule:
         case Rule.jvp if definition.is_linear:

@@ -52,6 +52,11 @@ class Layout:
     def returned(self) -> tuple[TreeDef, TreeDef, TreeDef]:
         return self.outputs, self.aux, self.residuals
 
+    @property
+    def operands(self) -> tuple[TreeDef, ...]:
+        """The structures of a `dm_call`'s primals, residuals, cotangents, tangents and tangents2."""
+        return self.arguments, self.residuals, self.outputs, self.arguments, self.arguments
+
 
 def describe(
     definition: Definition, invocation: Invocation, primals: Sequence[Spec]

@@ -67,9 +67,9 @@ class LibraryOp:
         cores = self.gufunc.core_shapes if self.gufunc else None
         kernel = LibraryKernel(self.name, self._packed(options), cores, op=self)
         described = kernel.description
-        primals = jax.tree.leaves(
-            args, is_leaf=_is_list_of_numbers if cores and len(args) == len(cores) else None
-        )
+        # With one argument for each primal of a signature, a list of numbers is an array and no pytree.
+        is_leaf = _is_list_of_numbers if cores and len(args) == len(cores) else None
+        primals = jax.tree.leaves(args, is_leaf=is_leaf)
         primals = [np.array(x) if isinstance(x, list) else x for x in primals]
         if len(primals) != described.n_primals:
             raise TypeError(f"kernel '{self.symbol}' takes {described.n_primals} arrays, not {len(primals)}")

@@ -81,12 +81,16 @@ def kernel(
     differences = hvp == "differences"
     if differences and backend != "jax" and vjp is None and value_and_grad is None:
         raise TypeError('hvp="differences" takes differences of the gradient, so give vjp or value_and_grad')
-    given = zip(
-        Rule,
-        (value, jvp, vjp, None if isinstance(hvp, str) else hvp, d2, value_and_grad, hessian),
-        strict=True,
-    )
-    rules = {rule: function for rule, function in given if function is not None}
+    given = {
+        Rule.value: value,
+        Rule.jvp: jvp,
+        Rule.vjp: vjp,
+        Rule.hvp: None if isinstance(hvp, str) else hvp,
+        Rule.d2: d2,
+        Rule.value_and_grad: value_and_grad,
+        Rule.hessian: hessian,
+    }
+    rules = {rule: function for rule, function in given.items() if function is not None}
     _validate(rules, out, backend)
     if residuals and (value is None or value_and_grad is not None):
         raise TypeError("residuals are saved by value for jvp and vjp; value_and_grad has no use for them")

@@ -10,7 +10,8 @@ import numpy as np
 
 from dualmode.arrays import Namespace, SameTensor, Tensor
 
-_RATIO, _RUNGS = 8.0, 11
+_RUNGS = 11
+_RATIO = 8.0  # of each step to the next
 _LADDER = 0.01 / _RATIO ** np.arange(_RUNGS)
 _NO_AGREEMENT = 0.5
 
@@ -39,12 +40,12 @@ def best_slope(gradients: Mapping[int, SameTensor], unit: Tensor, xp: Namespace)
     # Among steps that all disagree, as rounding makes them where the curvature is 0, the longest is best.
     shares = xp.where(errors < _NO_AGREEMENT * sizes, errors / xp.where(sizes > 0, sizes, 1), _NO_AGREEMENT)
     rung = xp.argmin(xp.where(xp.isfinite(errors), shares, np.inf))
-    return {
-        i: ((_RATIO**2 * slope[rung + 1] - slope[rung]) / (_RATIO**2 - 1))
-        .reshape(gradients[i].shape[1:])
-        .astype(gradients[i].dtype)
-        for i, slope in slopes.items()
-    }
+    best = {}
+    for i, slope in slopes.items():
+        # Richardson's extrapolation: the error of a central difference goes as the step squared.
+        extrapolated = (_RATIO**2 * slope[rung + 1] - slope[rung]) / (_RATIO**2 - 1)
+        best[i] = extrapolated.reshape(gradients[i].shape[1:]).astype(gradients[i].dtype)
+    return best
 
 
 def differenced(
@@ -53,7 +54,8 @@ def differenced(
     tangents: Mapping[int, np.ndarray],
 ) -> dict[int, np.ndarray]:
     """For a gradient in NumPy. It must have an answer at the primals, but may fail further off."""
-    here, unit = gradient(primals), unit_of(primals, tangents, np)
+    here = gradient(primals)
+    unit = unit_of(primals, tangents, np)
 
     def at(step: float) -> Mapping[int, np.ndarray]:
         moved = [

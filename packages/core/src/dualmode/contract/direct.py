@@ -26,9 +26,11 @@ def _apply(kernel: Kernel, primals: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The outputs and aux. The primals' leading axes broadcast, and become the batch."""
     arrays = [np.asarray(x) for x in primals]
     ranks = kernel.batch_ranks([x.ndim for x in arrays])
-    aligned = [x.reshape((1,) * (max(ranks) - rank) + x.shape) for x, rank in zip(arrays, ranks, strict=True)]
+    batch_rank = max(ranks)
+    aligned = [x.reshape((1,) * (batch_rank - rank) + x.shape) for x, rank in zip(arrays, ranks, strict=True)]
     wanted = tuple(range(kernel.description.n_values))
-    return [result[()] for result in evaluate(Term(kernel, Rule.value, wanted, tuple(aligned)), max(ranks))]
+    results = evaluate(Term(kernel, Rule.value, wanted, tuple(aligned)), batch_rank)
+    return [result[()] for result in results]  # an array with no axes becomes a number
 
 
 NUMPY = Frontend(

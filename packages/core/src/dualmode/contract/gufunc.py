@@ -30,10 +30,14 @@ class Gufunc(NamedTuple):
         def operands(side: str) -> tuple[Dims, ...]:
             return tuple(tuple(re.findall(r"\w+", operand)) for operand in re.findall(r"\((.*?)\)", side))
 
-        return Gufunc(*map(operands, text.split("->")))
+        inputs, outputs = text.split("->")
+        return Gufunc(operands(inputs), operands(outputs))
 
     def __str__(self) -> str:
-        return "->".join(",".join(f"({','.join(dims)})" for dims in side) for side in self)
+        def written(operands: tuple[Dims, ...]) -> str:
+            return ",".join(f"({','.join(dims)})" for dims in operands)
+
+        return f"{written(self.inputs)}->{written(self.outputs)}"
 
     @property
     def core_shapes(self) -> tuple[tuple[int | None, ...], ...]:
@@ -42,9 +46,8 @@ class Gufunc(NamedTuple):
 
     def lengths(self, shapes: Sequence[Sequence[Length | None]]) -> dict[str, Length | int]:
         """Of the dimensions that are fixed, or that these core shapes of the inputs know."""
-        found: dict[str, Length | int] = {
-            dim: int(dim) for side in self for dims in side for dim in dims if dim.isdigit()
-        }
+        every_dim = [dim for dims in self.inputs + self.outputs for dim in dims]
+        found: dict[str, Length | int] = {dim: int(dim) for dim in every_dim if dim.isdigit()}
         for dims, shape in zip(self.inputs, shapes, strict=True):
             for dim, length in zip(dims, shape, strict=False):  # the kernel reports a wrong rank
                 if length is not None:

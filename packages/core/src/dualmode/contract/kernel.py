@@ -107,7 +107,8 @@ class Description(NamedTuple):
         """The results of `value` that this rule reads."""
         is_second_order = rule in (Rule.hvp, Rule.d2)
         reads = rule in (Rule.jvp, Rule.vjp) or (is_second_order and self.second_order_residuals)
-        return range(self.n_values, self.n_values + reads * self.n_residuals)
+        count = self.n_residuals if reads else 0
+        return range(self.n_values, self.n_values + count)
 
     @property
     def n_values(self) -> int:

@@ -5,6 +5,7 @@ framework's own transforms and matrix products would be most of the cost.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -75,7 +76,8 @@ class Chart:
 
     def apply(self, u: Floats) -> Image:
         """Leading axes are a batch, here and below."""
-        return Image(*evaluate(Term(KERNEL, Rule.value, (0, 1, 2), self._primals(u)), u.ndim - 1))
+        term = Term(KERNEL, Rule.value, (0, 1, 2), self._primals(u))
+        return Image(*evaluate(term, batch_rank=u.ndim - 1))
 
     def constrain(self, u: Floats) -> Floats:
         return self.apply(u).x
@@ -93,14 +95,16 @@ class Chart:
     def slopes(self, u: Floats) -> Floats:
         """dx/du of each free parameter, in a chart that doesn't mix them."""
         assert self.factor is None
-        image, along = self.apply(u), {0: np.ones(self.size)}
+        image = self.apply(u)
+        along = {0: np.ones(self.size)}
         [moved] = evaluate(Term(KERNEL, Rule.jvp, (0,), self._primals(u), (image.residual,), tangents=along))
         return moved[self.index]
 
     def bends(self, u: Floats, gradient: Floats) -> Floats:
         """What a chart that doesn't mix the parameters adds to the diagonal of a log density's Hessian."""
         assert self.factor is None
-        cotangents, along = {0: gradient, 1: np.ones(())}, {0: np.ones(self.size)}
+        cotangents = {0: gradient, 1: np.ones(())}  # of x, and of the log Jacobian
+        along = {0: np.ones(self.size)}
         [diagonal] = evaluate(Term(KERNEL, Rule.hvp, (0,), self._primals(u), (), cotangents, along))
         return diagonal
 
@@ -158,8 +162,9 @@ class Chart:
         """
         assert isinstance(self.factor, np.ndarray)
         w = self._outward(points)
-        origin, sd = self.bounds.origin + self.bounds.scale * w.mean(0), w.std(0)
-        slope = 1 if self.warp is None else self.warp.slope(self.warp.undo(w.mean(0)))
+        mean, sd = w.mean(0), w.std(0)
+        origin = self.bounds.origin + self.bounds.scale * mean
+        slope = 1 if self.warp is None else self.warp.slope(self.warp.undo(mean))
         bounds = self.bounds._replace(origin=origin, scale=self.bounds.scale * sd)
         return Chart(bounds, self.index, self.base, self.factor * (slope / sd)[:, None])
 
@@ -167,7 +172,8 @@ class Chart:
     def operands(self) -> ChartOperands:
         """What `apply_chart` takes after u."""
         zeros = np.zeros(self.size)
-        frame = np.array([*self.bounds, self.centre + zeros, *(self.warp or Warp.of(zeros))], float)
+        warp = Warp.of(zeros) if self.warp is None else self.warp
+        frame = np.array([*self.bounds, self.centre + zeros, *warp], float)
         return ChartOperands(frame, _packed(self.factor), self.index.astype(np.int32), self.base)
 
     def _primals(self, u: Floats) -> tuple[Tensor, ...]:
@@ -195,12 +201,15 @@ def reference(
     options: Sequence[int], u: Tensor, frame: Floats, factor: Floats, places: Indices, base: Floats
 ) -> list[Tensor]:
     *of_bounds, centre, cosh, sinh = frame
-    jnp, bounds, warp = frontend_for().xp, SoftBounds(*of_bounds), Warp(cosh, sinh)
-    [size], mixed = u.shape, u
-    if factor.ndim == 2:
+    jnp = frontend_for().xp
+    bounds = SoftBounds(*of_bounds)
+    warp = Warp(cosh, sinh)
+    [size] = u.shape
+    mixed = u
+    if factor.ndim == 2:  # as `_packed` gives a `LowRank`
         mixed = LowRank(factor[:, :size], factor[:, -1]).apply(u)
     elif factor.size:
-        count = -(-size // _TILE)
+        count = math.ceil(size / _TILE)
         square = jnp.zeros((count, count, _TILE, _TILE), factor.dtype).at[np.tril_indices(count)].set(factor)
         mixed = square.swapaxes(1, 2).reshape(_TILE * count, _TILE * count)[:size, :size] @ u
     free, log_slopes = bounds.constrain(warp.apply(centre + mixed, jnp), jnp)

@@ -35,7 +35,8 @@ class Charted:
 
     def hessian(self, u: Floats) -> Floats:
         """In a chart that doesn't mix the parameters."""
-        x, index = self.chart.constrain(u), self.chart.index
+        x = self.chart.constrain(u)
+        index = self.chart.index
         _, gradient = self.density.value_and_grad(x)
         slopes = self.chart.slopes(u)
         hessian = self.density.hessian(x)

@@ -44,7 +44,8 @@ class KernelFormula:
         return total
 
     def value_and_grad(self, x: Floats, /, *operands: Tensor) -> tuple[Floats, Floats]:
-        batch_rank, indices = x.ndim - 1, self.split(operands).indices
+        batch_rank = x.ndim - 1
+        indices = self.split(operands).indices
         primals = self._numpy_primals(x, operands)
         value, *saved = evaluate(self.forward(primals), batch_rank)
         if self.is_fused:
@@ -58,7 +59,8 @@ class KernelFormula:
         return value + log_prior, gradient
 
     def hessian(self, x: Floats, /, *operands: Tensor) -> Floats:
-        primals, size = self._numpy_primals(x, operands), len(x)
+        primals = self._numpy_primals(x, operands)
+        size = len(x)
         if self.kernel.has(Rule.hessian):
             block = self.position * len(primals) + self.position
             [hessian] = evaluate(Term(self.kernel, Rule.hessian, (block,), primals))
@@ -88,7 +90,7 @@ class KernelFormula:
     def forward(self, primals: tuple[Tensor, ...]) -> Term:
         """It gives the value, and then the gradient if the kernel is fused, or else its residuals."""
         described = self.kernel.description
-        first = described.n_outputs + described.n_aux
+        first = described.n_values
         if self.is_fused:
             return Term(self.kernel, Rule.value_and_grad, (0, first + self.position), primals)
         return Term(self.kernel, Rule.value, (0, *range(first, first + described.n_residuals)), primals)
@@ -105,7 +107,9 @@ class KernelFormula:
             self.kernel, Rule.hvp, (self.position,), shared, (), {0: np.ones(1)}, {self.position: axes}
         )
         saving = term.saving()
-        return replace(term, residuals=tuple(evaluate(saving, batch_rank=1))) if saving.wanted else term
+        if not saving.wanted:
+            return term
+        return replace(term, residuals=tuple(evaluate(saving, batch_rank=1)))
 
     def _numpy_primals(self, x: Floats, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """With the batch axes of x, of length 1 in those that are shared."""

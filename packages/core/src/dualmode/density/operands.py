@@ -71,8 +71,10 @@ def require_finite(name: str, x: Operand, remedy: str) -> None:
 
 def require_batch(**shapes: Sequence[int | None]) -> None:
     """Raises an error unless the named arguments' batch shapes broadcast."""
+    # A length that isn't known yet fits any other, as 1 does.
+    known = [[n if isinstance(n, int) else 1 for n in shape] for shape in shapes.values()]
     try:
-        np.broadcast_shapes(*([n if isinstance(n, int) else 1 for n in shape] for shape in shapes.values()))
+        np.broadcast_shapes(*known)
     except ValueError:
         listed = ", ".join(f"{tuple(shape)} of {name}" for name, shape in shapes.items() if shape)
         raise InputError(f"the leading axes are a batch, and these don't broadcast: {listed}") from None

@@ -82,13 +82,15 @@ def prior_term(
 def prior_rows(priors: tuple[Distribution, ...], repeats: tuple[int, ...]) -> Floats:
     """Each prior's coefficients as native code reads them, once for every entry that it is on."""
     rows = np.array(priors, float).reshape(-1, len(Distribution._fields))
-    return np.repeat(rows[:, Distribution._fields.index("power") :], np.array(repeats, int), axis=0)
+    coefficients = rows[:, Distribution._fields.index("power") :]
+    return np.repeat(coefficients, np.array(repeats, int), axis=0)
 
 
 def _truncated_normal(
     mu: float, sigma: float, lower: float = -math.inf, upper: float = math.inf
 ) -> Distribution:
-    start = min(max(mu, lower + min(sigma, upper - lower) / 2), upper - min(sigma, upper - lower) / 2)
+    margin = min(sigma, upper - lower) / 2
+    start = min(max(mu, lower + margin), upper - margin)
     return Distribution(start, sigma, lower, upper, loc=mu, scale=sigma, squares=1.0)
 
 

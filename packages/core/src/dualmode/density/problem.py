@@ -62,7 +62,8 @@ class Problem:
             raise TypeError(f"op must be a kernel or a function of (x, *args), not {type(op).__name__}")
         if not isinstance(args, tuple | list):
             raise TypeError("args must be a tuple of op's further arguments; for one, write args=(data,)")
-        self._op, self._args = op, _snapshot(tuple(args))
+        self._op = op
+        self._args = _snapshot(tuple(args))
         self.init: Floats = _as_floats(init, "init")
         if self.init.ndim != 1 or not self.init.size:
             raise InputError(
@@ -140,8 +141,9 @@ class Problem:
         if is_traced((self.init, self.bounds)):
             return self.init[None]
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(_REACHES), 4, self.size))
-        signs[:, 0], signs[:, 1] = 1, -1
-        moved = self.init + (np.array(_REACHES)[:, None, None] * signs * self.widths).reshape(-1, self.size)
+        signs[:, 0], signs[:, 1] = 1, -1  # at each reach: all up, all down, and two random directions
+        offsets = np.array(_REACHES)[:, None, None] * signs * self.widths
+        moved = self.init + offsets.reshape(-1, self.size)
         inside = np.clip(moved, *self.bounds.T)
         return np.vstack([self.init, np.where(inside == moved, moved, (self.init + inside) / 2)])
 
@@ -203,7 +205,8 @@ class Problem:
 
     def check_bounds(self, start: Floats, bounds: Floats, fixed: Mask) -> None:
         """Raises an error that names the parameter if a free one starts outside its bounds."""
-        outside = ~fixed & ~((bounds[:, 0] <= start) & (start <= bounds[:, 1]) & np.isfinite(start))
+        inside = (bounds[:, 0] <= start) & (start <= bounds[:, 1]) & np.isfinite(start)
+        outside = ~fixed & ~inside
         if outside.any():
             index = int(outside.argmax())
             lower, upper = bounds[index]

@@ -18,7 +18,9 @@ from dualmode.density.kernels import KernelFormula
 from dualmode.errors import InputError
 from dualmode.primitives import PRIMITIVES
 
-_AT_ONCE, _SMALL = 8, 1000  # a call into JAX costs as much as a small density, so it takes several points
+# A call into JAX costs as much as a small density, so it takes several points.
+_AT_ONCE = 8
+_SMALL = 1000  # parameters
 
 
 def trace(function: Callable[[jax.Array], jax.Array], size: int, wide: bool) -> Density:
@@ -65,7 +67,8 @@ class JaxFormula:
         packed = np.empty((len(points), 1 + x.shape[-1]))
         with jax.enable_x64(self.wide):
             for first in range(0, len(points), room):
-                some, rows = points[first : first + room], np.zeros((room, x.shape[-1]))
+                some = points[first : first + room]
+                rows = np.zeros((room, x.shape[-1]))
                 rows[: len(some)] = some
                 found = self._value_and_grad(rows, np.int32(len(some)), *operands)
                 packed[first : first + room] = np.asarray(found)[: len(some)]
@@ -90,7 +93,8 @@ class JaxFormula:
 
         def evaluate(rows: jax.Array, count: jax.Array, *operands: jax.Array) -> jax.Array:
             def fill_in(index: jax.Array, packed: jax.Array) -> jax.Array:
-                return packed.at[index].set(jnp.append(*jax.value_and_grad(self)(rows[index], *operands)))
+                value, gradient = jax.value_and_grad(self)(rows[index], *operands)
+                return packed.at[index].set(jnp.append(value, gradient))
 
             return jax.lax.fori_loop(0, count, fill_in, jnp.pad(rows, ((0, 0), (1, 0))))
 
@@ -116,7 +120,8 @@ def _check_indices(jaxpr: Jaxpr, size: int) -> None:
 
 def _as_one_kernel(jaxpr: Jaxpr, consts: Sequence[Tensor]) -> Density | None:
     """If x goes straight into a native kernel and nowhere else, and the result is that kernel's."""
-    [x], [result] = jaxpr.invars, jaxpr.outvars
+    [x] = jaxpr.invars
+    [result] = jaxpr.outvars
     uses = [(eqn, position) for eqn in jaxpr.eqns for position, var in enumerate(eqn.invars) if var is x]
     if len(uses) != 1:
         return None
@@ -131,7 +136,8 @@ def _as_one_kernel(jaxpr: Jaxpr, consts: Sequence[Tensor]) -> Density | None:
     read = _evaluate(jaxpr.eqns[: jaxpr.eqns.index(eqn)], dict(zip(jaxpr.constvars, consts, strict=True)))
 
     def operand(var: Var | Literal) -> Tensor:
-        return read(var) if is_traced(read(var)) else np.array(read(var), cast(ShapedArray, var.aval).dtype)
+        value = read(var)
+        return value if is_traced(value) else np.array(value, cast(ShapedArray, var.aval).dtype)
 
     return Density(KernelFormula(kernel, position), tuple(operand(var) for var in eqn.invars if var is not x))
 

@@ -43,5 +43,6 @@ class Warp(NamedTuple):
 
     def pull(self, s: Floats, gradient: Floats) -> Floats:
         """A log density's gradient by w, as one by s that includes the Jacobian's."""
-        slope, squared = self.slope(s), s * s + _REACH**2
+        slope = self.slope(s)
+        squared = s * s + _REACH**2
         return gradient * slope + _REACH**2 * self.sinh / (squared * np.sqrt(squared) * slope)

@@ -63,7 +63,8 @@ def _check_digits(name: str, given: np.dtype, times: np.ndarray) -> None:
         )
     if given != np.float32:
         return
-    step, mean_gap = np.spacing(np.float32(largest)), np.ptp(times) / times.size
+    step = np.spacing(np.float32(largest))
+    mean_gap = np.ptp(times) / times.size
     if mean_gap > 0 and step > mean_gap / 100:
         warnings.warn(
             f"{name} is float32, which has rounded its times to multiples of {step:.2g}; use float64",
@@ -72,7 +73,8 @@ def _check_digits(name: str, given: np.dtype, times: np.ndarray) -> None:
 
 
 def as_values(y: Operand, t: Operand) -> Operand:
-    values, n_times = as_real("y", y), static_shape(t)[-1]
+    values = as_real("y", y)
+    n_times = static_shape(t)[-1]
     if values.ndim == 0 or differ(static_shape(values)[-1], n_times):
         raise InputError(f"y has shape {static_shape(values)}; its last axis must be as long as t, {n_times}")
     require_finite("y", values, LEAVE_OUT)
@@ -81,7 +83,8 @@ def as_values(y: Operand, t: Operand) -> Operand:
 
 def as_per_point(name: str, x: Operand, t: Operand) -> Operand:
     """One number for all the times, or one for each, along a last axis."""
-    array, n_times = as_real(name, x), static_shape(t)[-1]
+    array = as_real(name, x)
+    n_times = static_shape(t)[-1]
     require_finite(name, array, LEAVE_OUT)
     if array.ndim == 0:
         return array[None]

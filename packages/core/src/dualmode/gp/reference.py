@@ -37,7 +37,8 @@ class _Point(NamedTuple):
 
 
 def dynamics(kinds: Sequence[Kind], parameters: jax.Array) -> Dynamics:
-    numbers, products = iter(parameters), []
+    numbers = iter(parameters)
+    products = []
     for kind in kinds:
         if kind == Kind.variance:
             products.append(Dynamics(jnp.zeros((1, 1)), next(numbers)[None], jnp.ones(1)))
@@ -50,7 +51,8 @@ def dynamics(kinds: Sequence[Kind], parameters: jax.Array) -> Dynamics:
         else:
             drift = next(numbers) * jnp.array([[0, 1, 0], [0, 0, 1], [-1, -3, -3]])
             cross = jnp.array([1, 0, -1 / 3])
-        so_far, identity = products.pop(), jnp.eye(len(cross))
+        so_far = products.pop()
+        identity = jnp.eye(len(cross))
         drift = jnp.kron(so_far.drift, identity) + jnp.kron(jnp.eye(len(so_far.drift)), drift)
         products.append(Dynamics(drift, jnp.kron(so_far.cross, cross), jnp.kron(so_far.picks, identity[0])))
     drifts, crosses, picks = zip(*products, strict=True)
@@ -75,7 +77,8 @@ def _filter(
     def step(
         state: tuple[jax.Array, jax.Array], point: tuple[jax.Array, jax.Array]
     ) -> tuple[tuple[jax.Array, jax.Array], _Point]:
-        (mean, explained), (index, transition) = state, point
+        mean, explained = state
+        index, transition = point
         mean, explained = transition @ mean, transition @ explained @ transition.T
         cross = model.cross - explained @ model.picks
         own_mean, own_variance = model.picks @ mean, model.picks @ cross
@@ -84,7 +87,8 @@ def _filter(
         return state, _Point(transition, own_mean, own_variance, cross, residual, precision)
 
     nothing = jnp.zeros_like(model.cross), jnp.zeros_like(model.drift)
-    return order, jax.lax.scan(step, nothing, (order, transitions))[1]
+    _, points = jax.lax.scan(step, nothing, (order, transitions))
+    return order, points
 
 
 def _precision(model: Dynamics, variance: jax.Array) -> jax.Array:
@@ -114,7 +118,8 @@ def predict(model: Dynamics, t: jax.Array, y: jax.Array, diag: jax.Array, new: j
     def step_back(
         later: tuple[jax.Array, jax.Array], point: _Point
     ) -> tuple[tuple[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
-        (score, information), h = later, model.picks
+        score, information = later
+        h = model.picks
         moments = point.mean + point.cross @ score, point.variance - point.cross @ information @ point.cross
         kept = jnp.eye(len(h)) - jnp.outer(point.cross, h) * point.precision
         score = kept.T @ score + h * point.residual * point.precision
@@ -132,7 +137,8 @@ def predict(model: Dynamics, t: jax.Array, y: jax.Array, diag: jax.Array, new: j
 def colour(model: Dynamics, t: jax.Array, noise: jax.Array, diag: jax.Array) -> list[jax.Array]:
     if len(t) == 0:
         return [noise]
-    diag, whole = jnp.broadcast_to(diag, t.shape), model.picks @ model.cross
+    diag = jnp.broadcast_to(diag, t.shape)
+    whole = model.picks @ model.cross  # k(0), the process's variance
 
     def measure(i: jax.Array, mean: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
         total = variance + diag[i]

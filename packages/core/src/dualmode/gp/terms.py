@@ -13,6 +13,8 @@ from dualmode.contract import Operand
 from dualmode.density.operands import as_real, frontend_of, require_batch, static_shape
 from dualmode.errors import InputError
 
+_ONLY_TERMS_ADD = "only a term adds to a term; white noise goes in diag"
+
 
 class Kind(enum.IntEnum):
     """As in `csrc/kernels/gp/term.h`, which says what parameters each takes."""
@@ -51,13 +53,13 @@ class Covariance:
 
     def __add__(self, other: "Covariance") -> "Covariance":
         if not isinstance(other, Covariance):
-            raise TypeError("only a term adds to a term; white noise goes in diag")
+            raise TypeError(_ONLY_TERMS_ADD)
         return Sum(self, other)
 
     def __radd__(self, other: int) -> "Covariance":
         """For `sum(terms)`, which starts at 0."""
         if not isinstance(other, int) or other != 0:
-            raise TypeError("only a term adds to a term; white noise goes in diag")
+            raise TypeError(_ONLY_TERMS_ADD)
         return self
 
     def __mul__(self, other: "Covariance | Operand") -> "Covariance":
@@ -231,7 +233,8 @@ def flatten(term: Covariance) -> tuple[tuple[Kind, ...], Operand]:
     shapes = dict.fromkeys(map(frontend.static_shape, arrays))
     require_batch(**{f"term {position}": shape for position, shape in enumerate(shapes, 1)})
     # Unlike `stack`, this broadcasts, and takes a sharded parameter beside one that isn't.
-    parameters, places = arrays[0][..., None], np.arange(len(arrays))
+    parameters = arrays[0][..., None]
+    places = np.arange(len(arrays))
     for place, array in enumerate(arrays[1:], 1):
         parameters = frontend.xp.where(places == place, array[..., None], parameters)
     return tuple(kinds), parameters

@@ -53,7 +53,7 @@ def reduce_window(
     """As `jax.lax.reduce_window`, with derivatives in both modes for any associative `computation`.
 
     `lax.mul` from 1 and `jnp.logaddexp` from -inf run natively, at a cost that doesn't grow with the
-    window. PyTreething else runs in plain JAX. `docs/products.md` says how ties and -inf behave.
+    window. Anything else runs in plain JAX. `docs/products.md` says how ties and -inf behave.
 
     >>> x = jnp.array([2.0, 0.0, 3.0, 5.0])
     >>> jax.grad(lambda x: reduce_window(x, 1.0, lax.mul, (2,)).sum())(x).tolist()

@@ -73,9 +73,8 @@ class Guard:
         ) -> tuple[ByIndex, ByIndex]:
             worst, cotangents = primals
             worst_dot, cotangent_dots = dots
-            return self._enforce(worst, cotangents), self._enforce(
-                jnp.maximum(worst, worst_dot), cotangent_dots
-            )
+            enforced = self._enforce(worst, cotangents)
+            return enforced, self._enforce(jnp.maximum(worst, worst_dot), cotangent_dots)
 
         enforce = jax.custom_jvp(self._enforce)
         enforce.defjvp(jvp)

@@ -26,7 +26,8 @@ class Hoisted:
     n_consts: int
 
     def __call__(self, consts: Arrays, *args: jax.Array) -> list[jax.Array]:
-        operands, split = [*consts, *args], len(self.jaxpr.constvars)
+        operands = [*consts, *args]
+        split = len(self.jaxpr.constvars)
         return jax.core.eval_jaxpr(self.jaxpr, operands[:split], *operands[split:])
 
     @functools.cached_property
@@ -50,7 +51,8 @@ def without_numbers(hoisted: Hoisted) -> tuple[Hoisted, list[jax.Array]]:
     """The function with its floats as further consts, and those. JAX writes a scalar into the code."""
     if not jax.sharding.get_abstract_mesh().empty:  # where a literal fits any placement, and an array doesn't
         return hoisted, []
-    jaxpr, numbers = hoisted.jaxpr, {}
+    jaxpr = hoisted.jaxpr
+    numbers: dict[Var, jax.Array] = {}
 
     def as_variable(atom: Var | Literal) -> Var | Literal:
         aval = cast(ShapedArray, atom.aval)
@@ -87,14 +89,14 @@ def _structure(part: object) -> Hashable:
 def _structure_of_jaxpr(jaxpr: Jaxpr) -> Hashable:
     places: dict[Var, int] = {}
 
+    def atom(x: Var | Literal) -> Hashable:
+        """A literal by its value, and a variable by the order in which it first appears."""
+        if isinstance(x, Literal):
+            return x.aval, np.asarray(x.val).tobytes()
+        return x.aval, places.setdefault(x, len(places))
+
     def atoms(*listed: Var | Literal) -> Hashable:
-        return tuple(
-            (
-                x.aval,
-                np.asarray(x.val).tobytes() if isinstance(x, Literal) else places.setdefault(x, len(places)),
-            )
-            for x in listed
-        )
+        return tuple(map(atom, listed))
 
     inputs = atoms(*jaxpr.constvars, *jaxpr.invars)
     eqns = tuple(

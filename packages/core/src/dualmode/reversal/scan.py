@@ -51,10 +51,12 @@ def reversible_scan(
     x = jax.tree.map(_like_one_row, xs)
     flat_step, step_consts, returned = _hoist_update("step", step, init, x)
     flat_inverse, inverse_consts, _ = _hoist_update("inverse", inverse, init, x)
+    carry = jax.tree.leaves(init)
     tree: TreeDef
-    carry, (shapes, tree) = jax.tree.leaves(init), jax.tree.flatten(returned)
+    shapes, tree = jax.tree.flatten(returned)
     if steps == 0:
-        return tree.unflatten([*carry, *(jnp.zeros((0, *y.shape), y.dtype) for y in shapes[len(carry) :])])
+        no_ys = [jnp.zeros((0, *y.shape), y.dtype) for y in shapes[len(carry) :]]
+        return tree.unflatten([*carry, *no_ys])
     stretch = min(checkpoint_every or steps, steps)
     passes = ScanPasses(flat_step, flat_inverse, len(carry), steps, stretch, guard)
     primals = [*step_consts, *inverse_consts, *carry, *jax.tree.leaves(xs)]

@@ -36,6 +36,16 @@ class _Unwinding(NamedTuple):
     trail: Trail
 
 
+class _Boundary(NamedTuple):
+    """The state of the backward pass, between two stretches."""
+
+    carry: Arrays
+    """The true one, as the forward pass stored it."""
+    cotangents: ByIndex
+    drift: jax.Array
+    """The worst so far, in tolerances."""
+
+
 class _Checkpoint(NamedTuple):
     """A stretch as the forward pass saw it: its first step, the carry before that, and the sums after it."""
 
@@ -103,8 +113,9 @@ class ScanPasses(Passes):
 
         def one_step(i: jax.Array, before: _Winding) -> _Winding:
             results = self._advance(*self._arguments_at(primals, before.carry, i))
-            ys = [_with_row(*pair, i) for pair in zip(before.ys, results[self.n_carry :], strict=True)]
-            return _Winding(results[: self.n_carry], ys, added(before.sums, _floats(before.carry), i))
+            carry, outputs = results[: self.n_carry], results[self.n_carry :]
+            ys = [_with_row(rows, y, i) for rows, y in zip(before.ys, outputs, strict=True)]
+            return _Winding(carry, ys, added(before.sums, _floats(before.carry), i))
 
         def one_stretch(before: _Winding, start: jax.Array) -> tuple[_Winding, Arrays]:
             after = self._over_stretch(start, one_step, before, reverse=False)
@@ -118,7 +129,8 @@ class ScanPasses(Passes):
     def backward(
         self, primals: Arrays, residuals: Arrays, cotangents: ByIndex, wanted: Sequence[int]
     ) -> ByIndex:
-        n_carry, first_carry, first_x = self.n_carry, self.carry_slots.start, self.carry_slots.stop
+        n_carry = self.n_carry
+        first_carry, first_x = self.carry_slots.start, self.carry_slots.stop
         of_carry = [j for j in range(first_carry, first_x) if is_smooth(primals[j])]
         of_consts = [j for j in wanted if j < self.step.n_consts]
         of_xs = [j for j in wanted if j >= first_x]
@@ -135,13 +147,10 @@ class ScanPasses(Passes):
                 pulled[j] = after.cotangents[j] + pulled[j]
             for j in of_xs:
                 pulled[j] = _with_row(after.cotangents[j], pulled[j], i)
-            return _Unwinding(
-                carry, pulled, after.trail.past(i, _floats(carry), [pulled[j] for j in of_carry])
-            )
+            trail = after.trail.past(i, _floats(carry), [pulled[j] for j in of_carry])
+            return _Unwinding(carry, pulled, trail)
 
-        def undo_stretch(
-            state: tuple[Arrays, ByIndex, jax.Array], checkpoint: _Checkpoint
-        ) -> tuple[tuple[Arrays, ByIndex, jax.Array], None]:
+        def undo_stretch(state: _Boundary, checkpoint: _Checkpoint) -> tuple[_Boundary, None]:
             later, totals, worst = state
             trail = Trail.from_end(checkpoint.sums, _floats(later), [totals[j] for j in of_carry])
             before = self._over_stretch(
@@ -151,7 +160,8 @@ class ScanPasses(Passes):
             of_elements = before.trail.drift(
                 _floats(before.carry), _floats(checkpoint.carry), self.stretch_length, self.guard.rtol
             )
-            return (checkpoint.carry, before.cotangents, worst_of([worst, of_arrays, of_elements])), None
+            drift = worst_of([worst, of_arrays, of_elements])
+            return _Boundary(checkpoint.carry, before.cotangents, drift), None
 
         last, stored = list(residuals[:n_carry]), list(residuals[n_carry:])
         checkpoints = _Checkpoint(self._starts(), stored[:n_carry], stored[n_carry:])
@@ -159,9 +169,9 @@ class ScanPasses(Passes):
         for output in cotangents.keys() & range(n_carry):
             seeds[first_carry + output] = placed_like(cotangents[output], primals[first_carry + output])
         no_drift = self.guard.measure(last, last, last)  # 0, with the type that it has on a mesh
-        at_end: tuple[Arrays, ByIndex, jax.Array] = last, seeds, no_drift
-        (_, totals, worst), _ = jax.lax.scan(undo_stretch, at_end, checkpoints, reverse=True)
-        return self.guard.enforce(worst, {j: totals.get(j, jnp.zeros_like(primals[j])) for j in wanted})
+        at_start, _ = jax.lax.scan(undo_stretch, _Boundary(last, seeds, no_drift), checkpoints, reverse=True)
+        gradients = {j: at_start.cotangents.get(j, jnp.zeros_like(primals[j])) for j in wanted}
+        return self.guard.enforce(at_start.drift, gradients)
 
 
 def _floats(carry: Arrays) -> Arrays:

@@ -62,14 +62,14 @@ class Trail(NamedTuple):
             return _worst(errors, trail, steps, rtol)
 
         def jvp(primals: tuple[Arrays, Trail], dots: tuple[Arrays, Trail]) -> tuple[jax.Array, jax.Array]:
-            (errors, trail), (error_dots, trail_dots) = primals, dots
+            errors, trail = primals
+            error_dots, trail_dots = dots
             return measure(errors, trail), measure(error_dots, trail_dots._replace(weights=trail.weights))
 
         both = jax.custom_jvp(measure)
         both.defjvp(jvp)
-        return both(
-            [_finite(ours) - _finite(theirs) for ours, theirs in zip(rebuilt, true, strict=True)], self
-        )
+        errors = [_finite(ours) - _finite(theirs) for ours, theirs in zip(rebuilt, true, strict=True)]
+        return both(errors, self)
 
 
 def _worst(errors: Arrays, trail: Trail, steps: int, rtol: float | None) -> jax.Array:
@@ -81,21 +81,22 @@ def _worst(errors: Arrays, trail: Trail, steps: int, rtol: float | None) -> jax.
     """
     gaps, own, sound = [], [], []
     for error, remainder, end, swing in zip(errors, trail.remainders, trail.ends, trail.swings, strict=True):
-        eps, swing = float(jnp.finfo(swing.dtype).eps), swing.astype(float)
+        eps = float(jnp.finfo(swing.dtype).eps)
+        swing = swing.astype(float)
         gap = jnp.maximum(jnp.abs(error), jnp.abs(remainder) / steps**0.5).astype(float)
         rounding = eps * steps**0.5 * (jnp.abs(end).astype(float) + swing)
+        in_tolerances = _ratio(gap, (rtol or eps**0.5) * swing)
         gaps.append(gap)
-        own.append(_ratio(gap, (rtol or eps**0.5) * swing))
-        sound.append(jnp.maximum(jnp.where(own[-1] <= 1, gap, 0), rounding))
+        own.append(in_tolerances)
+        sound.append(jnp.maximum(jnp.where(in_tolerances <= 1, gap, 0), rounding))
     weights = [weight.astype(float) for weight in trail.weights]
     noise = _MARGIN * _largest(sound)
     weighted_noise = _MARGIN * _largest([x * weight for x, weight in zip(sound, weights, strict=True)])
-    return _largest(
-        [
-            jnp.minimum(error, jnp.maximum(_ratio(gap, noise), _ratio(gap * weight, weighted_noise)))
-            for error, gap, weight in zip(own, gaps, weights, strict=True)
-        ]
-    )
+    unexcused = []
+    for in_tolerances, gap, weight in zip(own, gaps, weights, strict=True):
+        above_noise = jnp.maximum(_ratio(gap, noise), _ratio(gap * weight, weighted_noise))
+        unexcused.append(jnp.minimum(in_tolerances, above_noise))
+    return _largest(unexcused)
 
 
 def _ratio(gap: jax.Array, allowed: jax.Array) -> jax.Array:

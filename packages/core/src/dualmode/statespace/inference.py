@@ -88,7 +88,7 @@ def forecast(system: System, y: Operand, steps: int) -> Moments:
     """The next observations, noise included. What varies with time must be given for these steps too."""
     arrays = arrays_of(system)
     y = as_observations(y, arrays)
-    extended = padded(y, -2, 0, as_steps(steps), np.nan)
+    extended = padded(y, axis=-2, before=0, after=as_steps(steps), fill=np.nan)
     require_steps(arrays, static_shape(extended)[-2], "y with its forecast")
     _, _, mean, cov = run("filter", arrays, extended)
     first = length_of(y, -2)
@@ -106,7 +106,8 @@ def draw_states(key: Key, system: System, y: Operand, shape: int | Shape = ()) -
 
 def simulate(key: Key, system: System, steps: int, shape: int | Shape = ()) -> Path:
     """A draw of the states and the observations from the system alone, or `shape` of them."""
-    arrays, steps = arrays_of(system), as_steps(steps)
+    arrays = arrays_of(system)
+    steps = as_steps(steps)
     require_steps(arrays, steps, "the simulation")
     return simulate_batch(key, (*as_shape(shape), *_batch_of(arrays)), arrays, steps)
 

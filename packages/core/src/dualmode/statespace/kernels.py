@@ -10,7 +10,7 @@ from dualmode.statespace.system import CORES, Arrays
 
 def run(name: str, arrays: Arrays, *series: Operand) -> list[Operand]:
     """One of the kernels that take a system, and then arrays with a row for each step."""
-    cores = [*CORES.values(), *["tm"] * len(series)]
+    cores = [*CORES.values(), *("tm" for _ in series)]
     kernel = Kernel(
         f"statespace.{name}",
         core_shapes=tuple((None,) * len(core) for core in cores),
@@ -20,7 +20,8 @@ def run(name: str, arrays: Arrays, *series: Operand) -> list[Operand]:
 
 
 def _by_reference(name: str, options: object, *primals: Operand) -> list[Operand]:
-    return getattr(reference, name)(Arrays(*primals[: len(CORES)]), *primals[len(CORES) :])
+    of_system, series = primals[: len(CORES)], primals[len(CORES) :]
+    return getattr(reference, name)(Arrays(*of_system), *series)
 
 
 def stationary_moments(transition: Operand, transition_cov: Operand, intercept: Operand) -> list[Operand]:

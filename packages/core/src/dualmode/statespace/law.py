@@ -30,20 +30,27 @@ class _SystemLaw:
 
     def as_value(self, value: Operand, *params: Operand) -> Operand:
         *arrays, zeros = params
-        y = as_observations(as_real("y", value)[..., None] if self.is_vector else value, Arrays(*arrays))
-        if differ(given := static_shape(y)[-2], steps := static_shape(zeros)[-1]):
+        if self.is_vector:
+            value = as_real("y", value)[..., None]
+        y = as_observations(value, Arrays(*arrays))
+        given, steps = static_shape(y)[-2], static_shape(zeros)[-1]
+        if differ(given, steps):
             raise InputError(f"y has {given} steps, and the distribution has steps={steps}")
         return self._as_event(y)
 
     def logpdf(self, value: Operand, *params: Operand) -> Operand:
-        [density] = run("logpdf", Arrays(*params[:-1]), value[..., None] if self.is_vector else value)
+        *arrays, _ = params
+        y = value[..., None] if self.is_vector else value
+        [density] = run("logpdf", Arrays(*arrays), y)
         return density
 
     def mean(self, *params: Operand) -> Operand:
-        arrays, steps, xp = Arrays(*params[:-1]), length_of(params[-1], -1), frontend_of(*params).xp
-        _, y = run(
-            "simulate", arrays, xp.zeros((steps, arrays.n_states)), xp.zeros((steps, arrays.n_observed))
-        )
+        *of_system, zeros = params
+        arrays = Arrays(*of_system)
+        steps = length_of(zeros, -1)
+        xp = frontend_of(*params).xp
+        no_noise = xp.zeros((steps, arrays.n_states)), xp.zeros((steps, arrays.n_observed))
+        _, y = run("simulate", arrays, *no_noise)
         return self._as_event(y)
 
     def draw(self, key: Key, batch: Shape, *params: Operand) -> Operand:
@@ -59,7 +66,8 @@ def system_law(system: System, steps: Operand, *, is_vector: bool = False) -> tu
 
     With `is_vector`, the system must have one series, and an event has no axis for it.
     """
-    arrays, frontend = arrays_of(system), frontend_of(steps)
+    arrays = arrays_of(system)
+    frontend = frontend_of(steps)
     is_symbolic = frontend not in (NUMPY, frontend_for())
     zeros = frontend.xp.zeros((steps,)) if is_symbolic else np.zeros(as_steps(steps))
     require_steps(arrays, static_shape(zeros)[0], "the distribution")

@@ -20,7 +20,14 @@ from dualmode.statespace.system import System, arrays_of, padded
 def noise(sd: Operand) -> System:
     """Independent noise on each observation. It has no state."""
     none = np.zeros((0, 0))
-    return System(none, none, np.zeros((1, 0)), _constant_cov("sd", sd, np.eye(1)), np.zeros(0), none)
+    return System(
+        transition=none,
+        transition_cov=none,
+        observation=np.zeros((1, 0)),
+        observation_cov=_constant_cov("sd", sd, np.eye(1)),
+        initial_mean=np.zeros(0),
+        initial_cov=none,
+    )
 
 
 def local_level(sd: Operand, *, initial_sd: Operand, initial_level: Operand = 0.0) -> System:
@@ -67,11 +74,14 @@ def arma(ar: Operand = (), ma: Operand = (), *, sd: Operand) -> System:
     The lags are the entries of a list, or lie along the last axis of an array. It has max(p, q + 1) states,
     and the first is its value. `stationary` says what becomes of coefficients that aren't stationary.
     """
-    (ar, p), (ma, q) = _coefficients("ar", ar), _coefficients("ma", ma)
+    ar, p = _coefficients("ar", ar)
+    ma, q = _coefficients("ma", ma)
     n = max(p, q + 1)
     first = np.eye(n)[0]
-    transition = padded(ar, -1, 0, n - p)[..., None, :, None] * first + np.eye(n, k=1)
-    response = padded(ma, -1, 1, n - 1 - q) + first
+    # The transition has ar in its first column, and ones above its diagonal. A shock adds (1, ma) times e.
+    first_column = padded(ar, axis=-1, before=0, after=n - p)
+    transition = first_column[..., None, :, None] * first + np.eye(n, k=1)
+    response = padded(ma, axis=-1, before=1, after=n - 1 - q) + first
     cov = _constant_cov("sd", sd, response[..., None, :, None] * response[..., None, None, :])
     return stationary(transition, cov, first, 0.0)
 
@@ -90,13 +100,23 @@ def stationary(
     There is none unless the eigenvalues of `transition` are all inside the unit circle. Then NumPy's arrays
     get an error, and a framework's a system whose density is -inf.
     """
-    system = System(  # until the start is known, a covariance of the right shape stands in
-        transition, transition_cov, observation, observation_cov, 0.0, transition_cov, state_intercept,
-        observation_intercept,
-    )  # fmt: skip
+    system = System(
+        transition,
+        transition_cov,
+        observation,
+        observation_cov,
+        initial_mean=0.0,
+        initial_cov=transition_cov,  # until the start is known, a covariance of the right shape stands in
+        state_intercept=state_intercept,
+        observation_intercept=observation_intercept,
+    )
     arrays = arrays_of(system)
-    moves = arrays.transition, arrays.transition_cov, arrays.state_intercept[..., None]
-    for name, x in zip(("transition", "transition_cov", "state_intercept"), moves, strict=True):
+    as_matrices = {
+        "transition": arrays.transition,
+        "transition_cov": arrays.transition_cov,
+        "state_intercept": arrays.state_intercept[..., None],
+    }
+    for name, x in as_matrices.items():
         if static_shape(x)[-3] != 1:
             raise InputError(
                 f"{name} varies with time, so there is no stationary start. If that axis is a batch, put an "

@@ -43,10 +43,9 @@ def _valid(cov: jax.Array) -> jax.Array:
     fixed = jax.lax.stop_gradient(cov)
     largest = jnp.abs(fixed).max((-2, -1), keepdims=True, initial=0)
     jitter = jnp.eye(cov.shape[-1]) * (1e-6 * fixed + 1e-14 * largest + (largest == 0))
-    is_valid = (jnp.abs(fixed - fixed.mT) <= 0.05 * largest) & jnp.isfinite(
-        jnp.linalg.cholesky(fixed + jitter)
-    )
-    return jnp.where(is_valid.all(), _symmetric(cov), jnp.nan)
+    is_symmetric = jnp.abs(fixed - fixed.mT) <= 0.05 * largest
+    has_root = jnp.isfinite(jnp.linalg.cholesky(fixed + jitter))
+    return jnp.where((is_symmetric & has_root).all(), _symmetric(cov), jnp.nan)
 
 
 def _by_step(arrays: Arrays, steps: int) -> _Step:
@@ -71,28 +70,31 @@ def _filter(arrays: Arrays, y: jax.Array) -> _Update:
     def advance(
         state: tuple[jax.Array, jax.Array], now: tuple[_Step, jax.Array]
     ) -> tuple[tuple[jax.Array, jax.Array], _Update]:
-        (mean, cov), (step, observed) = state, now
+        mean, cov = state
+        step, observed = now
         expected = step.observation @ mean + step.observation_intercept
         variance = step.observation @ cov @ step.observation.T + step.observation_cov
         is_present = ~jnp.isnan(observed)
         both = jnp.outer(is_present, is_present)
-        residual = jnp.where(
-            is_present, jnp.nan_to_num(observed, posinf=jnp.inf, neginf=-jnp.inf) - expected, 0
-        )
+        filled = jnp.nan_to_num(observed, posinf=jnp.inf, neginf=-jnp.inf)
+        residual = jnp.where(is_present, filled - expected, 0)
         root = jnp.linalg.cholesky(jnp.where(both, variance, jnp.eye(len(observed))))
         inverse = both * cho_solve((root, True), jnp.eye(len(observed)))
-        weighted, gain = inverse @ residual, inverse @ step.observation @ cov
+        weighted = inverse @ residual
+        gain = inverse @ step.observation @ cov
         density = (
             -jnp.log(jnp.diag(root)).sum()
             - (residual @ weighted + is_present.sum() * jnp.log(2 * jnp.pi)) / 2
         )
-        mean, cov = mean + gain.T @ residual, _symmetric(cov - cov @ step.observation.T @ gain)
+        mean = mean + gain.T @ residual
+        cov = _symmetric(cov - cov @ step.observation.T @ gain)
         moved_cov = step.transition @ cov @ step.transition.T + step.transition_cov
         moved = step.transition @ mean + step.state_intercept, moved_cov
         return moved, _Update(density, mean, cov, expected, variance, weighted, inverse, gain)
 
     start = arrays.initial_mean, _valid(arrays.initial_cov)
-    return jax.lax.scan(advance, start, (_by_step(arrays, len(y)), y))[1]
+    _, updates = jax.lax.scan(advance, start, (_by_step(arrays, len(y)), y))
+    return updates
 
 
 def per_step(arrays: Arrays, y: jax.Array) -> list[jax.Array]:
@@ -113,7 +115,8 @@ def smooth(arrays: Arrays, y: jax.Array) -> list[jax.Array]:
     def retreat(
         later: tuple[jax.Array, jax.Array], now: tuple[_Step, _Update]
     ) -> tuple[tuple[jax.Array, jax.Array], list[jax.Array]]:
-        (score, information), (step, update) = later, now
+        score, information = later
+        step, update = now
         score, information = step.transition.T @ score, step.transition.T @ information @ step.transition
         moments = [update.mean + update.cov @ score, update.cov - update.cov @ information @ update.cov]
         kept = jnp.eye(len(score)) - update.gain.T @ step.observation
@@ -122,7 +125,8 @@ def smooth(arrays: Arrays, y: jax.Array) -> list[jax.Array]:
         return (score, information), moments
 
     nothing = jnp.zeros_like(arrays.initial_mean), jnp.zeros_like(arrays.initial_cov)
-    return jax.lax.scan(retreat, nothing, (_by_step(arrays, len(y)), _filter(arrays, y)), reverse=True)[1]
+    _, smoothed = jax.lax.scan(retreat, nothing, (_by_step(arrays, len(y)), _filter(arrays, y)), reverse=True)
+    return smoothed
 
 
 def _root(cov: jax.Array) -> jax.Array:
@@ -138,13 +142,14 @@ def _root(cov: jax.Array) -> jax.Array:
 
 def _jolted(arrays: Arrays, state_noise: jax.Array, observation_noise: jax.Array) -> Arrays:
     """The system with a draw of its noise added to its initial mean and to its intercepts."""
-    steps, coloured = _by_step(arrays, len(state_noise)), jax.vmap(lambda cov, noise: _root(cov) @ noise)
+    steps = _by_step(arrays, len(state_noise))
+    coloured = jax.vmap(lambda cov, noise: _root(cov) @ noise)
+    errors = coloured(steps.observation_cov, observation_noise)
     pushes = coloured(steps.transition_cov, jnp.roll(state_noise, -1, axis=0))
     return arrays._replace(
         initial_mean=arrays.initial_mean + _root(_valid(arrays.initial_cov)) @ state_noise[:1].sum(0),
         state_intercept=steps.state_intercept + pushes,
-        observation_intercept=steps.observation_intercept
-        + coloured(steps.observation_cov, observation_noise),
+        observation_intercept=steps.observation_intercept + errors,
     )
 
 
@@ -154,7 +159,8 @@ def simulate(arrays: Arrays, state_noise: jax.Array, observation_noise: jax.Arra
         return step.transition @ state + step.state_intercept, [state, observed]
 
     jolted = _jolted(arrays, state_noise, observation_noise)
-    return jax.lax.scan(advance, jolted.initial_mean, _by_step(jolted, len(state_noise)))[1]
+    _, path = jax.lax.scan(advance, jolted.initial_mean, _by_step(jolted, len(state_noise)))
+    return path
 
 
 def draw_states(

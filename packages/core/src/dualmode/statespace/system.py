@@ -18,6 +18,8 @@ from dualmode.density.operands import (
 )
 from dualmode.errors import InputError
 
+_ONLY_SYSTEMS_ADD = "only a system adds to a system; a constant goes in observation_intercept"
+
 
 @register_dataclass
 @dataclass(frozen=True, eq=False)
@@ -49,13 +51,13 @@ class System:
 
     def __add__(self, other: "System") -> "System":
         if not isinstance(other, System):
-            raise TypeError("only a system adds to a system; a constant goes in observation_intercept")
+            raise TypeError(_ONLY_SYSTEMS_ADD)
         return _joined(arrays_of(self), arrays_of(other))
 
     def __radd__(self, other: int) -> "System":
         """For `sum(systems)`, which starts at 0."""
         if not isinstance(other, int) or other != 0:
-            raise TypeError("only a system adds to a system; a constant goes in observation_intercept")
+            raise TypeError(_ONLY_SYSTEMS_ADD)
         return self
 
 
@@ -83,8 +85,17 @@ class Arrays(NamedTuple):
         return {name: static_shape(x)[: x.ndim - len(CORES[name])] for name, x in self._asdict().items()}
 
 
-CORES = dict(zip(Arrays._fields, ("tnn", "tnn", "tn", "tmn", "tmm", "tm", "n", "nn"), strict=True))
-"""Each array's last axes. The time axis t has the length 1 if the array is constant."""
+CORES = {
+    "transition": "tnn",
+    "transition_cov": "tnn",
+    "state_intercept": "tn",
+    "observation": "tmn",
+    "observation_cov": "tmm",
+    "observation_intercept": "tm",
+    "initial_mean": "n",
+    "initial_cov": "nn",
+}
+"""Each array's last axes, in the order of `Arrays`. The time axis t has the length 1 if it is constant."""
 
 _OF_TRANSITIONS = ("transition", "transition_cov", "state_intercept")
 
@@ -131,12 +142,9 @@ def _with_all_axes(name: str, x: Operand, lengths: dict[str, Operand]) -> Operan
 
 def _require_symmetric(name: str, x: Operand) -> None:
     """As `csrc/kernels/statespace/covariances.h` does, which can only reject the point."""
-    if (
-        isinstance(x, np.ndarray)
-        and x.ndim > 1
-        and x.size
-        and np.abs(x - x.mT).max() > 0.05 * np.abs(x).max()
-    ):
+    if not isinstance(x, np.ndarray) or x.ndim < 2 or x.size == 0:
+        return
+    if np.abs(x - x.mT).max() > 0.05 * np.abs(x).max():
         raise InputError(f"{name} isn't symmetric. If it is a Cholesky factor L, give L @ L.T")
 
 
@@ -162,7 +170,8 @@ def require_steps(arrays: Arrays, steps: int | None, series: str) -> None:
 
 def as_observations(y: Operand, arrays: Arrays) -> Operand:
     """With the shape (..., steps, m). A single series may lack the last axis."""
-    y, n_observed = as_real("y", y), static_shape(arrays.observation)[-2]
+    y = as_real("y", y)
+    n_observed = static_shape(arrays.observation)[-2]
     given = static_shape(y)
     if y.ndim == 1 and n_observed == 1:
         y = y[:, None]
@@ -195,10 +204,11 @@ def _joined(first: Arrays, second: Arrays) -> System:
     joined = {}
     for name, ours, theirs in zip(Arrays._fields, first, second, strict=True):
         dims = CORES[name].removeprefix("t")
-        leading = {f"the {which} system's {name}": x for which, x in (("first", ours), ("second", theirs))}
+        leading = {f"the first system's {name}": ours, f"the second system's {name}": theirs}
         require_batch(**{place: static_shape(x)[: -len(dims)] for place, x in leading.items()})
         for axis, dim in enumerate(dims, -len(dims)):
-            if dim == "n":
-                ours, theirs = padded(ours, axis, 0, second.n_states), padded(theirs, axis, first.n_states, 0)
+            if dim == "n":  # each gets zeros in the places of the other's states
+                ours = padded(ours, axis, before=0, after=second.n_states)
+                theirs = padded(theirs, axis, before=first.n_states, after=0)
         joined[name] = ours + theirs
     return System(**joined)
