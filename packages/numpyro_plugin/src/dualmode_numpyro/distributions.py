@@ -49,9 +49,13 @@ class KernelDistribution(Batched):
         mean: Function | None = None,
         **named: ArrayLike,
     ) -> None:
-        self.op, self.random, self.names = op, random, names
+        self.op = op
+        self.random = random
+        self.names = names
         self.arg_constraints = dict.fromkeys(names or (), constraints.real) | dict(domains or {})
-        self._logcdf, self._icdf, self._mean = logcdf, icdf, mean
+        self._logcdf = logcdf
+        self._icdf = icdf
+        self._mean = mean
         self.params = tuple(map(_as_array, bind_parameters(names, params, named)))
         self.events = Events.parse(signature, len(self.params))
         event_shape = self.events.event_shape([param.shape for param in self.params])
@@ -119,7 +123,8 @@ class KernelDistribution(Batched):
             if self._icdf is None or self.event_shape:
                 raise NotImplementedError("to draw from this distribution, pass random= to distribution()")
             return self.icdf(jax.random.uniform(key, shape, minval=jnp.finfo(float).tiny))
-        count, rows = math.prod(shape), []
+        count = math.prod(shape)
+        rows = []
         for param, dims in zip(self.params, self.events.params, strict=True):
             core = param.shape[param.ndim - len(dims) :]
             rows.append(jnp.broadcast_to(param, shape + core).reshape(count, *core))
@@ -196,7 +201,9 @@ def _is_loc_scale(definition: _Definition, support: constraints.Constraint) -> b
         return False
     events = Events.parse(definition.signature, len(names))
     dims = dict(zip(names, events.params, strict=True))
-    return dims["loc"] == dims["scale"] == events.value and all(isinstance(x, Hashable) for x in definition)
+    is_elementwise = dims["loc"] == dims["scale"] == events.value
+    can_be_cached = all(isinstance(x, Hashable) for x in definition)
+    return is_elementwise and can_be_cached
 
 
 @functools.cache

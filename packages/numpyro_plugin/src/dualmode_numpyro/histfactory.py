@@ -53,7 +53,8 @@ def priors(
     """
     overrides = overrides or {}
     parts = partition(model, overrides)
-    names, prefix = tuple(model.par_names), "" if name == "pars" else f"{name}_"
+    names = tuple(model.par_names)
+    prefix = "" if name == "pars" else f"{name}_"
     dim = f"{prefix}parameter"
 
     def holding(site: str, indices: Indices) -> Parameters:
@@ -61,7 +62,8 @@ def priors(
 
     pieces = []
     if len(parts.default):
-        site, labels = f"{name}_free", {f"free_{dim}": [names[i] for i in parts.default]}
+        site = f"{name}_free"
+        labels = {f"free_{dim}": [names[i] for i in parts.default]}
         with Annotate(labels=labels, parameters=holding(site, parts.default)):
             pieces.append(numpyro.sample(site, DefaultPrior(default_prior(model, parts.default))))
     for overridden, indices in parts.overridden.items():
@@ -78,7 +80,8 @@ def priors(
 
 def _override(name: str, given: Distribution | ArrayLike, indices: Indices) -> jax.Array:
     """An override's value, sampled if it is a distribution, with an entry per parameter on the last axis."""
-    is_per_bin, fitting_shapes = indices.ndim > 0, ((), (1,), indices.shape)
+    is_per_bin = indices.ndim > 0
+    fitting_shapes = ((), (1,), indices.shape)
     if isinstance(given, Distribution):
         if is_per_bin and not given.event_shape and given.batch_shape[-1:] in fitting_shapes:
             given = given.expand(given.batch_shape[:-1] + indices.shape).to_event(1)
@@ -144,13 +147,16 @@ class HistFactory(Batched):
     pytree_aux_fields = ("_table",)
 
     def __init__(self, model: Model, pars: ArrayLike, *, validate_args: bool | None = None) -> None:
-        self._model, self._table, self.pars = model, None, jnp.asarray(pars)
+        self._model = model
+        self._table: Constant[np.ndarray] | None = None
+        self.pars = jnp.asarray(pars)
         if self.pars.shape[-1:] != (len(model.par_names),):
             raise ValueError(
                 f"pars has shape {self.pars.shape}; its last axis must be {len(model.par_names)} long"
             )
         if not is_traced(model.table):  # as a leaf, a scan would copy it for every step
-            self._model, self._table = replace(model, table=_ABSENT), Constant(np.asarray(model.table))
+            self._model = replace(model, table=_ABSENT)
+            self._table = Constant(np.asarray(model.table))
         batch = self.current_batch_shape()
         self._model, self.pars = with_rank((self._model, self.pars), len(batch) + 1)
         super().__init__(batch, (model.n_bins,), validate_args=validate_args)

@@ -39,7 +39,8 @@ def nuts(settings: Settings, adapt_metric: bool, target_accept: Tensor) -> Algor
 
     def step(logdensity: LogDensity, state: HMCState) -> tuple[HMCState, Step]:
         if not adapt_metric:
-            adapted, is_warming_up = state.adapt_state.step_size, state.i < scheduled
+            adapted = state.adapt_state.step_size
+            is_warming_up = state.i < scheduled
             size = jax.numpy.where(is_warming_up, adapted, off_resonance(adapted))
             state = state._replace(adapt_state=state.adapt_state._replace(step_size=size))
         # NumPyro's sample kernel is set up by a call to its init kernel, whose result is dead code here.

@@ -34,7 +34,8 @@ class LawDistribution(Batched):
     has_rsample = True
 
     def __init__(self, law: Law, params: list[ArrayLike], validate_args: bool | None) -> None:
-        self.law, self.params = law, tuple(params)
+        self.law = law
+        self.params = tuple(params)
         batch_shape = self.current_batch_shape()
         pairs = zip(params, law.events.params, strict=True)
         self.params = tuple(with_rank(param, len(batch_shape) + len(dims)) for param, dims in pairs)

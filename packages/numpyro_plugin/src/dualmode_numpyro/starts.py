@@ -80,7 +80,8 @@ def _indices_by_name(held: Parameters) -> dict[str, list[int]]:
     modifiers = defaultdict(list)
     for index, name in enumerate(held.names):
         if name.endswith("]"):
-            modifiers[held.prefix + name.rpartition("[")[0]].append(index)
+            modifier, _, _ = name.rpartition("[")
+            modifiers[held.prefix + modifier].append(index)
     parameters = {held.prefix + name: [index] for index, name in enumerate(held.names)}
     return {**modifiers, **parameters, held.vector: list(range(len(held.names)))}
 

@@ -69,7 +69,8 @@ class Truncated(Batched):
         """The quantile, by solving the log CDF. Far in an upper tail, the base's `icdf` would get 1."""
         level = jnp.logaddexp(self._log_cdf(self.low, -jnp.inf), jnp.log(q) + self._log_mass())
         frozen, target = jax.lax.stop_gradient((self, level))
-        root = _solve(lambda x: frozen._log_cdf(x, -jnp.inf) >= target, *frozen._ends(), target.shape)
+        lower, upper = frozen._ends()
+        root = _solve(lambda x: frozen._log_cdf(x, -jnp.inf) >= target, lower, upper, target.shape)
         # The root's first derivative, by the implicit function theorem.
         slope = jnp.exp(frozen.base_dist._per_event(frozen.base_dist.op, root) - target)
         excess = self._log_cdf(root, -jnp.inf) - level

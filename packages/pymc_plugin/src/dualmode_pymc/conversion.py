@@ -35,7 +35,8 @@ def to_jax(model: pm.Model | None = None) -> JaxModel:
     >>> list(jax.grad(logdensity)(init))
     ['sigma_log__']
     """
-    model, floatx = pm.modelcontext(model), pytensor.config.floatX
+    model = pm.modelcontext(model)
+    floatx = pytensor.config.floatX
     if floatx == "float32" and jax.dtypes.canonicalize_dtype(float) == "float64":
         switched = "" if "pytensor.link.jax.dispatch" in sys.modules else ", and PyTensor now turns it off"
         warnings.warn(

@@ -26,10 +26,10 @@ def hessian(model: pm.Model, point: Mapping[str, ArrayLike], *, unconstrained: b
     """
     model = model if unconstrained else remove_value_transforms(model)
     require_point(point, [value.name for value in model.value_vars])
-    flat = FlatModel(
-        model, {value.name: np.shape(point[value.name]) for value in model.continuous_value_vars}
-    )
-    vector, held = flat.vector(), model.discrete_value_vars
+    shapes = {value.name: np.shape(point[value.name]) for value in model.continuous_value_vars}
+    flat = FlatModel(model, shapes)
+    vector = flat.vector()
+    held = model.discrete_value_vars
     function = compile_briefly([vector, *held], flat.hessian(vector))
     matrix = function(flat.ravel(point), *(point[value.name] for value in held))
     return labelled_hessian(matrix, flat.shapes, parameter_names(model))

@@ -11,11 +11,11 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import UniformRV
 
-from dualmode.plugin import Events, bind_parameters, check_names, declared_signature, frontend_for, split_aux
+from dualmode.plugin import Events, bind_parameters, check_names, declared_signature, split_aux
 from dualmode_pymc.events import over_events
 from dualmode_pymc.family import Family, FamilyDistribution, is_imputed
 from dualmode_pymc.graphs import Function, Graph, TensorLike
-from dualmode_pymc.sites import as_op
+from dualmode_pymc.sites import as_float_tensor, as_op, as_tensor
 from dualmode_pymc.supports import Support, read_support
 
 _PYMC_KEYWORDS = frozenset(
@@ -56,11 +56,11 @@ class KernelDistribution:
         named = {key: value for key, value in keywords.items() if key not in _PYMC_KEYWORDS}
         params = bind_parameters(self.params, args, named)
         # A bare Python integer means a real number, as in `pm.Normal("x", 0, 1)`.
-        as_array = frontend_for(pt.scalar()).as_array
-        return [as_array(float(x) if type(x) is int else x) for x in params], options
+        return [as_tensor(float(x) if type(x) is int else x) for x in params], options
 
     def _family(self, n_params: int) -> Family:
-        events, support = Events.parse(self.signature, n_params), self.support
+        events = Events.parse(self.signature, n_params)
+        support = self.support
 
         def batched(rule: Graph, function: Function | None) -> Graph | None:
             return None if function is None else functools.partial(rule, function, events, support)
@@ -83,7 +83,7 @@ class KernelDistribution:
 
 def _call(function: Function, *args: TensorVariable) -> TensorVariable:
     result, _ = split_aux(function, as_op(function)(*args))
-    return frontend_for(pt.scalar()).as_array(result)
+    return as_tensor(result)
 
 
 def _call_for_rank(name: str, function: Function, rank: int, *args: TensorVariable) -> TensorVariable:
@@ -101,7 +101,7 @@ def _logp(
         return terms.sum() if terms.ndim else terms
 
     if not support.is_discrete:
-        value = frontend_for(value).as_float(value)
+        value = as_float_tensor(value)
     elif is_imputed(value):
         value = value.astype(support.dtype)
     cores = [events.value, *events.params]
@@ -121,7 +121,7 @@ def _logcdf(
     """The log CDF of a batch. Censoring asks beyond the support, but `logcdf` sees scalars only within it."""
     single = functools.partial(_call_for_rank, "logcdf", logcdf, 0)
     cores = [events.value, *events.params]
-    value = frontend_for(value).as_float(value)
+    value = as_float_tensor(value)
     if events.value:
         return over_events(single, [value, *params], cores)
 
@@ -143,7 +143,7 @@ def _icdf(
     if q.owner and isinstance(q.owner.op, UniformRV) and support.is_discrete:
         # This is how pm.Truncated draws. With floats, it would take the variable for a continuous one.
         return over_events(single, [q, *params], cores).astype(support.dtype)
-    q = frontend_for(q).as_float(q)
+    q = as_float_tensor(q)
     is_probability = (q >= 0) & (q <= 1)
     quantile = over_events(single, [pt.switch(is_probability, q, 0.5), *params], cores)
     return pt.switch(is_probability, quantile, np.nan)

@@ -74,7 +74,8 @@ class FamilyRV(RandomVariable):
     __props__ = (*RandomVariable.__props__, "family")
 
     def __init__(self, *, family: Family, **options: object) -> None:
-        self.family, self._print_name = family, (family.name, rf"\operatorname{{{family.name}}}")
+        self.family = family
+        self._print_name = (family.name, rf"\operatorname{{{family.name}}}")
         defaults = {"name": family.name, "signature": family.events.of_draws, "dtype": family.dtype}
         super().__init__(**(defaults | options))
 
@@ -174,7 +175,8 @@ def _family_start(
     op: FamilyRV, rv: TensorVariable, rng: Variable, size: Variable, *params: TensorVariable
 ) -> TensorVariable:
     start = op.family.start
-    return (pt.zeros(rv.shape) + (start(rv, *params) if callable(start) else start)).astype(rv.dtype)
+    point = start(rv, *params) if callable(start) else start
+    return (pt.zeros(rv.shape) + point).astype(rv.dtype)
 
 
 @transforms._default_transform.register(FamilyRV)

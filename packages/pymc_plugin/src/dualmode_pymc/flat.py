@@ -30,9 +30,11 @@ class FlatModel:
     def at(self, outputs: Sequence[TensorVariable], vector: TensorVariable) -> list[TensorVariable]:
         """Graphs of the model's value variables, as graphs of the vector."""
         values = {value.name: value for value in self.model.value_vars}
-        parts, start = {}, 0
+        parts = {}
+        start = 0
         for name, shape in self.shapes.items():
-            value, stop = values[name], start + math.prod(shape)
+            value = values[name]
+            stop = start + math.prod(shape)
             parts[value] = value.type.filter_variable(vector[start:stop].reshape(shape).astype(value.dtype))
             start = stop
         return graph_replace(list(outputs), parts, strict=False)

@@ -25,13 +25,13 @@ from dualmode.plugin import (
     Prior,
     SoftBounds,
     default_prior,
-    frontend_for,
     partition,
     replacement_attributes,
 )
 from dualmode_pymc.bin_terms import BinTerms
 from dualmode_pymc.family import Family, FamilyDistribution, is_imputed
 from dualmode_pymc.graphs import Shape, TensorLike
+from dualmode_pymc.sites import as_float_tensor, as_tensor
 
 
 def priors(
@@ -54,18 +54,17 @@ def priors(
     ['pars_free', 'mu']
     """
     overrides = overrides or {}
-    parts, names = partition(model, overrides), np.array(model.par_names)
+    parts = partition(model, overrides)
+    names = np.array(model.par_names)
     prefix = "" if name == "pars" else f"{name}_"
     dim = f"{prefix}parameter"
     pieces = []
     if len(parts.default):
         family = _prior_family(default_prior(model, parts.default))
-        pieces.append(
-            FamilyDistribution(f"{name}_free", family, dims=_dim(f"free_{dim}", names[parts.default]))
-        )
-    pieces += [
-        _override(prefix + site, overrides[site], indices) for site, indices in parts.overridden.items()
-    ]
+        free_dim = _dim(f"free_{dim}", names[parts.default])
+        pieces.append(FamilyDistribution(f"{name}_free", family, dims=free_dim))
+    for site, indices in parts.overridden.items():
+        pieces.append(_override(prefix + site, overrides[site], indices))
     pieces.append(pt.as_tensor_variable(model.init[parts.fixed]))
     pars = pt.concatenate([piece.astype(pytensor.config.floatX) for piece in pieces])[parts.order]
     return pm.Deterministic(name, pt.specify_shape(pars, len(names)), dims=_dim(dim, names))
@@ -73,7 +72,8 @@ def priors(
 
 def _dim(name: str, labels: Sequence[str] | np.ndarray) -> str:
     """A dimension with these labels, numbered if the model has other ones under that name."""
-    pymc_model, labels = pm.modelcontext(None), tuple(map(str, labels))
+    pymc_model = pm.modelcontext(None)
+    labels = tuple(map(str, labels))
     candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
     dim = next(each for each in candidates if pymc_model.coords.get(each, labels) == labels)
     if dim not in pymc_model.coords:
@@ -83,7 +83,8 @@ def _dim(name: str, labels: Sequence[str] | np.ndarray) -> str:
 
 def _override(name: str, given: TensorLike, indices: Indices) -> TensorVariable:
     """An override's value, with an entry per parameter. An unnamed distribution joins the PyMC model."""
-    pymc_model, value = pm.modelcontext(None), frontend_for(pt.scalar()).as_float(given)
+    pymc_model = pm.modelcontext(None)
+    value = as_float_tensor(given)
     if value.ndim > 1 or value.type.shape[:1] not in ((), (None,), (1,), (indices.size,)):
         raise InputError(f"{name!r} needs a prior of shape {indices.shape}, not {value.type.shape}")
     is_random = value.owner and isinstance(value.owner.op, RandomVariable | SymbolicRandomVariable)
@@ -115,9 +116,14 @@ class BoxTransform(Transform):
 
 
 def _prior_family(prior: Prior) -> Family:
-    events, start = Events((str(len(prior.centre)),), ()), prior.bounds.at_origin
-    logp, draw = functools.partial(_prior_logp, prior), functools.partial(_draw_prior, prior)
-    return Family("DefaultPrior", events, logp, draw, start, BoxTransform(prior.bounds))
+    return Family(
+        "DefaultPrior",
+        Events(value=(str(len(prior.centre)),), params=()),
+        logp=functools.partial(_prior_logp, prior),
+        random=functools.partial(_draw_prior, prior),
+        start=prior.bounds.at_origin,
+        transform=BoxTransform(prior.bounds),
+    )
 
 
 def _prior_logp(prior: Prior, value: TensorVariable) -> TensorVariable:
@@ -172,7 +178,7 @@ def workspace_attributes(model: pm.Model) -> dict[str, str]:
 
 def _flattened(model: Model, pars: TensorLike) -> tuple[Model, TensorVariable]:
     """`Model.flattened`, for parameters that may not be a variable yet."""
-    return model.flattened(frontend_for(pt.scalar()).as_float(pars))
+    return model.flattened(as_float_tensor(pars))
 
 
 def _needs_imputing(model: Model, observed: TensorLike) -> bool:
@@ -196,7 +202,7 @@ def _counts_family(model: Model, pars: TensorVariable) -> Family:
     model.expected_yields(pars)  # refuses a wrong shape here, rather than at compile time
     return Family(
         "HistFactory",
-        Events((str(model.n_bins),), (("p",),)),
+        Events(value=(str(model.n_bins),), params=(("p",),)),
         logp=functools.partial(_counts_logp, model),
         random=functools.partial(_draw_counts, model),
         start=functools.partial(_counts_start, model),
@@ -211,7 +217,7 @@ def _as_counts(model: Model, counts: TensorVariable) -> TensorVariable:
             "missing counts can't be imputed where HistFactory.dist is part of another distribution, because "
             "PyMC would sample them as real numbers. Give every count, or observe a HistFactory directly."
         )
-    counts = frontend_for(counts).as_float(counts)
+    counts = as_float_tensor(counts)
     return pt.specify_shape(counts, [None] * (counts.ndim - 1) + [model.n_bins])
 
 
@@ -220,7 +226,7 @@ def _counts_logp(model: Model, counts: TensorVariable, pars: TensorVariable) -> 
 
 
 def _bin_terms(model: Model, counts: TensorVariable, pars: TensorVariable) -> TensorVariable:
-    return BinTerms(model)(pars, frontend_for(pars).as_array(model.table), _as_counts(model, counts))
+    return BinTerms(model)(pars, as_tensor(model.table), _as_counts(model, counts))
 
 
 def _draw_counts(model: Model, pars: np.ndarray, *, rng: np.random.Generator, size: Shape) -> np.ndarray:

@@ -36,7 +36,8 @@ def _convert(op: KernelOp, node: Apply, **_: object) -> tuple[Callable[..., obje
     from pytensor.link.numba.cache import compile_numba_function_src
     from pytensor.link.numba.dispatch.basic import numba_njit
 
-    name, plan = op.call.kernel.name, op.call.runnable().plan(op.batch_rank)
+    name = op.call.kernel.name
+    plan = op.call.runnable().plan(op.batch_rank)
     source = _source(op, node)
     n_lengths = sum(output.ndim for output in node.outputs)
     namespace = {
@@ -72,7 +73,8 @@ def _source(op: KernelOp, node: Apply) -> str:
 
 def _batch_checks(op: KernelOp, node: Apply, names: Sequence[str]) -> list[str]:
     """`broadcasting.check_batch` as lines of source, for the lengths that the types leave open."""
-    message, lines = f"{op.call.kernel.label}: {RUNTIME_BROADCAST}.", []
+    message = f"{op.call.kernel.label}: {RUNTIME_BROADCAST}."
+    lines = []
     for axis in range(op.batch_rank):
         full = full_operands(node.inputs, axis)
         if len(full) > 1 and any(node.inputs[position].type.shape[axis] is None for position in full):
@@ -93,7 +95,8 @@ def _native_call(symbol: str, name: str, plan: Sequence[int], n_lengths: int) ->
         def on_stack(value: ir.Value) -> ir.Value:
             return builder.bitcast(cgutils.alloca_once_value(builder, value), _POINTER)
 
-        [array_types], [arrays] = signature.args, arguments
+        [array_types] = signature.args
+        [arrays] = arguments
         words = []  # for each array: its address, dtype, rank and shape
         for kind, value in zip(array_types, cgutils.unpack_tuple(builder, arrays), strict=True):
             array = context.make_array(kind)(context, builder, value)

@@ -66,7 +66,9 @@ class KernelOp(VersionedOp):
     __props__ = ("call", "batch_rank", "gufunc_signature")
 
     def __init__(self, call: Call, batch_rank: int, gufunc_signature: str) -> None:
-        self.call, self.batch_rank, self.gufunc_signature = call, batch_rank, gufunc_signature
+        self.call = call
+        self.batch_rank = batch_rank
+        self.gufunc_signature = gufunc_signature
 
     def __str__(self) -> str:
         return f"Kernel{{{self.call}}}"
@@ -85,7 +87,8 @@ class KernelOp(VersionedOp):
         of_primals = [shape[self.batch_rank :] for shape in self.call.bind(input_shapes).primals]
         cores, unknown = [], []
         for index, output in zip(self.call.wanted, node.outputs, strict=True):
-            primal, static = self.call.primal_like(index), output.type.shape[self.batch_rank :]
+            primal = self.call.primal_like(index)
+            static = output.type.shape[self.batch_rank :]
             if primal is not None:
                 cores.append(of_primals[primal])
             elif None not in static:
@@ -100,7 +103,8 @@ class KernelOp(VersionedOp):
         return [tuple(pt.as_tensor_variable(n, dtype="int64") for n in (*batch, *core)) for core in cores]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        call, term = self.call, self.call.bind(node.inputs)
+        call = self.call
+        term = call.bind(node.inputs)
         smooth_outputs = [
             call.is_smooth(index) and _is_inexact(output)
             for index, output in zip(call.wanted, node.outputs, strict=True)
@@ -196,7 +200,8 @@ class _Results(NamedTuple):
 
 def _all_results(term: Term, outputs: Variables, rank: int) -> _Results:
     """They are the node's own outputs, unless some were pruned."""
-    complete, n_values = term.complete([x.dtype for x in term.primals]), term.call.n_values
+    complete = term.complete([x.dtype for x in term.primals])
+    n_values = term.call.n_values
     is_whole = complete.call == term.call
     results = dict(zip(term.wanted, outputs, strict=True)) if is_whole else bind(complete, rank)
     return _Results(
@@ -209,14 +214,16 @@ def _hvp(term: Term, wanted: Sequence[int], tangents: Tensors, dtype: str, rank:
     """The Hessian of a scalar kernel times the tangents, for the wanted primals."""
     one = pt.as_tensor_variable(np.ones((1,) * rank, dtype))
     product = Term(term.kernel, Rule.hvp, tuple(wanted), term.primals, (), {0: one}, tangents)
-    return bind(replace(product, residuals=tuple(bind(product.saving(), rank).values())), rank)
+    residuals = tuple(bind(product.saving(), rank).values())
+    return bind(replace(product, residuals=residuals), rank)
 
 
 def _pull_value(
     term: Term, outputs: Variables, moving: tuple[int, ...], weights: Tensors, rank: int
 ) -> Tensors:
     """The cotangents of a value node's primals."""
-    results, n_values = _all_results(term, outputs, rank), term.call.n_values
+    results = _all_results(term, outputs, rank)
+    n_values = term.call.n_values
     if not term.kernel.has(Rule.value_and_grad):
         residuals = tuple(results.extras.values())
         return bind(Term(term.kernel, Rule.vjp, moving, term.primals, residuals, weights), rank)
@@ -234,7 +241,8 @@ def _pull_value(
 
 def _push_value(term: Term, outputs: Variables, moves: Tensors, rank: int) -> Tensors:
     """The tangents of a value node's results, as the primals move."""
-    results, n_values = _all_results(term, outputs, rank), term.call.n_values
+    results = _all_results(term, outputs, rank)
+    n_values = term.call.n_values
     if not term.kernel.has(Rule.value_and_grad):
         smooth = tuple(i for i in term.wanted if term.call.is_smooth(i) and _is_inexact(results.values[i]))
         residuals = tuple(results.extras.values())
@@ -254,7 +262,8 @@ def _contract(left: Tensors, right: Tensors, rank: int) -> TensorVariable:
 def _d2_from_hvp(term: Term, index: int, rank: int) -> TensorVariable:
     """d2(t, t2)ᵢ = hvp(eᵢ, t) · t2: one batched call over the elements of the output."""
     output = bind(Term(term.kernel, Rule.value, (index,), term.primals), rank)[index]
-    static, batch_of_one = output.type.shape[rank:], (1,) * rank
+    static = output.type.shape[rank:]
+    batch_of_one = (1,) * rank
     core = [output.shape[rank + axis] if size is None else size for axis, size in enumerate(static)]
     size = pt.prod(core, dtype="int64")
 

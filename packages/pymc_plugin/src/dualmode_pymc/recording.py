@@ -18,14 +18,16 @@ class Recorder:
     """
 
     def __init__(self, flat: FlatModel, start: Floats, *, log_likelihood: bool) -> None:
-        model, vector = flat.model, flat.vector()
+        model = flat.model
+        vector = flat.vector()
         variables = list(get_default_varnames(model.unobserved_value_vars, include_transformed=False))
         scored = model.observed_RVs if log_likelihood else []
         terms = model.logp(scored, sum=False) if scored else []
         self._variable_names = [variable.name for variable in variables]
         self._term_names = [rv.name for rv in scored]
         self._evaluate = compile_briefly([vector], flat.at([*variables, *terms], vector))
-        self._observed, self._constant = find_observations(model), find_constants(model)
+        self._observed = find_observations(model)
+        self._constant = find_constants(model)
 
         of_variables, of_terms = self._by_name(self._evaluate(start))
         self.size = sum(map(np.size, [*of_variables.values(), *of_terms.values()]))

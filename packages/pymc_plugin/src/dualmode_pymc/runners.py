@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pymc as pm
@@ -156,26 +156,26 @@ def _as_compiled(callbacks: Callbacks, size: int) -> "CompiledPyMCModel":
     from nutpie.compile_pymc import CompiledPyMCModel
 
     unused = dict.fromkeys(field.name for field in fields(CompiledPyMCModel))
-    return CompiledPyMCModel(
-        **unused
-        | {
-            "compiled_logp_func": SimpleNamespace(address=callbacks.log_density, owner=callbacks.owner),
-            "compiled_expand_func": SimpleNamespace(address=callbacks.copy_draw),
-            "user_data": callbacks.context,
-            "n_expanded": size,
-            "shape_info": (["u"], [slice(size)], [(size,)]),
-            "dims": {},
-            "_n_dim": size,
-            "_shapes": {"u": (size,)},
-            "_coords": {},
-        }
-    )
+    needed: dict[str, Any] = {
+        "compiled_logp_func": SimpleNamespace(address=callbacks.log_density, owner=callbacks.owner),
+        "compiled_expand_func": SimpleNamespace(address=callbacks.copy_draw),
+        "user_data": callbacks.context,
+        "n_expanded": size,
+        "shape_info": (["u"], [slice(size)], [(size,)]),
+        "dims": {},
+        "_n_dim": size,
+        "_shapes": {"u": (size,)},
+        "_coords": {},
+    }
+    return CompiledPyMCModel(**(unused | needed))
 
 
 def _nutpie_start(stage: Stage, seeds: list[int], seed: int) -> Floats:
     """Each of `seeds` gets its own of the stage's starts. Any other seed, as of a second try, gets any."""
-    rng, count = np.random.default_rng(seed), len(stage.starts)
-    start = np.array(stage.starts[seeds.index(seed) % count if seed in seeds else rng.integers(count)])
+    rng = np.random.default_rng(seed)
+    count = len(stage.starts)
+    chain = seeds.index(seed) % count if seed in seeds else int(rng.integers(count))
+    start = np.array(stage.starts[chain])
     if stage.adapt_metric:  # nutpie fails where a slope is exactly 0. Whitened starts are scattered already.
         start += 1e-8 * rng.normal(size=start.shape)
     return start

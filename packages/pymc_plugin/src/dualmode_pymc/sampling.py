@@ -148,9 +148,8 @@ def _sample_model(model: pm.Model, run: Run, init: dict[str, np.ndarray], log_li
     rows = np.array([problem.flat.ravel(jittered(seed)) for seed in seeds])
     starts = Starts.near(problem, rows, are_chosen=bool(init))
     draws = run.draw(problem, starts, run.precondition(problem, starts))
-    return recorder.posterior(
-        draws._replace(attributes=draws.attributes | workspace_attributes(model)), naming
-    )
+    attributes = draws.attributes | workspace_attributes(model)
+    return recorder.posterior(draws._replace(attributes=attributes), naming)
 
 
 def _initial_point(model: pm.Model, init: dict[str, np.ndarray], seed: int) -> dict[str, np.ndarray]:
@@ -213,7 +212,8 @@ def _evidence(model: pm.Model, result: Posterior, settings: Settings) -> Evidenc
     """Of the continuous variables. A discrete one may rightly never move, and PyMC has checked those."""
     draws = {rv.name: np.asarray(result["posterior"][rv.name]) for rv in model.free_RVs}
     draws = {name: values for name, values in draws.items() if values.dtype.kind == "f"}
-    statistics, leading = result["sample_stats"], (settings.chains, result["posterior"].sizes["draw"])
+    statistics = result["sample_stats"]
+    leading = (settings.chains, result["posterior"].sizes["draw"])
     return Evidence(
         names=entry_names({name: values.shape[2:] for name, values in draws.items()}, {}),
         draws=np.concatenate([values.reshape(*leading, -1) for values in draws.values()], axis=-1),

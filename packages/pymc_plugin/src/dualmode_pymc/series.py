@@ -9,9 +9,10 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from dualmode.plugin import Covariance, InputError, Law, System, frontend_for, process_law, system_law
+from dualmode.plugin import Covariance, InputError, Law, System, process_law, system_law
 from dualmode_pymc.family import Family, FamilyDistribution
 from dualmode_pymc.graphs import Shape, TensorLike
+from dualmode_pymc.sites import as_tensor
 
 
 class GaussianProcess:
@@ -35,7 +36,8 @@ class GaussianProcess:
         mean: TensorLike = 0.0,
         **options: Any,
     ) -> TensorVariable:
-        return _variable(name, *process_law(term, t, diag, mean), options)
+        law, params = process_law(term, t, diag, mean)
+        return _variable(name, law, params, options)
 
     @classmethod
     def dist(
@@ -48,7 +50,7 @@ class GaussianProcess:
         **options: Any,
     ) -> TensorVariable:
         law, params = process_law(term, t, diag, mean)
-        return FamilyDistribution.dist(_family(law), *map(_as_tensor, params), **options)
+        return FamilyDistribution.dist(_family(law), *map(as_tensor, params), **options)
 
 
 class StateSpace:
@@ -68,13 +70,16 @@ class StateSpace:
         shape = _shape_of(options.get("observed", 0))
         if steps is None and not shape:
             raise InputError("StateSpace needs steps, or observed to take them from")
-        steps = shape[-2:][0] if steps is None else steps
-        return _variable(name, *system_law(system, steps, is_vector=len(shape) == 1), options)
+        is_vector = len(shape) == 1
+        if steps is None:
+            steps = shape[0] if is_vector else shape[-2]
+        law, params = system_law(system, steps, is_vector=is_vector)
+        return _variable(name, law, params, options)
 
     @classmethod
     def dist(cls, system: System, steps: int | TensorVariable, **options: Any) -> TensorVariable:
         law, params = system_law(system, steps)
-        return FamilyDistribution.dist(_family(law), *map(_as_tensor, params), **options)
+        return FamilyDistribution.dist(_family(law), *map(as_tensor, params), **options)
 
 
 def _shape_of(observed: TensorLike) -> tuple[int | TensorVariable, ...]:
@@ -90,15 +95,11 @@ def _variable(name: str, law: Law, params: Sequence[TensorLike], options: dict[s
         options["observed"] = _as_constant(observed) if isinstance(observed, np.ndarray) else observed
     elif options.get("observed") is not None and not isinstance(options["observed"], TensorVariable):
         law.as_value(np.zeros(np.shape(options["observed"])), *params)  # for the sake of its shape
-    return FamilyDistribution(name, _family(law), *map(_as_tensor, params), **options)
+    return FamilyDistribution(name, _family(law), *map(as_tensor, params), **options)
 
 
 def _as_constant(observed: np.ndarray) -> TensorVariable:
     return pt.constant(observed.astype(pytensor.config.floatX))
-
-
-def _as_tensor(param: TensorLike) -> TensorVariable:
-    return frontend_for(pt.scalar()).as_array(param)
 
 
 @functools.cache
@@ -114,9 +115,9 @@ def _family(law: Law) -> Family:
 
 
 def _logp(law: Law, value: TensorVariable, *params: TensorVariable) -> TensorVariable:
-    value, events = law.as_value(value, *params), law.events
+    value = law.as_value(value, *params)
     # Data may be set to another length later, and must then still fit.
-    lengths = events.event_shape([param.type.shape for param in params])
+    lengths = law.events.event_shape([param.type.shape for param in params])
     value = pt.specify_shape(value, [None] * (value.ndim - len(lengths)) + list(lengths))
     return law.logpdf(value, *params)
 

@@ -16,8 +16,8 @@ T = TypeVar("T")
 def result_types(call: Call, operands: Sequence[TensorVariable], batch_rank: int) -> list[TensorType]:
     primals = call.bind(operands).primals
     batch = [_static_length(call, operands, axis) for axis in range(batch_rank)]
-    is_static = not any(None in x.type.shape[batch_rank:] for x in primals)
     cores = [x.type.shape[batch_rank:] for x in primals]
+    is_static = not any(None in core for core in cores)
     if gufunc := call.kernel.description.gufunc:
         specs = call.result_specs(_declared_specs(gufunc, primals, cores))
     else:
@@ -25,7 +25,7 @@ def result_types(call: Call, operands: Sequence[TensorVariable], batch_rank: int
     types = []
     for index, spec in zip(call.wanted, specs, strict=True):
         if (primal := call.primal_like(index)) is not None:
-            core = primals[primal].type.shape[batch_rank:]
+            core = cores[primal]
         else:
             core = declared_core(call, index, cores, spec.shape)
             if core is None:
@@ -44,7 +44,8 @@ def declared_core(
     gufunc = call.kernel.description.gufunc
     if gufunc is None or index >= len(gufunc.outputs) or call.rule is Rule.hessian:
         return None
-    lengths, of_inputs = gufunc.lengths(cores), {dim for dims in gufunc.inputs for dim in dims}
+    lengths = gufunc.lengths(cores)
+    of_inputs = {dim for dims in gufunc.inputs for dim in dims}
     pairs = zip(gufunc.outputs[index], static, strict=True)
     return tuple(lengths.get(dim) if dim in of_inputs else length for dim, length in pairs)
 
@@ -53,7 +54,8 @@ def _declared_specs(
     gufunc: Gufunc, primals: Sequence[TensorVariable], cores: Sequence[Sequence[int | None]]
 ) -> list[Spec]:
     """Specs that fit the signature. A length that no type knows may be any."""
-    lengths, specs = gufunc.lengths(cores), []
+    lengths = gufunc.lengths(cores)
+    specs = []
     for x, dims, core in zip(primals, gufunc.inputs, cores, strict=True):
         names = dims if len(dims) == len(core) else ("",) * len(core)  # the kernel reports a wrong rank
         shape = tuple(lengths.get(dim, 2) if n is None else n for dim, n in zip(names, core, strict=True))

@@ -53,7 +53,7 @@ def _call_on_tensors(op: Function, /, *args: PyTree, **options: object) -> PyTre
     def is_array(node: object) -> bool:
         return isinstance(node, list) and all(isinstance(x, int | float) for x in node)
 
-    tensors = jax.tree.map(_as_array, args, is_leaf=is_array)
+    tensors = jax.tree.map(as_tensor, args, is_leaf=is_array)
     try:
         return op(*tensors, **options)
     except (TypeError, ValueError, AttributeError, NotImplementedError) as error:  # as JAX refuses a variable
@@ -110,11 +110,11 @@ def _recording_aux(name: str, op: Function, args: Sequence[PyTree], options: Map
     return value
 
 
-def _as_array(x: TensorLike) -> TensorVariable:
+def as_tensor(x: TensorLike) -> TensorVariable:
     if isinstance(x, Variable):
         return pt.as_tensor_variable(x)
     if isinstance(x, list | tuple) and any(isinstance(leaf, Variable) for leaf in jax.tree.leaves(x)):
-        return pt.stack([_as_array(entry) for entry in x])
+        return pt.stack([as_tensor(entry) for entry in x])
     # Not as_tensor_variable, which would make 0.5 a float32 and 3 an int8.
     array = np.asarray(x, pytensor.config.floatX if type(x) is float else None)
     if array.dtype != np.uint8 and array.nbytes < _LARGEST_CONSTANT:
@@ -124,20 +124,19 @@ def _as_array(x: TensorLike) -> TensorVariable:
     digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()
     name = f"table_{digest[:24]}"
     if (variable := _shared.get(name)) is None:
-        variable = _shared[name] = pytensor.shared(
-            array, name, borrow=not array.flags.writeable, shape=array.shape
-        )
+        variable = pytensor.shared(array, name, borrow=not array.flags.writeable, shape=array.shape)
+        _shared[name] = variable
     return variable
 
 
-def _as_float(x: TensorLike) -> TensorVariable:
-    x = _as_array(x)
+def as_float_tensor(x: TensorLike) -> TensorVariable:
+    x = as_tensor(x)
     return x if x.type.numpy_dtype.kind in "fc" else x.astype(pytensor.config.floatX)
 
 
 def _apply(kernel: Kernel, operands: Sequence[TensorLike]) -> list[TensorVariable]:
     """The kernel's values. The node also has what their first derivatives need, until that is pruned."""
-    primals = [_as_array(x) for x in operands]
+    primals = [as_tensor(x) for x in operands]
     ranks = kernel.batch_ranks([x.ndim for x in primals])
     batch_rank = max(ranks)
     for index, core in enumerate(kernel.core_shapes or ()):
@@ -159,5 +158,6 @@ def _with_core_shape(x: TensorVariable, batch_rank: int, core: Sequence[int | No
 
 
 register_frontend(
-    Variable, Frontend(_as_array, _as_float, _apply, with_specs, xp=pt, static_shape=lambda x: x.type.shape)
+    Variable,
+    Frontend(as_tensor, as_float_tensor, _apply, with_specs, xp=pt, static_shape=lambda x: x.type.shape),
 )

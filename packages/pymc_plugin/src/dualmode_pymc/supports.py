@@ -50,9 +50,10 @@ _SUPPORTS = {
     "real": Support(None, 0.0),
     "positive": Support(transforms.log, 1.0, lower=0),
     "nonnegative": Support(transforms.log, 1.0, lower=0),
-    "unit_interval": Support(transforms.logodds, 0.5, 0, 1),
-    "simplex": Support(transforms.simplex, _centre_of_simplex, 0, 1),
-    "nonnegative_integer": Support(None, 0, 0, 2.0**62, "int64"),  # a larger float might not fit an int64
+    "unit_interval": Support(transforms.logodds, 0.5, lower=0, upper=1),
+    "simplex": Support(transforms.simplex, _centre_of_simplex, lower=0, upper=1),
+    # A larger float might not fit an int64.
+    "nonnegative_integer": Support(None, 0, lower=0, upper=2.0**62, dtype="int64"),
 }
 
 
