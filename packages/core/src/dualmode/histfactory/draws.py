@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def draws_of(names: Sequence[str], posterior: "Posterior") -> "DataArray":
-    """With the axes (chain, draw, parameter), from the one variable whose last axis has all these labels."""
+    """The (chain, draw, parameter) draws of the one variable whose last axis has all these labels."""
     holders = {
         str(name): draws
         for name, draws in posterior["posterior"].data_vars.items()

@@ -33,39 +33,49 @@ class Model(ReleasedMembers):
     """
 
     def logpdf(self, pars: ArrayLike, data: ArrayLike | None = None) -> jax.Array:
-        """The log-likelihood, constraints and constants included; -inf where a rate is impossible.
+        """Returns the log-likelihood, constraints and constants included; -inf where a rate is impossible.
 
-        `pars` is (..., n_pars) and `data` is (..., n_bins + n_constraints).
+        `pars` is (..., n_pars), and `data` is (..., n_bins + n_constraints), by default the observed data.
+        The result has the leading axes alone.
         """
         inputs, given = self.inputs(pars), self.observed() if data is None else data
         observed = frontend_for(inputs, given).as_float(given)
         return cast(jax.Array, self.formula(inputs, self.table, observed, *self.prior_indices))
 
     def main_logpdf(self, pars: ArrayLike, counts: ArrayLike | None = None) -> jax.Array:
-        """The Poisson terms of the bins alone. `counts` is (..., n_bins)."""
+        """Returns the sum of the bins' Poisson terms, without the constraints. `counts` is (..., n_bins)."""
         inputs, given = self.inputs(pars), self.counts if counts is None else counts
         observed = frontend_for(inputs, given).as_float(given)
         [total] = self.density_kernel(constrained=False)(inputs, self.table, observed)
         return total
 
     def expected_yields(self, pars: ArrayLike) -> jax.Array:
-        """One rate per bin: (..., n_bins)."""
+        """Returns each bin's rate, (..., n_bins).
+
+        >>> from dualmode import histfactory
+        >>> model = histfactory.load(histfactory.example())
+        >>> model.expected_yields(np.tile(model.init, (3, 1))).shape
+        (3, 36)
+        """
         [rates] = self.yields_kernel(self.inputs(pars), self.table)
         return rates
 
     def expected_yields_by_sample(self, pars: ArrayLike) -> dict[str, jax.Array]:
-        """Each sample's share of `expected_yields`: (..., n_bins), with 0 in the channels that lack it."""
+        """Returns each sample's share of `expected_yields`, (..., n_bins); 0 in the channels that lack it."""
         sizes, table = packed_by_sample(self.binned)
         [rates] = yields_kernel(sizes)(self.inputs(pars), table)
         return self._by_sample(rates)
 
     def expected_data(self, pars: ArrayLike) -> jax.Array:
-        """Asimov data: the rates, and then what each constraint expects."""
+        """Returns the Asimov data, (..., n_bins + n_constraints): the rates, and then the auxiliary data."""
         point = jnp.asarray(frontend_for().as_float(pars))
         return jnp.asarray(joined([self.expected_yields(point), self.auxiliary(point)], jnp))
 
     def sample_data(self, key: jax.Array, pars: ArrayLike) -> jax.Array:
-        """One toy per row of `pars`, auxiliary data included. A bin whose rate is negative gets NaN."""
+        """Draws one toy data set for each row of `pars`, as (..., n_bins + n_constraints).
+
+        A bin whose rate is negative gets NaN.
+        """
         mean = self.expected_data(pars)
         of_constraints = [term.width if term.kind == "normal" else 0.0 for term in self.constraints]
         widths = np.array([0.0] * self.n_bins + of_constraints, mean.dtype)
@@ -74,7 +84,7 @@ class Model(ReleasedMembers):
         return jnp.where(widths > 0, normal, draw_counts(count_key, mean))
 
     def fisher_information(self, pars: ArrayLike) -> jax.Array:
-        """The expected information, (..., n_pars, n_pars): minus the Hessian at the Asimov data."""
+        """Returns the expected information, (..., n_pars, n_pars): minus the Hessian at the Asimov data."""
         point = jnp.asarray(frontend_for().as_float(pars))
         flat, inputs = self.flattened(point)
         hessian = jnp.vectorize(jax.hessian(flat.logpdf), signature="(p),(d)->(p,p)")
@@ -124,7 +134,7 @@ def combine(
     apart: str | Iterable[str] = (),
     poi: str | None = None,
 ) -> Model:
-    """One likelihood of several analyses, in which parameters of the same name are one, constrained once.
+    """Joins several analyses into one model, in which parameters of one name are shared, constrained once.
 
     Those that match a pattern of `apart` stay each model's own, as do constrained per-bin factors. If such a
     name is in several models it becomes `"label/name"`. The labels are a dict's keys, which then start each

@@ -44,19 +44,23 @@ class Likelihood:
 
     @classmethod
     def of(cls, binned: BinnedModel) -> Self:
+        """Packs a neutral model for the kernels, with its own observations as the data."""
         return cls(binned, *pack(binned), binned.data)
 
     # Variations
 
     def with_data(self, data: ArrayLike) -> Self:
-        """The same model with other observed data: the counts and then the auxiliary data."""
+        """Returns the same model with other observed data, (n_bins + n_constraints,).
+
+        They are the counts, and then the auxiliary data.
+        """
         array = _as_floats(data)
         if array.shape != (self.sizes.data,):
             raise self._wrong_data(array)
         return replace(self, data=array)
 
     def with_yields(self, yields: Mapping[str, replacement.Yields]) -> Self:
-        """The same model with other nominal yields for some samples, differentiable in those.
+        """Returns the same model with other nominal yields for some samples, differentiable in those.
 
         Each array has one entry per bin of the channels that have the sample, or one per bin of the model;
         leading axes are a batch. `{sample: {channel: yields}}` replaces some channels only. A sample's
@@ -70,9 +74,14 @@ class Likelihood:
         return type(self)(binned, *packed, self.data, tuple(merged.values()))
 
     def with_priors(self, priors: Mapping[str, str | float]) -> Self:
-        """The same model with priors such as `"HalfNormal(2)"`, or fixed values, by parameter name.
+        """Returns the same model with priors such as `"HalfNormal(2)"`, or fixed values, by parameter name.
 
         A prior replaces the parameter's bounds and constraint term, and `logpdf` then includes it.
+
+        >>> from dualmode import histfactory
+        >>> model = histfactory.load(histfactory.example()).with_priors({"mu": 0.0})
+        >>> bool(model.fixed[model.poi_index])
+        True
         """
         if not priors:
             return self
@@ -82,14 +91,24 @@ class Likelihood:
         return type(self)(binned, *pack(binned), None if self.data is None else self.data[kept], self.yields)
 
     def with_bounds(self, bounds: ByName) -> Self:
-        """The same model with other bounds, such as `{"mu": (-10, 10)}`. Each start moves inside them."""
+        """Returns the same model with other bounds. Each start moves inside them.
+
+        >>> from dualmode import histfactory
+        >>> model = histfactory.load(histfactory.example()).with_bounds({"mu": (-10, 10)})
+        >>> model.bounds[model.poi_index].tolist()
+        [-10.0, 10.0]
+        """
         limits = self.as_problem(np.zeros(self.sizes.data)).with_bounds(bounds)
         return replace(self, binned=overrides.with_bounds(self.binned, limits))
 
     def without(self, channels: str | Iterable[str]) -> Self:
-        """The same model without some channels, given by name or by a pattern such as `"SR*"`.
+        """Returns the same model without some channels, given by name or by a pattern such as `"SR*"`.
 
         Every parameter stays, so a fit of the rest can predict the masked channels of the whole model.
+
+        >>> from dualmode import histfactory
+        >>> list(histfactory.load(histfactory.example()).without("SR*").channel_slices)
+        ['CR_fakes', 'CR_top', 'CR_w']
         """
         if self.yields:
             raise InputError("mask the channels first, and then replace yields in those that are left")
@@ -98,7 +117,7 @@ class Likelihood:
         return type(self)(binned, *pack(binned), None if self.data is None else self.data[..., kept])
 
     def asimov(self, pars: ByName | None = None) -> Self:
-        """The same model with the data that it expects, so that no result depends on what was observed.
+        """Returns the same model with the data that it expects, so that no result depends on the observed.
 
         They are those at `nominal`, or at `pars`: a whole array, or a dict such as `{"mu": 0.0}`.
         """
@@ -113,7 +132,10 @@ class Likelihood:
         return self.with_data(data)
 
     def as_problem(self, data: ArrayLike | None = None) -> WorkspaceProblem:
-        """What fits and samplers work on. Leading axes of `data` are a batch, which only a fit takes."""
+        """Returns the `Problem` that fits and samplers work on, by default with the observed data.
+
+        `data` is (..., n_bins + n_constraints). Its leading axes are a batch, which only a fit takes.
+        """
         observed = _as_floats(self.observed() if data is None else data)
         if observed.shape[-1:] != (self.sizes.data,):
             raise self._wrong_data(observed)
@@ -136,15 +158,17 @@ class Likelihood:
 
     @property
     def par_names(self) -> list[str]:
+        """The name of each parameter, in the order of `pars`."""
         return list(self.binned.parameters.names)
 
     @property
     def init(self) -> Floats:
+        """The parameters' starting values, (n_pars,)."""
         return self.binned.parameters.init.copy()
 
     @property
     def nominal(self) -> Floats:
-        """Before any fit: `init`, with each free parameter that has a constraint at its centre."""
+        """The values before any fit: `init`, with each free parameter that has a constraint at its centre."""
         nominal, held = self.init, self.held
         for term in self.constraints:
             if not held[term.index]:
@@ -153,22 +177,23 @@ class Likelihood:
 
     @property
     def bounds(self) -> Floats:
-        """(n_pars, 2)"""
+        """Each parameter's lower and upper bound, (n_pars, 2)."""
         return self.binned.parameters.bounds.copy()
 
     @property
     def fixed(self) -> Mask:
+        """Whether the model fixes each parameter at its `init`, (n_pars,)."""
         return self.binned.parameters.fixed.copy()
 
     @property
     def held(self) -> Mask:
-        """Fixed, or with no room between its bounds."""
+        """Whether each parameter is fixed, or has no room between its bounds, (n_pars,)."""
         lower, upper = self.bounds.T
         return self.fixed | (lower == upper)
 
     @property
     def widths(self) -> Floats:
-        """About how far each parameter can move: its constraint's width, if it has one."""
+        """About how far each parameter can move, (n_pars,): its constraint's width, if it has one."""
         widths = np.maximum(1, np.abs(self.init)) / 4
         for term in self.constraints:
             widths[term.index] = term.width
@@ -178,16 +203,16 @@ class Likelihood:
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
-        """One per constrained parameter, in the order of the auxiliary data."""
+        """The term of each constrained parameter, in the order of the auxiliary data."""
         return self.binned.parameters.constraints
 
     @property
     def poi_index(self) -> int | None:
-        """None if the measurement's POI is no parameter, as in background-only workspaces."""
+        """The POI's index; None if the measurement's is no parameter, as in background-only workspaces."""
         return self.binned.poi_index
 
     def free_poi(self) -> int:
-        """`poi_index`, or an error if there is no POI to set a limit on."""
+        """Returns `poi_index`, or raises an `InputError` if there is no free POI to set a limit on."""
         if self.poi_index is None and self.binned.source.declared_poi is None:
             raise InputError(
                 "this needs a POI, and the file names none; name one with --poi (poi= in Python)"
@@ -208,6 +233,7 @@ class Likelihood:
 
     @property
     def n_bins(self) -> int:
+        """The number of bins in all channels together."""
         return self.binned.n_bins
 
     @property
@@ -217,15 +243,16 @@ class Likelihood:
 
     @property
     def bin_names(self) -> list[str]:
+        """The name of each bin, such as `"SR[0]"`."""
         return list(self.binned.bin_names)
 
     @property
     def counts(self) -> Floats:
-        """The observed counts, as floats."""
+        """The observed counts as floats, (n_bins,)."""
         return self.observed()[..., : self.n_bins]
 
     def observed(self) -> Tensor:
-        """`data`, or an error if there are none."""
+        """Returns `data`, or raises an `InputError` if there are none."""
         if self.data is None:
             raise InputError("a pyhf.Model has no observations; pass the data, or use model.with_data(data)")
         return self.data
@@ -234,11 +261,14 @@ class Likelihood:
 
     @property
     def yields_kernel(self) -> Kernel:
-        """Its primals are `inputs(pars)` and `table`."""
+        """The kernel that gives each bin's rate. Its primals are `inputs(pars)` and `table`."""
         return yields_kernel(self.sizes)
 
     def density_kernel(self, *, constrained: bool = True) -> Kernel:
-        """Its primals are `inputs(pars)`, `table` and the data."""
+        """Returns the log-likelihood's kernel, whose primals are `inputs(pars)`, `table` and the data.
+
+        Unless `constrained`, it has the bins' terms alone, and its data are the counts.
+        """
         return density_kernel(self.sizes, constrained=constrained)
 
     @property
@@ -250,16 +280,20 @@ class Likelihood:
 
     @property
     def prior_indices(self) -> list[Tensor]:
+        """For each prior from `with_priors`, the indices of its parameters."""
         return [np.array(each.parameters, np.int32) for each in self.binned.priors]
 
     def inputs(self, pars: ArrayLike | Tensor) -> Tensor:
-        """What the kernels take: the parameters and then any replaced yields, in JAX or PyTensor."""
+        """Returns what the kernels take: the parameters and then any replaced yields, in JAX or PyTensor."""
         frontend = frontend_for(pars, *self.yields)
         parts = [frontend.as_float(part) for part in (pars, *self.yields)]
         return self._joined(frontend.ready_to_join(parts) if self.yields else parts, frontend.xp)
 
     def flattened(self, pars: Tensor) -> tuple[Self, Tensor]:
-        """For a framework that must see every variable: a model of `inputs(pars)` alone, and those."""
+        """Returns a model that takes `inputs(pars)` for its parameters, and those inputs.
+
+        This is for a framework that must see every variable, replaced yields included.
+        """
         return replace(self, yields=()) if self.yields else self, self.inputs(pars)
 
     def _joined(self, parts: Sequence[Tensor], xp: Namespace) -> Tensor:
@@ -274,19 +308,24 @@ class Likelihood:
     # Evaluation in NumPy
 
     def numpy_yields(self, pars: ArrayLike | None = None) -> Floats:
-        """`expected_yields` in float64 NumPy, without starting JAX; by default at `init`."""
+        """Returns `expected_yields` in float64 NumPy, without starting JAX; by default at `init`."""
         return self._numpy_rates(pars, Packed(self.sizes, np.asarray(self.table)))
 
     def numpy_yields_by_sample(self, pars: ArrayLike | None = None) -> dict[str, Floats]:
+        """Returns `expected_yields_by_sample` in float64 NumPy; by default at `init`."""
         return self._by_sample(self._numpy_rates(pars, packed_by_sample(self.binned)))
 
     def numpy_expected_data(self, pars: ArrayLike) -> Floats:
+        """Returns `expected_data` in float64 NumPy, (..., n_bins + n_constraints)."""
         return np.asarray(
             replacement.joined([self.numpy_yields(pars), self.auxiliary(np.asarray(pars, float))], np)
         )
 
     def numpy_slopes(self, pars: Floats, directions: Floats, *, by_sample: bool = False) -> Floats:
-        """How fast the rates change along each row of `directions`; by sample, each one's bins in turn."""
+        """Returns how fast the rates change at `pars` along each of `directions`, (k, n_pars).
+
+        The result is (k, n_bins). With `by_sample`, each row has one sample's bins after another's.
+        """
         sizes, table = packed_by_sample(self.binned) if by_sample else (self.sizes, np.asarray(self.table))
         inputs = np.asarray(self._joined([np.asarray(part, float) for part in (pars, *self.yields)], np))
         moves = np.pad(directions, [(0, 0), (0, len(inputs) - len(pars))])
@@ -309,7 +348,7 @@ class Likelihood:
         return {name: rates[..., start : start + self.n_bins] for name, start in pairs}
 
     def auxiliary(self, pars: Tensor) -> Tensor:
-        """What each constraint expects."""
+        """Returns the auxiliary data that the constraints expect at `pars`, (..., n_constraints)."""
         indices = np.array([term.index for term in self.constraints], int)
         return pars[..., indices] * np.array([term.factor for term in self.constraints], pars.dtype)
 

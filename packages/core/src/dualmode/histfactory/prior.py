@@ -34,7 +34,7 @@ class Prior(NamedTuple):
     constant: Floats | float
 
     def log_density(self, x: SameTensor, xp: Namespace = np) -> SameTensor:
-        """Summed over the last axis, for x within the bounds."""
+        """Returns the log density of `x`, (..., n) within the bounds, summed over the last axis."""
         normal = Distribution(loc=self.centre, squares=self.precision)
         total = normal.log_density(x, xp).sum(-1) + self.constant
         if not self.poisson.size:
@@ -45,7 +45,7 @@ class Prior(NamedTuple):
         return total + (gamma.log_density(x[..., self.poisson], xp) - gamma.log_density(mode, xp)).sum(-1)
 
     def quantile(self, probability: Floats) -> Floats:
-        """Turns uniform draws into draws from the prior."""
+        """Turns uniform draws, (..., n), into draws from the prior."""
         below, mass = self._cut()
         level = np.clip(below + probability * mass, 1e-300, 1 - 1e-16)
         lower, upper = self.bounds.lower, self.bounds.upper
@@ -55,6 +55,7 @@ class Prior(NamedTuple):
         return np.clip(x, lower, upper)
 
     def normalised(self) -> "Prior":
+        """Returns the same prior, with the `constant` at which it integrates to 1 within its bounds."""
         lengths = np.minimum(self.bounds.upper - self.bounds.lower, FAR)
         logs = -np.log(np.where(self.precision > 0, self._sigma() * np.sqrt(2 * np.pi), lengths))
         logs[self.poisson] = np.log(self.tau) + np.where(self.count > 0, peak(self.count), -self.tau)
@@ -87,14 +88,20 @@ class Partition(NamedTuple):
 
     @property
     def order(self) -> Indices:
-        """Puts the three, concatenated in that order, back into the model's order."""
+        """The permutation that puts the three parts, concatenated, back into the model's order."""
         return np.argsort(
             np.concatenate([self.default, *map(np.ravel, self.overridden.values()), self.fixed])
         )
 
 
 def partition(model: Likelihood, overrides: Iterable[str] = ()) -> Partition:
-    """Splits the parameters by what gives their prior. An override frees one that the workspace fixes."""
+    """Splits the parameters by what gives their prior. An override frees one that the workspace fixes.
+
+    >>> from dualmode import histfactory
+    >>> parts = partition(histfactory.load(histfactory.example()), overrides=["mu"])
+    >>> len(parts.default), list(parts.overridden), len(parts.fixed)
+    (71, ['mu'], 0)
+    """
     parameters, overridden = model.binned.parameters, {}
     is_left = np.ones(len(parameters.names), bool)
     for name, indices in find_each(parameters, overrides).items():
@@ -104,12 +111,25 @@ def partition(model: Likelihood, overrides: Iterable[str] = ()) -> Partition:
 
 
 def default_bounds(model: Likelihood, indices: Sequence[int] | Indices) -> SoftBounds:
-    """The transform of the given parameters: 0 at the starting point, in units of the constraint's width."""
+    """Returns the transform that keeps the parameters at `indices` within their bounds.
+
+    Its coordinates are 0 at the starting point, and in units of each constraint's width.
+    """
     return SoftBounds.around(model.init[indices], model.bounds[indices], model.widths[indices])
 
 
 def default_prior(model: Likelihood, indices: Indices) -> Prior:
-    """The prior of these parameters. It follows `model.data`, so prior × counts goes as `logpdf`."""
+    """Returns the `Prior` of the parameters at `indices`: each one's constraint, or flat within its bounds.
+
+    It follows the auxiliary data of `model.data`, so its log density plus `main_logpdf` is `logpdf`, up to a
+    constant.
+
+    >>> from dualmode import histfactory
+    >>> model = histfactory.load(histfactory.example())
+    >>> prior = default_prior(model, partition(model).default)
+    >>> prior.log_density(np.array([model.init, model.init])).shape
+    (2,)
+    """
     if model.binned.priors:
         raise InputError(
             "this model has priors from with_priors; in a framework, give them as overrides instead"

@@ -12,18 +12,21 @@ from dualmode.histfactory.model.binned import BinnedModel
 
 
 class ReleasedMembers(Likelihood):
-    """They keep programs working. New code uses `as_problem` and `binned`."""
+    """The members of `Model` that only keep programs working. New code uses `as_problem` and `binned`."""
 
     @classmethod
     def from_spec(cls, spec: BinnedModel) -> Self:
+        """Packs a neutral model, as `of` does."""
         return cls.of(spec)
 
     @property
     def spec(self) -> BinnedModel:
+        """The neutral model, which is also `binned`."""
         return self.binned
 
     @property
     def kinked(self) -> Mask:
+        """Whether each parameter's slope may jump at 0, (n_pars,)."""
         return self.binned.kinked.copy()
 
     @property
@@ -32,13 +35,16 @@ class ReleasedMembers(Likelihood):
         return self.formula
 
     def operands(self, data: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Returns the arguments of `density` after the inputs: the table, the data and the prior indices."""
         return self.table, self.observed() if data is None else data, *self.prior_indices
 
     def numpy_operands(self, data: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Returns `operands(data)` as NumPy arrays."""
         table, observed, *indices = self.operands(data)
         return np.asarray(table), np.asarray(observed, float), *indices
 
     def numpy_inputs(self, pars: ArrayLike) -> Floats:
+        """Returns `inputs(pars)` as a float64 NumPy array."""
         return np.asarray(self._joined([np.asarray(part, float) for part in (pars, *self.yields)], np))
 
     def check_bounds(self, *start_bounds_fixed: np.ndarray) -> None:

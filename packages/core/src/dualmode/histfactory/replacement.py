@@ -24,7 +24,10 @@ REPLACED_YIELDS = "replaced_yields"
 
 
 def replacement_attributes(models: Sequence[BinnedModel]) -> dict[str, str]:
-    """What a posterior of these models records, so that its plots don't show other yields than theirs."""
+    """Returns the attributes in which a posterior records the samples whose yields these models replace.
+
+    They keep its plots from showing other yields than those that it was sampled with.
+    """
     samples = sorted({place.sample for model in models for place in model.replaced})
     return {REPLACED_YIELDS: json.dumps(samples)} if models else {}
 
@@ -79,19 +82,22 @@ def _checked(place: str, given: Values, lengths: Mapping[int, str]) -> Tensor:
 
 
 def static_shape(x: Tensor) -> tuple[int | None, ...]:
-    """A symbolic array may not know its lengths."""
+    """The shape of an array, with None for each length that a symbolic one doesn't know."""
     return tuple(getattr(x, "type", x).shape)
 
 
 @functools.lru_cache(maxsize=8)
 def repacked(model: BinnedModel, replaced: tuple[Replaced, ...]) -> tuple[BinnedModel, Packed]:
-    """Cached, because a model function calls `with_yields` each time it is traced."""
+    """The model with these yields replaced, and its table.
+
+    It is cached, because a model function calls `with_yields` each time it is traced.
+    """
     model = replace(model, replaced=replaced)
     return model, pack(model)
 
 
 def joined(parts: Sequence[Tensor], xp: Namespace) -> Tensor:
-    """Along the last axis, while the others broadcast."""
+    """Concatenates along the last axis, while the others broadcast."""
     if any(part.ndim > 1 for part in parts):
         zero = sum(xp.zeros_like(xp.sum(part, -1, keepdims=True)) for part in parts)
         parts = [part + zero for part in parts]

@@ -32,6 +32,8 @@ _RIDGE = 1e-9  # a share of the diagonal, only where a direction is open
 
 @dataclass(frozen=True)
 class _Solver:
+    """Finds one maximum, with the fit kernel or with the JAX loop."""
+
     formula: Formula
     kernel: FitKernel | None
     """None for the JAX loop."""
@@ -42,14 +44,14 @@ class _Solver:
         return Maximum(*self.kernel(*self.kernel.primals(task, operands, jnp)))
 
     def operands_at(self, found: Maximum, operands: Sequence[jax.Array]) -> list[jax.Array]:
-        """With the walls as the search left them, so that the maximum is a stationary point."""
+        """The operands with the walls as the search left them, so that the maximum is a stationary point."""
         if self.kernel is None or not self.kernel.has_walls:
             return list(operands)
         return replaced(operands, {self.kernel.formula.kernel.description.n_primals - 2: found.give})
 
 
 def maximise_in_jax(density: Density, kernel: FitKernel | None, task: Task, detail: Detail) -> Maximum:
-    """Leading axes of the starts, the box and the density's vectors are a batch."""
+    """A differentiable fit. Leading axes of the starts, the box and the density's vectors are a batch."""
     return _batch(_Solver(density.formula, kernel), density.vectors, detail, task, density.operands)
 
 
@@ -70,7 +72,10 @@ def _batch(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _maximum(solver: _Solver, detail: Detail, task: Task, operands: list[jax.Array]) -> Maximum:
-    """`converged` is a float here: under `shard_map`, a boolean's tangent can't be given the right type."""
+    """One fit, whose derivative rule follows.
+
+    `converged` is a float here: under `shard_map`, a boolean's tangent can't be given the right type.
+    """
     found = solver(task, operands)
     return found._replace(converged=found.converged.astype(found.pars.dtype))
 
@@ -122,7 +127,7 @@ def _maximum_jvp(
 
 
 def _solve(curvature: jax.Array, pull: jax.Array, may_move: Any, is_open: jax.Array) -> jax.Array:
-    """Among the parameters that may move and have some curvature; 0 for the others."""
+    """Solves curvature × x = pull for the parameters that may move and have some curvature; 0 elsewhere."""
     diagonal = jnp.diagonal(curvature)
     is_free = may_move & (diagonal != 0)
     extra = jnp.where(is_free, jnp.where(is_open, _RIDGE, 0) * diagonal, 1)

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class JaxArithmetic:
-    """Newton's method is annotated for NumPy, so the arrays here are `Any`."""
+    """JAX's `Arithmetic`. Newton's method is annotated for NumPy, so the arrays here are `Any`."""
 
     anchor: Any
     """A boolean that depends on the whole problem. On a mesh, a loop's state must have its type at once."""
@@ -49,7 +49,7 @@ def run_loop(formula: Formula, task: Task, operands: Sequence[Tensor]) -> Maximu
 
 
 def _fit_from(given: Any, formula: Formula, task: Task, operands: Sequence[Tensor]) -> Maximum:
-    """The first spare that is possible stands in for a start that isn't."""
+    """The fit from one start. The first spare that is possible stands in for a start that isn't."""
 
     def cost(x: Any) -> Any:
         return -formula(x, *operands)

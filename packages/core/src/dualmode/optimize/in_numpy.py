@@ -23,6 +23,8 @@ class Smooth(Protocol):
 
 
 class NumpyArithmetic:
+    """NumPy's `Arithmetic`, which calls LAPACK directly."""
+
     xp = np
 
     def while_loop(self, condition: Callable[[T], Mask], body: Callable[[T], T], state: T) -> T:
@@ -65,7 +67,7 @@ def climb(
 
 
 def climb_task(density: Smooth, task: Task) -> Maximum:
-    """Leading axes of the starts and the box are a batch, whose fits take turns."""
+    """Carries out a task. Leading axes of the starts and the box are a batch, whose fits take turns."""
     batch = task.batch
     starts, boxes = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (task.starts, task.box))
     fits = [_best_of(density, task._replace(starts=starts[i], box=boxes[i])) for i in np.ndindex(batch)]
@@ -74,7 +76,7 @@ def climb_task(density: Smooth, task: Task) -> Maximum:
 
 
 def _best_of(density: Smooth, task: Task) -> Maximum:
-    """Of the fits from each start. The first spare that is possible stands in for a start that isn't."""
+    """The best of the fits from each start. The first possible spare stands in for a start that isn't."""
     lower, upper = task.smooth_box(np)
 
     def is_possible(x: Floats) -> bool:

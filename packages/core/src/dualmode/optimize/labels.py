@@ -19,13 +19,23 @@ def require_point(point: Mapping[str, object], names: Sequence[str]) -> None:
 def labelled_hessian(
     matrix: ArrayLike, shapes: Mapping[str, Shape], labels: Mapping[str, Sequence[str]]
 ) -> xr.DataArray:
-    """The Hessian over the flattened variables of `shapes`, with a name for each row and column."""
+    """Wraps an (n, n) Hessian over the flattened variables of `shapes` in a labelled array.
+
+    Its axes are "row" and "column", and their labels are those of `entry_names`.
+    """
     rows = entry_names(shapes, labels)
     return xr.DataArray(np.asarray(matrix), {"row": rows, "column": rows}, ("row", "column"), name="hessian")
 
 
 def entry_names(shapes: Mapping[str, Shape], labels: Mapping[str, Sequence[str]]) -> list[str]:
-    """`name`, `name[0]` or `name[0, 1]`, each once. A vector in `labels` uses those, unless any clash."""
+    """Returns a distinct name for each entry of some variables, flattened in the order of `shapes`.
+
+    The names are `name`, `name[0]` or `name[0, 1]`. A vector in `labels` uses its labels instead, unless any
+    names would then clash.
+
+    >>> entry_names({"mu": (), "x": (2,), "theta": (2,)}, {"theta": ["jes", "jer"]})
+    ['mu', 'x[0]', 'x[1]', 'jes', 'jer']
+    """
     indexed: list[str] = []
     preferred: list[str] = []
     for name, shape in shapes.items():

@@ -18,6 +18,7 @@ def connect_lapack() -> None:
 
 
 def routine_addresses() -> dict[str, int]:
+    """The address of each routine that the fit calls, and of the library's thread controls if it has any."""
     from scipy.linalg import cython_blas, cython_lapack
 
     capsules = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__

@@ -70,7 +70,7 @@ def modes_of(charted: Charted, mirrored: Mask, rng: np.random.Generator) -> tupl
 
 
 def _with_fitting_corners(chart: Chart, peaks: Sequence[Peak]) -> Chart:
-    """With its origin at the first peak, and each parameter's standard deviation there for a unit."""
+    """The chart with corners that suit the peaks, and with the first peak's place and widths for units."""
     lower, upper = chart.bounds.lower, chart.bounds.upper
     sds = np.array([chart.slopes(peak.mean) * peak.widths for peak in peaks])
     places = np.array([chart.constrain(peak.mean)[chart.index] for peak in peaks])
@@ -90,7 +90,7 @@ def _with_fitting_corners(chart: Chart, peaks: Sequence[Peak]) -> Chart:
 
 
 def _refuse_funnel(whitened: Charted) -> None:
-    """A funnel's mode is in its neck, far from its mass.
+    """Raises a `NoLaplaceError` if the mode is far from the mass, as it is in the neck of a funnel.
 
     To first order the mean lies at half the Laplacian of the gradient from the mode, in whitened
     coordinates. That shift is at most 0.5 sd for a log-gamma variable, and 13.5 sd for Neal's funnel. Over
@@ -104,7 +104,7 @@ def _refuse_funnel(whitened: Charted) -> None:
 
 
 def _shift_of_the_mean(whitened: Charted, step: float) -> float:
-    """The largest of any parameter, in its standard deviations."""
+    """The largest distance of any parameter's mean from its mode, in its standard deviations."""
     size = whitened.chart.size
     _, centre = whitened.value_and_grad(np.zeros(size))
     if whitened.chart.is_dense:

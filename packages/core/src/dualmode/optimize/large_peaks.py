@@ -25,7 +25,7 @@ _MOST_ROUNDS, _MOST_STEPS = 6, 500
 
 @dataclass(frozen=True)
 class LargePeak(Peak):
-    """Its deviations are scale × (factor z), for a standard normal z."""
+    """A peak whose deviations are scale × (factor z), for a standard normal z."""
 
     scale: Floats
     factor: LowRank
@@ -57,6 +57,7 @@ class LargePeak(Peak):
 
 
 def _round(mean: Floats, log_mass: float = 0.0) -> LargePeak:
+    """A peak with the identity for its covariance."""
     return LargePeak(mean, log_mass, np.ones(len(mean)), LowRank.identity(len(mean)))
 
 

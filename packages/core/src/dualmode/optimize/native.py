@@ -50,6 +50,7 @@ class FitKernel(Kernel):
 
 
 def fit_kernel(formula: KernelFormula, has_walls: bool) -> FitKernel:
+    """The kernel that fits `formula`, which is registered with the host when it is first needed."""
     density = formula.kernel
     name = f"fit:{density.name}"
     if not _host.has_kernel(name):
@@ -67,7 +68,7 @@ def _reference(formula: KernelFormula, has_walls: bool, _: Sequence[int], *prima
 
 
 def run_kernel(kernel: FitKernel, density: Density, task: Task, detail: Detail, threads: int) -> Maximum:
-    """In NumPy. Leading axes of the starts, the box and the density's vectors are a batch."""
+    """Runs fits from NumPy. Leading axes of the starts, the box and the density's vectors are a batch."""
     operands = [np.asarray(operand) for operand in density.operands]
     batch = np.broadcast_shapes(task.batch, *(operands[i].shape[:-1] for i in density.vectors))
     count = math.prod(batch)
@@ -99,7 +100,7 @@ def run_kernel(kernel: FitKernel, density: Density, task: Task, detail: Detail, 
 
 
 def _pieces(count: int, threads: int) -> Iterator[slice]:
-    """Fits differ in length. The pieces shrink towards the end, so that the threads finish together."""
+    """Divides a batch among threads. Fits differ in length, so the last pieces are small, to end together."""
     begin = 0
     while begin < count:
         end = begin + min(math.ceil((count - begin) / (2 * threads - 1)), _LARGEST_PIECE)

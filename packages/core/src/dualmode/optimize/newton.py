@@ -35,7 +35,7 @@ class Arithmetic(Protocol):
 
 
 class Tolerance(NamedTuple):
-    """In units of the cost."""
+    """When a search may stop, in units of the cost."""
 
     enough: float
     """A full step that would gain less than this is not taken."""
@@ -51,6 +51,8 @@ ROUGH = Tolerance(1e-3, 1e-2)
 
 
 class Point(NamedTuple):
+    """A place, with the cost and its derivatives there."""
+
     x: Floats
     cost: Floats
     gradient: Floats
@@ -58,6 +60,8 @@ class Point(NamedTuple):
 
 
 class Minimum(NamedTuple):
+    """Where a search ended."""
+
     point: Point
     covariance: Floats
     """The inverse Hessian of the parameters that can move, and 0 for the others."""
@@ -127,7 +131,9 @@ class Newton:
         return unit[:, None] * self.arithmetic.cho_solve(root, self.arithmetic.xp.diag(unit))
 
     def _with_open_directions(self, found: Minimum) -> Minimum:
-        """An open parameter's variance is set by the damping, so it falls when that grows.
+        """Marks the parameters that the cost leaves open in combination, and clears their covariances.
+
+        An open parameter's variance is set by the damping, so it falls when that grows.
 
         Along a valley that bends, the curvature is as small as the slope across it. So a few more steps
         first bring that slope down to rounding.
@@ -148,7 +154,7 @@ class Newton:
         return found._replace(covariance=covariance, flat=found.flat | is_open)
 
     def _at(self, x: Floats) -> Point:
-        """Without the derivatives by held parameters, which needn't be finite."""
+        """Evaluates a point, without the derivatives by held parameters, which needn't be finite."""
         xp, point, moves = self.arithmetic.xp, self.evaluate(x), self.lower < self.upper
         hessian = xp.where(moves[:, None] & moves, point.hessian, 0)
         return point._replace(gradient=xp.where(moves, point.gradient, 0), hessian=hessian)
@@ -180,7 +186,7 @@ class Newton:
         )
 
     def _propose(self, state: _State) -> _Proposal:
-        """Parameters that the step takes past a bound stop there, and the others are solved for again."""
+        """The next step. Parameters that it takes past a bound stop there, and the rest are solved again."""
         xp, point = self.arithmetic.xp, state.point
 
         def solve(last: _Proposal) -> _Proposal:
@@ -201,7 +207,7 @@ class Newton:
         )
 
     def _way_down(self, root: Floats, moving: Mask) -> Floats:
-        """At a saddle the gradient is no guide, but inverse iteration finds the least curvature."""
+        """The direction of least curvature, by inverse iteration: at a saddle the gradient is no guide."""
         xp = self.arithmetic.xp
 
         def iterate(now: _Descent) -> _Descent:
@@ -223,7 +229,7 @@ class Newton:
         return self.arithmetic.cholesky(scaled), unit
 
     def _stopped(self, point: Point) -> Mask:
-        """By a bound that the gradient presses against."""
+        """The parameters that are held, or on a bound that the gradient presses against."""
         at_lower = (point.x <= self.lower) & (point.gradient > 0)
         at_upper = (point.x >= self.upper) & (point.gradient < 0)
         return (self.lower >= self.upper) | at_lower | at_upper

@@ -32,7 +32,7 @@ class Profiler:
         self.best = maximise(problem, starts, box)
 
     def at(self, index: int, value: float) -> Maximum:
-        """With one parameter held. It starts from the nearest such fit so far, and from the free one."""
+        """The fit with one parameter held. It starts from the nearest such fit so far, and the free one."""
         if is_traced((self.best, value)):
             return self._at_traced(index, value)
         fits = self._fits.setdefault(index, {})
@@ -45,7 +45,7 @@ class Profiler:
         return fits[value]
 
     def on_grid(self, indices: Sequence[int], axes: Sequence[Floats]) -> Maximum:
-        """With these parameters held at every combination of the values, in the shape of that grid.
+        """The fits with these parameters held at every combination of the values, in that grid's shape.
 
         Each point is fitted again from its neighbours, in case they have found a better branch.
         """
@@ -59,10 +59,11 @@ class Profiler:
         return fits
 
     def q(self, fit: Maximum) -> Floats:
-        """Twice its distance below the best fit's log density."""
+        """Twice the distance of a fit's log density below the best fit's."""
         return namespace_for(self.best, fit).maximum(2 * (self.best.logpdf - fit.logpdf), 0)
 
     def _outdo(self, fits: Maximum) -> None:
+        """Makes the free fit again from the highest of these, if that is higher or the free fit failed."""
         heights = np.where(fits.converged, fits.logpdf, -np.inf)
         inside = ((self.box[:, 0] <= fits.pars) & (fits.pars <= self.box[:, 1])).all(-1)
         highest = np.unravel_index(np.where(inside, heights, -np.inf).argmax(), heights.shape)
@@ -70,7 +71,7 @@ class Profiler:
             self.best = maximise(self.problem, np.array([self.best.pars, fits.pars[highest]]), self.box)
 
     def _at_traced(self, index: int, value: float) -> Maximum:
-        """Nothing can branch here, so the free fit is always made again."""
+        """`at` under JAX. Nothing can branch there, so the free fit is always made again."""
         xp = namespace_for(self.best, value)
         starts = xp.concatenate([self.best.pars[None], self._starts])
         fit = maximise(self.problem, starts, holding(self.box, index, value))

@@ -33,9 +33,10 @@ class _Ends(NamedTuple):
 
 
 class Interval(Tabular, _Ends):
-    """`lower` and `upper`, which unpack in that order, around the `best` value of the parameter `name`.
+    """A profile-likelihood interval: `lower` and `upper`, which unpack in that order.
 
-    `bounded` says of each end whether it is the parameter's bound, and not where the likelihood has fallen.
+    They lie around the `best` value of the parameter `name`, at the confidence `level`. `bounded` says of
+    each end whether it is the parameter's bound, and not where the likelihood has fallen.
     """
 
     name: str = "x"
@@ -45,12 +46,14 @@ class Interval(Tabular, _Ends):
 
     @classmethod
     def of(cls, ends: list[float], name: str, best: float, level: float, bounds: Floats) -> Self:
+        """Makes an interval from its two `ends`, and marks those that equal the parameter's `bounds`."""
         found = cls(*ends)
         found.name, found.best, found.level = name, best, level
         found.bounded = bool(ends[0] == bounds[0]), bool(ends[1] == bounds[1])
         return found
 
     def to_frame(self) -> "pd.DataFrame":
+        """Returns a data frame with one row: the best value, both ends and the level."""
         columns = {"best": self.best, "lower": self.lower, "upper": self.upper, "level": self.level}
         return frame(columns, {"parameter": [self.name]})
 
@@ -75,6 +78,7 @@ class Profile(Tabular):
         return np.array(self.q, dtype, copy=copy)
 
     def to_frame(self) -> "pd.DataFrame":
+        """Returns a data frame of `q` and `converged`, with a row for each point of the grid."""
         return frame({"q": self.q, "converged": self.converged}, self.values)
 
     def __repr__(self) -> str:
@@ -91,7 +95,7 @@ def interval(
     bounds: ByName | None = None,
     fixed: Mapping[str, ArrayLike | None] | None = None,
 ) -> Interval:
-    """Where the profile likelihood of a parameter, by default the POI, has fallen as far as `level` asks.
+    """Finds the profile-likelihood interval of a parameter, by default the POI, at the confidence `level`.
 
     This is what Minuit calls MINOS. An interval ends at the parameter's bounds, with a warning unless the
     bound is 0. `data`, `bounds` and `fixed` are as for `fit`.
@@ -122,7 +126,10 @@ def profile(
     bounds: ByName | None = None,
     fixed: Mapping[str, ArrayLike | None] | None = None,
 ) -> Profile:
-    """The profile likelihood at these values of one parameter, or on the grid of those of two.
+    """Computes the profile likelihood at some values of one parameter, or on the grid of those of two.
+
+    `values` has a list for each name, and the result's `q` an axis for each. `data`, `bounds` and `fixed` are
+    as for `fit`.
 
     >>> from dualmode import histfactory
     >>> found = profile(histfactory.load(histfactory.example()), {"mu": [0.0, 1.0, 2.0]})
@@ -148,7 +155,7 @@ def profile(
 def start_profiler(
     problem: Problem, bounds: ByName | None = None, fixed: Mapping[str, ArrayLike | None] | None = None
 ) -> Profiler:
-    """With one free fit that has converged, or else an error that says why there is none."""
+    """A profiler whose free fit has converged, or else an error that says why there is none."""
     search, density = Search.of(problem, None, bounds, fixed), problem.density()
     if is_traced((search, density.operands)) or density.is_batch:
         raise InputError("this takes one data set at a time, outside jit, grad and vmap; loop over them")
@@ -162,7 +169,7 @@ def start_profiler(
 
 
 def interval_of(profiler: Profiler, index: int, level: float) -> Interval:
-    """It starts again whenever the way to an end leads over a better maximum."""
+    """One parameter's interval. It starts again whenever the way to an end leads over a better maximum."""
     while True:
         best = profiler.best
         error = float(maximise(profiler.problem, best.pars[None], profiler.box, Detail.ERRORS).errors[index])

@@ -27,10 +27,20 @@ class _Fields(NamedTuple):
 class Fit(Tabular, _Fields):
     """A fit's result: `pars`, `errors`, `covariance`, `logpdf` and `converged`, which unpack in that order.
 
+    `pars` and `errors` are (..., n_pars), `covariance` is (..., n_pars, n_pars), and `logpdf` and `converged`
+    have the batch's axes alone.
+
     `fit["mu"]` is a parameter's value, and `fit.error("mu")` its error. An error is 0 for a parameter that is
     held or pressed against a bound, infinite for one that the data leave open, and NaN if the fit failed.
     `covariance` is the inverse of minus the Hessian. Where it would be large, as for many toys, it is
     computed when it is first read.
+
+    >>> import dualmode as dm
+    >>> found = dm.fit(dm.histfactory.load(dm.histfactory.example()))
+    >>> found.pars.shape, found.covariance.shape
+    ((72,), (72, 72))
+    >>> bool(0 < found.error("mu") < found["mu"])
+    True
     """
 
     _names: tuple[str, ...] | None = None
@@ -52,17 +62,18 @@ class Fit(Tabular, _Fields):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the parameters."""
+        """The name of each parameter."""
         return self._names or tuple(f"x[{index}]" for index in range(self.pars.shape[-1]))
 
     @property
     def covariance(self) -> Floats:
+        """The covariance of the parameters, (..., n_pars, n_pars)."""
         stored = tuple.__getitem__(self, 2)
         return stored.value if isinstance(stored, _Later) else stored  # type: ignore[return-value]
 
     @property
     def correlations(self) -> Floats:
-        """With a row and column of zeros for each parameter that has no finite error."""
+        """The correlation matrix, (..., n_pars, n_pars). A parameter with no finite error has zeros."""
         xp = self.errors.__array_namespace__()
         inverse = 1 / xp.where(self.errors == 0, xp.inf, self.errors)
         return inverse[..., :, None] * self.covariance * inverse[..., None, :]
@@ -74,11 +85,11 @@ class Fit(Tabular, _Fields):
         return [self.names[index] for index in np.flatnonzero(is_open)]
 
     def error(self, name: str) -> Floats:
-        """Of one parameter, or of each of a per-bin modifier's."""
+        """Returns the error of one parameter, or a last axis of errors for a per-bin modifier."""
         return self.errors[..., self._find(name)]
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each parameter, with its value and error; in a batch, for each parameter of each fit."""
+        """Returns a data frame of values and errors, with a row for each parameter of each fit."""
         fits = {"fit": range(np.size(self.logpdf))} if np.ndim(self.logpdf) else {}
         return frame({"value": self.pars, "error": self.errors}, {**fits, "parameter": self.names})
 
@@ -124,6 +135,8 @@ class Fit(Tabular, _Fields):
 
 
 class _Later:
+    """A covariance that is computed when it is first read."""
+
     def __init__(self, compute: Callable[[], Floats]) -> None:
         self._compute = compute
 
@@ -133,7 +146,10 @@ class _Later:
 
 
 def _register_with_jax() -> None:
-    """Not on import, since the commands never start JAX. Until then it is a plain named tuple to JAX."""
+    """Makes `Fit` a pytree that keeps its names, once JAX is in use.
+
+    This isn't done on import, since the commands never start JAX. Until then JAX sees a plain named tuple.
+    """
     if "jax" in sys.modules:
         _register()
 

@@ -25,9 +25,10 @@ _PROBES_AT_ONCE = 32
 def find_peaks(
     terrain: Terrain, mirrored: Mask, rng: np.random.Generator, starts: Floats | None = None
 ) -> list[Peak]:
-    """From the chart's origin, from `starts`, from all around, and from mirror images; the heaviest first.
+    """Lists the peaks that it finds, the heaviest first.
 
-    `mirrored` marks the free parameters whose effect may be the same on both sides of 0.
+    It climbs from the chart's origin, from `starts`, from all around, and from mirror images. `mirrored`
+    marks the free parameters whose effect may be the same on both sides of 0.
     """
     size = terrain.charted.chart.size
     dispersed = _dispersed(size, rng)
@@ -51,12 +52,12 @@ def climbed_again(terrain: Terrain, starts: Sequence[Floats]) -> list[Peak]:
 
 
 def _reach(size: int) -> float:
-    """With more parameters, each need be less far out."""
+    """How far from the origin to search. With more parameters, each need be less far out."""
     return max(2, 24 / size**0.75)
 
 
 def _dispersed(size: int, rng: np.random.Generator) -> Floats:
-    """Opposite pairs, and fewer of them where a search costs more."""
+    """Starts all around the origin: opposite pairs, and fewer of them where a search costs more."""
     pairs = 6 if size <= 16 else 2 if size <= 256 else 1
     reach = np.geomspace(2, _reach(size), pairs)
     points = reach[:, None] * rng.choice([-1, 1], (pairs, size)) * rng.uniform(0.5, 1, (pairs, size))
@@ -78,7 +79,7 @@ def _with_those_across_valleys(terrain: Terrain, peaks: list[Peak], rng: np.rand
 
 
 def _probes(peaks: Sequence[Peak], rng: np.random.Generator) -> Floats:
-    """Most fill the space around the origin. The rest lie around the peaks, on their own scales."""
+    """Points to probe. Most fill the space around the origin, and the rest surround each peak."""
     size, near_count = len(peaks[0].mean), _PROBES // 4
     reach = 1.5 * _reach(size)
     everywhere = rng.uniform(-reach, reach, (_PROBES - near_count, size))
@@ -123,7 +124,7 @@ def _with_mirror_images(terrain: Terrain, peaks: list[Peak], mirrored: Mask) -> 
 
 
 def _mirror_images(chart: Chart, peak: Peak, mirrored: Mask) -> list[Floats]:
-    """Each has one parameter's sign changed. Those that move furthest come first."""
+    """Starts that each change the sign of one of the peak's parameters. Those that move most come first."""
     x = chart.constrain(peak.mean)[chart.index]
     is_inside = (chart.bounds.lower < -x) & (-x < chart.bounds.upper)
     opposite = chart.bounds.unconstrain(np.where(is_inside, -x, x))

@@ -40,7 +40,10 @@ class Task(NamedTuple):
         return self.traits[:, 1] != 0
 
     def smooth_box(self, xp: Namespace) -> tuple[Floats, Floats]:
-        """At a lower bound of 0, a kinked density would give the slope of the side that is out of bounds."""
+        """The lower and upper bounds, with a kinked parameter's lower bound of 0 moved just inside.
+
+        At 0 itself, a kinked density would give the slope of the side that is out of bounds.
+        """
         lower, upper = self.box.T
         return xp.where(self.kinked & (lower == 0) & (upper > 0), OFF_KINK, lower), upper
 

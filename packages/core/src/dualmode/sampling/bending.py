@@ -17,7 +17,7 @@ _BLOCK = 2**13  # numbers at a time, so that a warp's many temporaries stay in t
 
 
 def best_bends(w: Floats, by_w: Floats, factor: Floats) -> Floats:
-    """The rows are each parameter's angle, the place where it bends, and the logarithm of its unit.
+    """Fits a warp: (3, parameters), with each one's angle, the place where it bends, and its log unit.
 
     First it fits the angles of all parameters, and then the places and units too of those that bend most.
     `w` are standardised draws, `by_w` their gradients, and `factor` whitens them roughly.

@@ -30,7 +30,10 @@ class Callbacks(NamedTuple):
 
 @contextmanager
 def callbacks(density: Density, chart: Chart, threads: int) -> Iterator[Callbacks]:
-    """If the density fails within the block, its own error is raised at the end."""
+    """Provides the `Callbacks` of a density in a chart, for up to `threads` threads, in a `with` block.
+
+    If the density fails within the block, its own error is raised at the end.
+    """
     native = _host.Callbacks(
         [wire(Charted(density, chart), np.zeros((1, chart.size))) for _ in range(threads)]
     )

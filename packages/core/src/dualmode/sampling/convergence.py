@@ -21,14 +21,14 @@ _BLOCK = 2**16  # numbers at a time, which keeps the copies within the cache
 
 
 class Convergence(NamedTuple):
-    """An entry per parameter. What too few draws or chains can't give is NaN."""
+    """How well the chains mixed, with an entry per parameter. What too few draws can't give is NaN."""
 
     r_hat: Floats
     ess_bulk: Floats
 
 
 def convergence(draws: Floats) -> Convergence:
-    """`draws` has the axes (chain, draw, parameter)."""
+    """Measures R-hat and the bulk effective sample size. `draws` has the axes (chain, draw, parameter)."""
     chains, length, size = draws.shape
     r_hat, ess = np.full((2, size), np.nan)
     if length < FEWEST_DRAWS:

@@ -58,7 +58,11 @@ class Visits(NamedTuple):
 
 
 def concerns(evidence: Evidence, visits: Visits | None = None) -> list[str]:
-    """Empty if nothing looks wrong."""
+    """Returns a sentence or two for each reason to distrust a run, and nothing if it looks right.
+
+    It checks for divergences, trees that reached their greatest depth, R-hat and the effective sample size;
+    and, given `visits`, for modes that the chains seldom entered.
+    """
     of_modes = visits and _unvisited_modes(evidence, visits)
     found = [of_modes, _divergences(evidence), _exhausted_trees(evidence)]
     if not of_modes:  # which explains a poor R-hat, and which more draws wouldn't mend
@@ -67,13 +71,13 @@ def concerns(evidence: Evidence, visits: Visits | None = None) -> list[str]:
 
 
 def warn_of(found: Sequence[str], stacklevel: int) -> None:
-    """`stacklevel` counts from the caller."""
+    """Issues a `ConvergenceWarning` for each of these concerns. `stacklevel` counts from the caller."""
     for text in found:
         warnings.warn(text, ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
 def _unvisited_modes(evidence: Evidence, visits: Visits) -> str | None:
-    """A mode's weight is only as good as the number of times that the chains entered it."""
+    """The concern, if any, that the chains entered a mode too seldom to give it its right weight."""
     if len(visits.weights) >= MOST_PEAKS:
         return (
             f"{SECOND_MODE}, and at least {MOST_PEAKS} in all, which are too many to weigh. Remove a "
@@ -132,7 +136,7 @@ def _divergences(evidence: Evidence) -> str | None:
 
 
 def _unusual_parameters(evidence: Evidence, marked: Mask) -> str | None:
-    """Those whose marked draws lie furthest to one side of the rest."""
+    """Names the parameters whose marked draws lie furthest to one side of the rest."""
     pooled = evidence.draws.reshape(-1, len(evidence.names))
     typical = np.median(evidence.draws[marked], axis=0)
     offsets = (pooled < typical).mean(0) + (pooled == typical).mean(0) / 2 - 0.5
@@ -187,7 +191,7 @@ def _poor_mixing(evidence: Evidence) -> list[str]:
 
 
 def _greatest(scores: Floats, at_least: float) -> list[int]:
-    """The places of a few of them, from the greatest down."""
+    """The indices of the few greatest scores, from the greatest down."""
     return [index for index in np.argsort(-scores)[:_MOST_NAMED].tolist() if scores[index] >= at_least]
 
 

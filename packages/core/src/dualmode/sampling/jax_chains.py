@@ -60,6 +60,11 @@ class _Compiled(NamedTuple):
 
 
 def jax_runner(nuts: MakeAlgorithm, problem: Problem, chart: Chart, settings: Settings) -> Runner:
+    """Compiles a JAX framework's NUTS for a problem, and returns the `Runner` of its stages.
+
+    `nuts(settings, adapt_metric, target_accept)` makes the `Algorithm`. `functools.partial(jax_runner, nuts)`
+    is what a `Sampler` takes as its `make_runner`.
+    """
     density, vectorised = problem.density(in_jax=True), _is_vectorised(settings)
     # A single point of a kernel is all launch overhead on an accelerator, so threads stay on the CPU.
     has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")
@@ -149,7 +154,7 @@ def _longest_stretch(settings: Settings, vectorised: bool) -> int:
 
 
 def off_resonance(step_size: jax.Array) -> jax.Array:
-    """For a whitened density: the step size, or a slightly smaller one at which NUTS sees its U-turn.
+    """Returns the step size, or a slightly smaller one at which NUTS sees its U-turn on a whitened density.
 
     There every direction has the period 2π, and a tree of 2ᵏ - 1 steps turns only if it spans between π
     and 2π. If one doubling jumps from just under π to just over 2π, trees grow on for several periods.
@@ -159,5 +164,5 @@ def off_resonance(step_size: jax.Array) -> jax.Array:
 
 
 def chain_keys(seed: int, chains: int) -> NDArray[np.uint32]:
-    """As plain uint32 pairs, which unlike typed keys take no compilation to make or to index."""
+    """A key for each chain, as a plain uint32 pair. Typed keys would take a compilation to make or index."""
     return np.random.SeedSequence(seed).generate_state(2 * chains).astype(np.uint32).reshape(-1, 2)

@@ -36,7 +36,14 @@ class Naming:
 
     @classmethod
     def of(cls, shapes: Mapping[str, Shape], labels: Labels | None = None, *, warn: bool = True) -> "Naming":
-        """`shapes` are those of one draw. It warns of each variable or axis that needs another name."""
+        """Chooses the names for variables of these `shapes`, which are those of one draw.
+
+        `labels` names the last axes of some variables. It warns of each variable or axis that needs another
+        name.
+
+        >>> Naming.of({"a/b": (2,)}, warn=False).stored
+        {'a/b': 'a.b'}
+        """
         labels = labels or {}
         known: Axes = {}
         axes = {name: _named_axes(name, shape, labels.get(name, {}), known) for name, shape in shapes.items()}
@@ -74,10 +81,10 @@ def given_labels(
     coords: Mapping[str, Sequence[Hashable]],
     built_in: Labels | None = None,
 ) -> Labels:
-    """A model's `built_in` labels, as ArviZ's `dims` and `coords` change them. Both are checked.
+    """Returns the labels for `Naming.of`: a model's `built_in` ones, changed by ArviZ's `dims` and `coords`.
 
-    The dims name a variable's first axes. The coords may also label an axis that has a built-in or a
-    default name.
+    The dims name a variable's first axes. The coords may also label an axis that has a built-in or a default
+    name. Both are checked against `shapes`, which are those of one draw.
     """
     for name in dims:
         if name not in shapes:

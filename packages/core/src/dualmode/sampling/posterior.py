@@ -28,7 +28,11 @@ def make_posterior(
     constant: Variables | None = None,
     log_likelihood: Variables | None = None,
 ) -> Posterior:
-    """Draws, statistics and the log-likelihood have the leading axes (chain, draw)."""
+    """Lays out a run's arrays in the installed ArviZ's container, under the names of `naming`.
+
+    `variables`, `statistics` and `log_likelihood` have the leading axes (chain, draw), and `observed` and
+    `constant` have none. `attrs` become those of the group "posterior".
+    """
     groups = {
         "posterior": _dataset(variables, SAMPLE_DIMS, naming).assign_attrs(attrs),
         "sample_stats": _dataset(statistics, SAMPLE_DIMS, Naming.of(dict.fromkeys(statistics, ()))),

@@ -34,12 +34,16 @@ def default_sampler(chain_method: str | None = None) -> str:
 
 
 def find_jax_runner(name: str) -> "MakeRunner":
-    """A JAX sampler's runner, with which another framework can run it on its own model."""
+    """Returns a JAX sampler's maker of runners, with which another framework can run it on its own model."""
     find_sampler(name)
     return metadata.entry_points(group="dualmode.jax_runners")[name].load()
 
 
 def find_sampler(name: str) -> Sample:
+    """Returns the `sample` function of the sampler with this name.
+
+    If there is none, an `InputError` says how to install it, or which names there are.
+    """
     points = installed()
     if name not in points and name not in _INSTALL:
         raise unknown_name("sampler", name, {**_INSTALL, **points})

@@ -35,7 +35,7 @@ LogLikelihood: TypeAlias = bool | Callable[[Tensor], Tensor]
 
 
 class Sampler(NamedTuple):
-    """A NUTS, as a run needs to know it."""
+    """One implementation of NUTS: its name, its libraries, and how to make the `Runner` of its stages."""
 
     name: str
     libraries: tuple[str, ...]
@@ -55,7 +55,11 @@ class Draws(NamedTuple):
 
 
 class Run:
-    """A run whose clock has started. `draw` is for a plugin that lays out the posterior in its own way."""
+    """One sampling run, for a plugin that lays out the posterior in its own way.
+
+    Call `precondition` and then `draw`. The run's clock starts when it is made. `native_takes_it` says that
+    the model is a workspace or a user's `Problem`, and not a framework's model in unconstrained coordinates.
+    """
 
     def __init__(self, sampler: Sampler, settings: Settings, *, native_takes_it: bool = False) -> None:
         self.sampler, self.settings = sampler, settings
@@ -66,7 +70,10 @@ class Run:
         self.rng = np.random.default_rng(settings.seed)
 
     def precondition(self, problem: Problem, starts: Starts) -> Laplace | None:
-        """The first whitened chart; or None, after a warning if that wasn't the user's choice."""
+        """Searches for the density's peaks, and returns the chart that the heaviest one whitens.
+
+        It returns None if preconditioning is off; or, after a warning, if there is no usable peak.
+        """
         if not self.settings.precondition:
             return None
         charted = Charted(problem.past_walls(0).density(), starts.chart)
@@ -79,7 +86,10 @@ class Run:
             return None
 
     def draw(self, problem: Problem, starts: Starts, whitened: Laplace | None) -> Draws:
-        """Raises a `ConvergenceWarning` for each reason to distrust the draws, and records them too."""
+        """Runs the warm-up and the kept draws. `whitened` is what `precondition` returned.
+
+        It issues a `ConvergenceWarning` for each reason to distrust the draws, and records those too.
+        """
         chart, modes = whitened or (starts.chart, ())
         charted = Charted(problem.past_walls(0).density(), chart)
         if not whitened and problem.mirrored.any():
@@ -123,6 +133,7 @@ class Run:
         return statistics["n_steps"] >= 2**self.settings.max_tree_depth - 1
 
     def attributes(self, *, preconditioned: bool) -> Attributes:
+        """Returns what a posterior records of this run: its settings, its versions and the time so far."""
         seconds = time.perf_counter() - self.began
         return run_attributes(
             self.sampler.name, self.settings, seconds, self.sampler.libraries, preconditioned
@@ -136,7 +147,11 @@ def sample_problem(
     init: ByName | None,
     log_likelihood: LogLikelihood,
 ) -> "Posterior":
-    """The posterior holds `pars`, with the coordinate `parameter`."""
+    """Samples a workspace or a `Problem` with `sampler`, and returns ArviZ's container.
+
+    The posterior holds `pars`, with the axes (chain, draw, parameter). `init` and `log_likelihood` are as for
+    `dualmode.native.sample`.
+    """
     return run_problem(model, sampler, settings, init, log_likelihood).posterior()
 
 
@@ -147,6 +162,7 @@ def run_problem(
     init: ByName | None = None,
     log_likelihood: LogLikelihood = False,
 ) -> Sampled:
+    """`sample_problem`, with the draws as plain arrays. The container is made only if it is asked for."""
     run, problem = Run(sampler, settings, native_takes_it=True), as_problem(model)
     starts = Starts.default(problem, settings) if init is None else Starts.at(problem, settings, init)
     terms = _terms(problem, log_likelihood)
@@ -187,7 +203,7 @@ def run_problem(
 
 
 def _free_part(x: Floats, free: Indices) -> Floats:
-    """Without a copy, if that is all of it."""
+    """The columns of the free parameters; without a copy, if those are all."""
     return x if len(free) == x.shape[-1] else x[..., free]
 
 

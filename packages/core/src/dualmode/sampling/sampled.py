@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Summary(NamedTuple):
-    """What too few draws or chains can't give is NaN."""
+    """One parameter's posterior in a few numbers. What too few draws or chains can't give is NaN."""
 
     mean: float
     sd: float
@@ -62,7 +62,7 @@ class Sampled(NamedTuple):
         return self.draws[..., self.names.index(name)]
 
     def summaries(self, names: Sequence[str] | None = None) -> dict[str, Summary]:
-        """Of these parameters, and by default of all."""
+        """The summary of each of these parameters, and by default of all."""
         chosen = slice(None) if names is None else list(map(self.names.index, names))
         pooled = self.draws.reshape(-1, len(self.names))[:, chosen]
         r_hat, ess = (values[chosen] for values in self.convergence)

@@ -10,15 +10,23 @@ from dualmode.threads import usable_cores
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of a sampling run, which every sampler takes as keywords. Bad ones raise an `InputError`.
+
+    >>> Settings(draws=500, chains=2).keywords()["draws"]
+    500
+    """
+
     draws: int = 1000
-    """Per chain."""
+    """How many draws each chain keeps."""
     warmup: int = 1000
+    """How many steps each chain takes before those."""
     chains: int = 4
     seed: int = 0
     target_accept: float | None = None
-    """None is 0.8, which a staged warm-up raises to 0.9 if it meets divergences."""
+    """None is 0.8, which a staged warm-up raises to 0.9 and then 0.96 if it meets divergences."""
     max_tree_depth: int = 10
     precondition: bool = True
+    """Whether to whiten the density by its Laplace approximation before warm-up."""
     progress: bool = True
     chain_method: str | None = None
     """Threads if "parallel", one batch if "vectorized". None vectorises many chains on an accelerator."""
@@ -41,11 +49,12 @@ class Settings:
             raise InputError(f"chain_method must be parallel or vectorized, not {self.chain_method!r}")
 
     def keywords(self) -> dict[str, Any]:
-        """What a sampler is called with. It hears of a chain method only if one was chosen."""
+        """Returns the keywords to call a sampler with. `chain_method` is left out unless it was chosen."""
         return {name: value for name, value in asdict(self).items() if name != "chain_method" or value}
 
     @property
     def first_target_accept(self) -> float:
+        """The target acceptance rate at which warm-up begins."""
         return self.target_accept or 0.8
 
     @property

@@ -20,12 +20,15 @@ class Stage(NamedTuple):
 
     chart: Chart
     starts: Floats
+    """A row for each chain, in the chart's coordinates."""
     warmup: int
     draws: int
     seed: int
     target_accept: float
     steps_before: int = 0
+    """How many steps each chain took in earlier stages, for the progress bars."""
     final: bool = True
+    """Whether its progress bars stay on the screen."""
     modes: tuple[Peak, ...] = ()
     """If the density has several, for a sampler that can move between them. The heaviest comes first."""
     widest: float = 1.0

@@ -19,29 +19,38 @@ _MOST_SHRINKINGS = 100
 
 
 class Starts(NamedTuple):
-    """An unwhitened chart, from whose origin the mode is searched for, and each chain's start in it."""
+    """Where the chains start: an unwhitened chart, and a row of `points` in it for each chain.
+
+    The search for the mode begins at the chart's origin.
+    """
 
     chart: Chart
     points: Floats
     are_chosen: bool
-    """Then the user gave them, and the chains start there in any chart."""
+    """Whether the user gave them. Then the chains start there in any chart."""
 
     @classmethod
     def default(cls, problem: Problem, settings: Settings) -> "Starts":
-        """Scattered around the problem's own starting point."""
+        """Scatters the chains around the problem's own starting point."""
         chart = checked_chart(problem)
         scattered = np.random.default_rng(settings.seed).uniform(-1, 1, (settings.chains, chart.size))
         return cls(chart, Charted(problem.density(), chart).possible(scattered), False)
 
     @classmethod
     def near(cls, problem: Problem, rows: Floats, *, are_chosen: bool = False) -> "Starts":
-        """At a framework's own point for each chain, drawn toward the problem's if it is impossible."""
+        """Starts each chain at a framework's own point: `rows` is (chains, n_pars).
+
+        A point that is impossible is drawn toward the problem's own.
+        """
         chart = checked_chart(problem)
         return cls(chart, Charted(problem.density(), chart).possible(chart.unconstrain(rows)), are_chosen)
 
     @classmethod
     def at(cls, problem: Problem, settings: Settings, init: ByName) -> "Starts":
-        """At one point, or at a point per chain. An impossible one raises an error that names the place."""
+        """Starts the chains at the user's `init`: one point, or a point per chain.
+
+        An impossible one raises an `InputError` that names the place.
+        """
         rows = np.atleast_2d(problem.with_init(init))
         if rows.ndim > 2 or len(rows) not in (1, settings.chains):
             raise InputError(
@@ -60,7 +69,11 @@ class Starts(NamedTuple):
         return cls(chart.centred(points[0]), points - points[0], True)
 
     def spread(self, charted: Charted, modes: Sequence[Peak], rng: np.random.Generator) -> Floats:
-        """The starts, over all the modes; or without any, around the origin of a whitened chart."""
+        """Returns each chain's start in the chart of `charted`, as (chains, free parameters).
+
+        Those that the user chose stay where they are. Others are spread over all the `modes`; or, without
+        any, around the origin of a whitened chart.
+        """
         noise = rng.normal(size=self.points.shape)
         if self.are_chosen:
             chosen = charted.chart.unconstrain(self.chart.constrain(self.points))
@@ -89,7 +102,7 @@ def _plausible(charted: Charted, centres: Floats, offsets: Floats) -> Floats:
 
 
 def checked_chart(problem: Problem) -> Chart:
-    """The problem's own. Raises an error that names the place if its starting point is impossible."""
+    """The problem's own chart. Raises an error that names the place if its starting point is impossible."""
     problem.check_bounds(problem.init, problem.bounds, problem.fixed)
     chart = Chart.of(problem)
     problem.check_point(chart.constrain(np.zeros(chart.size)), problem.held)
@@ -97,7 +110,7 @@ def checked_chart(problem: Problem) -> Chart:
 
 
 def _off_the_bounds(rows: Floats, chart: Chart) -> Floats:
-    """A bound itself lies at infinity in the chart."""
+    """Moves each value that is on a bound a little inside, since a bound lies at infinity in the chart."""
     bounds, free, moved = chart.bounds, rows[:, chart.index], rows.copy()
     free = np.where(free == bounds.lower, bounds.lower + bounds.corner / 4, free)
     moved[:, chart.index] = np.where(free == bounds.upper, bounds.upper - bounds.corner / 4, free)

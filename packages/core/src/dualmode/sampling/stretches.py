@@ -17,7 +17,10 @@ Advance: TypeAlias = Callable[[int], Record]
 
 
 def run_chains(advances: Sequence[Advance], longest: int, stage: Stage, settings: Settings) -> Record:
-    """No stretch has more than `longest` steps."""
+    """Takes each of `advances` through a stage, and stacks their kept draws.
+
+    No stretch has more than `longest` steps.
+    """
     stop = threading.Event()
 
     def run(index: int) -> Record:

@@ -77,7 +77,7 @@ class AsymptoticTest:
 
 
 def asimov_at(model: Likelihood, pars: Floats) -> Likelihood:
-    """With the data that it expects at fitted parameters."""
+    """The model with the data that it expects at fitted parameters."""
     if is_traced(pars) or is_traced_model(model):
         xp = namespace_for(pars, model.table, model.data, model.yields)
         [rates] = model.yields_kernel(model.inputs(pars), model.table)

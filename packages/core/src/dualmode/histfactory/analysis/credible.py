@@ -29,7 +29,15 @@ class CredibleLimit(NamedTuple):
 
 
 def credible_limit(model: Likelihood, posterior: "Posterior", *, level: float = 0.95) -> CredibleLimit:
-    """The `level` quantile of the POI, from a `sample` of `model`. Warns if a bound decides it."""
+    """Finds the POI's Bayesian upper limit: its `level` quantile in a `posterior` of `model`.
+
+    It warns if the prior's upper bound decides the limit.
+
+    >>> from dualmode import histfactory, native
+    >>> model = histfactory.load(histfactory.example())
+    >>> credible_limit(model, native.sample(model, progress=False)).value > 1
+    True
+    """
     require_level(level)
     draws = draws_of(model.par_names, posterior).sel(parameter=model.par_names[model.free_poi()])
     is_own_model = "workspace_digest" not in posterior["posterior"].attrs
@@ -39,7 +47,7 @@ def credible_limit(model: Likelihood, posterior: "Posterior", *, level: float = 
 def limit_from(
     model: Likelihood, draws: Floats, level: float = 0.95, *, is_own_model: bool = False
 ) -> CredibleLimit:
-    """`draws` are the POI's, by chain. `is_own_model` says that they come from a framework's model."""
+    """The limit from the POI's (chain, draw) `draws`. `is_own_model` is true for a framework's model."""
     poi = model.free_poi()
     name, (_, bound) = model.par_names[poi], model.bounds[poi]
     if is_own_model:  # whose prior may end elsewhere

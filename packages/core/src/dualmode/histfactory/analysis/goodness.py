@@ -44,6 +44,7 @@ class GoodnessOfFit(Tabular):
         return self.p_value
 
     def to_frame(self) -> "pd.DataFrame":
+        """Returns a data frame with one row: the statistic, its degrees of freedom and the p-value."""
         columns = {"statistic": self.statistic, "dof": self.dof, "p_value": self.p_value}
         return frame(columns, {"test": ["saturated"]})
 
@@ -62,7 +63,10 @@ def goodness_of_fit(
     scheduler: "str | Client | None" = None,
     progress: bool = True,
 ) -> GoodnessOfFit:
-    """The saturated test. Its p-value is that of χ², or with `toys` that among toys of the best fit.
+    """Tests the best fit against the saturated model, which expects just what was observed.
+
+    The p-value is that of χ², or with `toys` that among toys of the best fit. The other arguments are as for
+    `cls`.
 
     >>> from dualmode import histfactory
     >>> goodness_of_fit(histfactory.load(histfactory.example())).p_value > 0.05
@@ -99,7 +103,10 @@ def goodness_of_fit(
 
 
 def _deviance(model: Likelihood, data: Floats, pars: Floats) -> Floats:
-    """Along the last axis. The constraint of a held parameter has nothing to fit, and is left out."""
+    """-2 log of the likelihood ratio to the saturated model, along the last axis.
+
+    The constraint of a held parameter has nothing to fit, and is left out.
+    """
     held, mean = model.held, model.numpy_expected_data(pars)
     counts = np.array([True] * model.n_bins + [term.kind == "poisson" for term in model.constraints])
     widths = np.array([1.0] * model.n_bins + [term.width for term in model.constraints])

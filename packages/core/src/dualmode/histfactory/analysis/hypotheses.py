@@ -33,7 +33,7 @@ def cls(
     scheduler: "str | Client | None" = None,
     progress: bool = True,
 ) -> CLs:
-    """The CLs values for one value of the POI, as `pyhf.infer.hypotest` gives them.
+    """Computes the observed and expected CLs at one value of the POI, as `pyhf.infer.hypotest` gives them.
 
     They are asymptotic, with an `AsymptoticWarning` if there are few events, and then work under `jit`,
     `vmap` and `grad`. With `toys`, so many are fitted for each hypothesis, on all cores or on the Dask
@@ -69,9 +69,15 @@ def cls_limit(
     scheduler: "str | Client | None" = None,
     progress: bool = True,
 ) -> CLs:
-    """The values of the POI at which CLs falls to 1 - `level`. The POI's own bounds play no part.
+    """Finds the observed and expected upper limits: the values of the POI at which CLs falls to 1 - `level`.
 
-    The other arguments are as for `cls`. Toys are fitted at about ten values of the POI.
+    The POI's own bounds play no part. The other arguments are as for `cls`. Toys are fitted at about ten
+    values of the POI.
+
+    >>> from dualmode import histfactory
+    >>> observed, expected = cls_limit(histfactory.load(histfactory.example()))
+    >>> 1 < observed < 3, len(expected)
+    (True, 5)
     """
     require_level(level)
     model = _untraced("a limit", likelihood_for("CLs", model, data))
@@ -96,7 +102,7 @@ def significance(
     scheduler: "str | Client | None" = None,
     progress: bool = True,
 ) -> Significance:
-    """How strongly the data reject a POI of 0, and how strongly they would be expected to if it were 1.
+    """Computes how strongly the data reject a POI of 0, and how strongly they are expected to if it is 1.
 
     The other arguments are as for `cls`.
 

@@ -71,10 +71,10 @@ class Breakdown(Rows[Share]):
 
 
 def ranking(model: Likelihood, *, data: ArrayLike | None = None, bounds: ByName | None = None) -> Ranking:
-    """How far the POI moves when each other parameter is held above and below its best value.
+    """Ranks the parameters by how far the POI moves when each is held above and below its best value.
 
-    It is moved by its constraint's width (pre-fit; not at all if it has none) and by its error (post-fit),
-    and all the rest are fitted again. `bounds` is as for `fit`.
+    Each is moved by its constraint's width (pre-fit; not at all if it has none) and by its error (post-fit),
+    and all the rest are fitted again. `data` and `bounds` are as for `fit`.
 
     >>> from dualmode import histfactory
     >>> largest, impact = next(iter(ranking(histfactory.load(histfactory.example())).items()))
@@ -113,7 +113,7 @@ def breakdown(
     data: ArrayLike | None = None,
     bounds: ByName | None = None,
 ) -> Breakdown:
-    """How much of the POI's uncertainty goes, in quadrature, when each group is held at its best fit.
+    """Finds how much of the POI's uncertainty goes, in quadrature, when each group is held at its best fit.
 
     `groups` gives each one's parameters by names or patterns, such as `{"jets": ["JES*", "JER*"]}`; by
     default they are a datacard's own, or one for each type of modifier. The statistical share is what
@@ -154,7 +154,7 @@ def _errors(profiler: Profiler) -> Floats:
 
 
 def _refitted_poi(profiler: Profiler, poi: int, indices: Indices, values: Floats) -> Floats:
-    """For each parameter and each of its row of values. Those that are its best need no fit."""
+    """The POI with each parameter held at each of its row of `values`. Its best value needs no fit."""
     best = profiler.best.pars
     rows, columns = np.nonzero(values != best[indices, None])
     boxes = np.tile(profiler.box, (len(rows), 1, 1))

@@ -19,10 +19,11 @@ class _Values(NamedTuple):
 
 
 class CLs(Tabular, _Values):
-    """`observed` and `expected`, which unpack in that order: values from `cls`, or limits from `cls_limit`.
+    """The CLs values from `cls`, or the limits from `cls_limit`.
 
-    `expected` is at -2σ, -1σ, the median, +1σ and +2σ, as pyhf orders them. If they come from `toys`, then
-    `observed_error` and `expected_errors` are their Monte Carlo errors; otherwise all three are None.
+    `observed` and `expected` unpack in that order. `expected` is at -2σ, -1σ, the median, +1σ and +2σ, as
+    pyhf orders them. If they come from `toys`, then `observed_error` and `expected_errors` are their Monte
+    Carlo errors; otherwise all three are None.
     """
 
     subject: str = "CLs"
@@ -34,7 +35,7 @@ class CLs(Tabular, _Values):
     def of(
         cls, subject: str, values: Sequence[float], toys: int | None = None, errors: Sequence[float] = ()
     ) -> Self:
-        """From the observed value followed by the expected ones, and likewise their errors."""
+        """Makes a result from the observed value followed by the expected ones, and likewise their errors."""
         observed, *expected = values if is_traced(values) else map(float, values)
         found = cls(observed, tuple(expected))
         found.subject, found.toys = subject, toys
@@ -43,6 +44,7 @@ class CLs(Tabular, _Values):
         return found
 
     def to_frame(self) -> "pd.DataFrame":
+        """Returns a data frame with a row for the observed value and for each expected one."""
         columns = {"value": [self.observed, *self.expected]}
         if self.observed_error is not None and self.expected_errors:
             columns["error"] = [self.observed_error, *self.expected_errors]
@@ -73,6 +75,7 @@ class Significance(Tabular):
     p_value_error: float | None = None
 
     def to_frame(self) -> "pd.DataFrame":
+        """Returns a data frame of the significance and the p-value, observed and expected."""
         columns = {
             "significance": [self.observed, self.expected],
             "p_value": [self.p_value, self.expected_p_value],

@@ -83,7 +83,7 @@ def _run_chunk(
 
 
 class ToyRunner:
-    """`running_toys` makes one."""
+    """Draws and fits the toys of one model, and counts those that fail. `running_toys` makes one."""
 
     def __init__(
         self, model: Likelihood, settings: ToySettings, client: "Client | None", bars: Progress
@@ -128,7 +128,10 @@ class ToyRunner:
 
 @contextmanager
 def running_toys(model: Likelihood, settings: ToySettings) -> Iterator[ToyRunner]:
-    """The bar shows in a terminal or a notebook only, and a warning at the end counts any failed fits."""
+    """Provides a `ToyRunner`, with its cluster and its progress bar, in a `with` block.
+
+    The bar shows in a terminal or a notebook only, and a warning at the end counts any failed fits.
+    """
     if is_traced_model(model):
         raise InputError("toys don't run under jit, grad or vmap; leave them out there")
     console = Console(stderr=True)

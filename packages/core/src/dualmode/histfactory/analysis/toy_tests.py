@@ -68,7 +68,7 @@ def tail(statistics: Floats, thresholds: Floats) -> Floats:
 
 
 def toy_cls(runner: ToyRunner, profile: PoiProfile, mu: float) -> Estimates:
-    """The observed value, and then the expected ones."""
+    """CLs at one value of the POI: the observed value, and then the expected ones."""
     if mu == 0:  # the two hypotheses are one
         return Estimates(np.ones(1 + len(BANDS)), np.zeros(1 + len(BANDS)))
     toys = _exclusion(runner, profile, mu)
@@ -79,7 +79,7 @@ def toy_cls(runner: ToyRunner, profile: PoiProfile, mu: float) -> Estimates:
 
 
 def toy_limits(runner: ToyRunner, test: AsymptoticTest, level: float, asymptotic: list[float]) -> Estimates:
-    """From a grid of the POI that grows from the `asymptotic` median until it spans all six limits."""
+    """The six limits, from a grid of the POI that grows from the `asymptotic` median until it spans them."""
     target, profile, guess = 1 - level, test.observed, asymptotic[1 + len(BANDS) // 2]
     if runner.settings.toys * target < 5:
         raise NoLimitError(f"a limit at this level needs at least {5 / target:.0f} toys")
@@ -171,7 +171,7 @@ def _exclusion(runner: ToyRunner, profile: PoiProfile, mu: float) -> _Ensembles:
 
 
 def _estimated(runner: ToyRunner, compute: Callable[[Indices], Floats]) -> Estimates:
-    """`compute` takes the toys to use for each hypothesis."""
+    """A result with its bootstrap errors. `compute` takes the toys to use, in a row for each hypothesis."""
     count, random = runner.settings.toys, np.random.default_rng([runner.settings.seed, _RESAMPLING])
     again = [compute(random.integers(count, size=(2, count))) for _ in range(_RESAMPLINGS)]
     return Estimates(compute(np.tile(np.arange(count), (2, 1))), np.nanstd(again, axis=0, ddof=1))

@@ -47,7 +47,7 @@ class YieldTable(Tabular):
         return float(self.yields[row, column]), float(self.errors[row, column])
 
     def to_frame(self) -> "pd.DataFrame":
-        """For each region a row for each sample, one for their total, and one for what was observed."""
+        """Returns a data frame with, for each region, a row for each sample, their total and the data."""
         columns = {
             "yield": np.column_stack([self.yields, self.total, self.observed]),
             "error": np.column_stack([self.errors, self.total_errors, np.full(len(self.regions), np.nan)]),
@@ -60,7 +60,9 @@ class YieldTable(Tabular):
 
 
 def yield_table(model: Likelihood, fit: Fit | None = None, *, by_bin: bool = False) -> YieldTable:
-    """The yields in each channel or bin: at a `fit`, or else at `model.nominal` with the constraints' widths.
+    """Tabulates each sample's yield and its error in each channel, or with `by_bin` in each bin.
+
+    They are those at a `fit`, or else at `model.nominal` with the constraints' widths.
 
     Errors are propagated linearly, with the fit's correlations. They are infinite where a yield depends on a
     parameter that the fit left open. The fit may be of the same model `without` some channels.

@@ -56,6 +56,8 @@ def _require_width(width: float) -> float:
 
 @dataclass
 class Declared:
+    """One parameter, as its format declares it."""
+
     name: str
     kind: str
     """What the format calls its type."""
@@ -131,7 +133,7 @@ class Declarations:
         ceilings.require_at_most(sum(map(len, self._counts)), ceilings.BINS, "bins")
 
     def model(self, description: Description, poi: str | None) -> BinnedModel:
-        """`poi` is the user's choice, if any."""
+        """The finished model. `poi` is the user's choice, if any."""
         if not self.channels or not self.parameters:
             raise InputError(f"it has no {'parameter' if self.channels else 'channel'}, so it is no model")
         _require_distinct("channel", [channel.name for channel in self.channels])
@@ -193,7 +195,7 @@ def bin_suffixes(shape: Sequence[int]) -> list[str]:
 
 
 def relative_errors(yields: Iterable[Floats], errors: Iterable[Floats]) -> Floats:
-    """Of the sum of some samples; 0 where that isn't positive."""
+    """Bin by bin, the relative error of the sum of some samples; 0 where that sum isn't positive."""
     total, error = np.sum(list(yields), axis=0), np.linalg.norm(list(errors), axis=0)
     return np.divide(error, total, out=np.zeros_like(error), where=total > 1 / LARGEST)
 

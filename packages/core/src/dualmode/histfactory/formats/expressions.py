@@ -57,7 +57,7 @@ _CONSTANTS = {"PI": math.pi, "EULER": math.e}
 
 
 def parse(text: str, meaning_of: Callable[[str], Formula]) -> Formula:
-    """`meaning_of` gives what a name, or a place such as `@0`, stands for.
+    """Turns text into a formula. `meaning_of` gives what a name, or a place such as `@0`, stands for.
 
     >>> import numpy as np
     >>> float(parse("x > 1 ? -x^2 : sqrt(x)", lambda name: Formula.parameter(0)).at(np.array([3.0])))

@@ -55,7 +55,7 @@ def read_json(path: FilePath) -> Json:
 
 
 def parse_json(content: bytes) -> Json:
-    """In UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    """Parses JSON in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     try:
         document = json.loads(content, object_pairs_hook=_without_repeats)
     except InputError:

@@ -46,7 +46,7 @@ def read_model(
     mass: float | None = None,
     signals: str | None = None,
 ) -> BinnedModel:
-    """The arguments are those of `histfactory.load`. Each reader is imported only if it is needed."""
+    """Reads any source, with the arguments of `histfactory.load`. A reader is imported only if needed."""
     choices = _Choices(measurement, patchset, patch, normsys, histosys, mass, signals)
     if is_pyhf_model(source):
         document = as_workspace(source)
@@ -71,7 +71,7 @@ def read_model(
 
 
 def format_of(content: bytes) -> Literal["json", "root", "xml", "datacard"]:
-    """Whatever is none of the others is taken for JSON, whose parser then says what is wrong."""
+    """A file's format. Whatever is none of the others is taken for JSON, whose parser says what is wrong."""
     first = _as_text(content[:4096]).lstrip()[:1]
     if first in ("{", "["):
         return "json"

@@ -10,7 +10,9 @@ _FOLDERS_ABOVE = 3
 
 
 def find_file(written: str, *naming: Path) -> Path:
-    """`naming` is the file that holds the path, and then any that named that file.
+    """Finds the file that a `written` path means.
+
+    `naming` is the file that holds the path, and then any that named that file.
 
     ROOT and Combine start from the working directory, so that comes first. The usual one is the file's own
     folder or one above it. Last come the ends of the path, for files that have been moved together.

@@ -19,7 +19,7 @@ _BYTES_A_BIN = 64  # its content and its variance, with room for the overflow bi
 
 
 class Histogram(NamedTuple):
-    """Without its underflow and overflow. The last axis runs fastest."""
+    """A histogram, flattened and without its underflow and overflow. The last axis runs fastest."""
 
     contents: Floats
     errors: Floats
@@ -113,7 +113,7 @@ def _key_in(folder: _Folder, name: str) -> str:
 
 @contextmanager
 def _reading(file: Path) -> Iterator[None]:
-    """A damaged file makes uproot and its decompressors raise errors of every kind."""
+    """Turns any error into an `InputError`: a damaged file makes uproot raise errors of every kind."""
     with errors_in(file.name):
         try:
             yield

@@ -28,7 +28,10 @@ class Packed(NamedTuple):
 
 
 def pack(model: BinnedModel, *, room: Sizes | None = None, by_sample: bool = False) -> Packed:
-    """`room` pads the table to larger sizes. `by_sample` gives each sample bins of its own, and no terms."""
+    """Packs a model into a table.
+
+    `room` pads the table to larger sizes. `by_sample` gives each sample bins of its own, and no terms.
+    """
     rows, sources = rows_of(model)
     n_bins, constraints, data = model.n_bins, model.parameters.constraints, model.data
     if by_sample:
@@ -118,7 +121,7 @@ def _layers(rows: Sequence[Row]) -> list[int]:
 
 
 def _place_cells(rows: Sequence[Row], n_rates: int) -> Sections:
-    """Also tells each row its lanes."""
+    """The sections of the cells. It also tells each row its lanes."""
     spots = [layer * n_rates + row.bins // LANES for layer, row in zip(_layers(rows), rows, strict=True)]
     cells = np.unique(_join(spots))
     own_cells = [np.searchsorted(cells, spot) for spot in spots]
@@ -163,7 +166,7 @@ def _shifts(rows: Sequence[Row], one: int, spare_lane: int) -> Sections:
 
 
 def _norms(rows: Sequence[Row], first_source: int, code: Interpolation) -> Sections:
-    """Also gives each row its block as a factor. Rows with equal scalings share one block."""
+    """The sections of the scalings. It also gives each row its block as a factor; equal rows share one."""
     rows = [row for row in rows if row.scalings]
     numbers: dict[Block, int] = {}
     block_of = [numbers.setdefault(row.scalings, len(numbers)) for row in rows]
@@ -233,6 +236,7 @@ def _factors(rows: Sequence[Row], one: int, n_cells: int) -> Sections:
 def _terms(
     n_bins: int, constraints: Sequence[Constraint], data: Floats | None, one: int, room: Sizes | None
 ) -> Sections:
+    """The sections of the likelihood's terms: the data, the constraints and their normalisation."""
     n_data = n_bins + len(constraints)
     # NaN equals no data, so the kernel never takes a model without observations to have them.
     observed = np.full(n_data, np.nan) if data is None else data

@@ -35,6 +35,7 @@ class _Modifier(NamedTuple):
 def combine(
     parts: Mapping[str, Part], label_channels: bool, apart: str | Iterable[str], poi: str | None
 ) -> BinnedModel:
+    """Joins models, given by label. `apart` and `poi` are as for `histfactory.combine`."""
     if not parts:
         raise InputError("there is no model to combine")
     own = {label: _modifiers(label, part) for label, part in parts.items()}
@@ -99,7 +100,7 @@ def _modifiers(label: str, part: Part) -> dict[str, _Modifier]:
 
 
 def _constrained_per_bin(model: BinnedModel, modifiers: Mapping[str, _Modifier]) -> set[str]:
-    """These stand for the statistics of one model's own templates, whatever they are called."""
+    """The names of the constrained per-bin factors, which stand for one model's own template statistics."""
     is_per_bin = np.zeros(len(model.parameters.names), bool)
     for channel in model.channels:
         for each in channel.per_bin_parameters():
@@ -109,7 +110,7 @@ def _constrained_per_bin(model: BinnedModel, modifiers: Mapping[str, _Modifier])
 
 
 def _shared(name: str, first: _Modifier, second: _Modifier) -> _Modifier:
-    """It starts as the first does, and stays within the bounds of both."""
+    """One modifier for two of the same name. It starts as the first does, within the bounds of both."""
 
     def conflict(what: str) -> InputError:
         return InputError(

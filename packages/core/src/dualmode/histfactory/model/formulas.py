@@ -98,7 +98,9 @@ class Steps:
 
 @dataclass(frozen=True)
 class Formula:
-    """Its value is that of its last step. Arithmetic with numbers and other formulas makes new ones.
+    """A function of the parameters, as steps of which the last gives its value.
+
+    Arithmetic with numbers and other formulas makes new ones.
 
     >>> float((1 / (Formula.parameter(0) + 2) ** 2).at(np.array([2.0])))
     0.0625
@@ -128,7 +130,7 @@ class Formula:
         return found if found.parameters else Formula.of(float(found.at(np.zeros(0))))
 
     def at(self, pars: Tensor, xp: Namespace = np) -> Any:
-        """A scalar of `xp`."""
+        """Its value at `pars`, as a scalar of `xp`."""
         values: list[Tensor] = []
         with np.errstate(all="ignore"):
             for operation, operands, number in self.steps:

@@ -20,15 +20,20 @@ _STIRLING_FROM = 16
 
 
 def _lgamma(x: Floats) -> Floats:
-    """Without SciPy, whose import would be most of the time that loading takes."""
+    """The log gamma function without SciPy, whose import would be most of the time that loading takes."""
     distinct, places = np.unique(x, return_inverse=True)
     return np.array([math.lgamma(each) for each in distinct])[places].reshape(np.shape(x))
 
 
 def log_poisson(n: Tensor, rate: SameTensor, xp: Namespace = np, lgamma: LogGamma = _lgamma) -> SameTensor:
-    """Of each count. It is -inf for a negative count or rate, and for a positive count at rate 0.
+    """Returns the Poisson log density of each count `n` at its `rate`. The two broadcast.
 
-    Each branch gets harmless arguments where it isn't taken, so that no derivative is NaN.
+    It is -inf for a negative count or rate, and for a positive count at rate 0. Counts needn't be whole. For
+    JAX or PyTensor, pass its namespace as `xp` and its `lgamma`. Each branch gets harmless arguments where it
+    isn't taken, so that no derivative is NaN.
+
+    >>> log_poisson(np.array([0.0, 2.0, 2.0]), np.array([1.0, 1.0, 0.0])).round(3).tolist()
+    [-1.0, -1.693, -inf]
     """
     is_counted = (n > 0) & (rate > 0) & (rate < np.inf)
     count, mean = xp.where(is_counted, n, 1), xp.where(is_counted, rate, 1)
@@ -57,5 +62,5 @@ def peak(n: Tensor, xp: Namespace = np, lgamma: LogGamma = _lgamma) -> Floats:
 
 
 def _is_zero(x: Tensor) -> Any:
-    """PyTensor's `==` compares variables, not their values."""
+    """x == 0, which PyTensor would take for a comparison of variables and not of their values."""
     return (x >= 0) & (x <= 0)

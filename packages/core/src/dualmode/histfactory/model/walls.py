@@ -28,6 +28,7 @@ class Walls(NamedTuple):
         return cls(bool(word % 2), word // 2)
 
     def encode(self) -> int:
+        """The walls as one of a kernel's integer options."""
         return self.soft_barriers + 2 * self.stiffness
 
     def log_terms(self, n: Tensor, rate: SameTensor, xp: Namespace, lgamma: LogGamma) -> SameTensor:
@@ -40,7 +41,7 @@ class Walls(NamedTuple):
         return log_poisson(n, xp.where(is_past, start, rate), xp, lgamma) + parabola - past
 
     def log_chance(self, n: Floats, rates: Floats) -> Floats:
-        """That a draw is kept, given its rates along the last axis."""
+        """The log of the chance that a draw is kept, given its rates along the last axis."""
         logs = np.where(rates < 0, -np.inf, 0.0)
         if self.soft_barriers:
             counts = np.broadcast_to(n, rates.shape)

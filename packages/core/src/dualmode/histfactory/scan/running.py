@@ -53,12 +53,15 @@ def scan(
     limits: Limits = "both",
     **settings: Any,
 ) -> dict[str, Point]:
-    """Computes the points that `out` lacks, and returns those of `patches`, by default all, by name.
+    """Fits every patch of a patchset and finds its limits, on a Dask cluster, into the folder `out`.
 
-    `priors` is as for `Model.with_priors`, and `settings` are the options of `sample`. `limits` is
-    "cls", which samples nothing, "credible" or "both". Without a `scheduler`
-    it starts processes, so a script must call it under `if __name__ == "__main__":`.
-    If a file can't be written, the `OSError` has the results so far as its `points`.
+    It computes only the points that `out` lacks, so a second call resumes a scan. It returns the points of
+    `patches`, by default all, as a dict for each patch's name.
+
+    `priors` is as for `Model.with_priors`, and `settings` are the options of `sample`. `limits` is "cls",
+    which samples nothing, "credible" or "both". Without a `scheduler` it starts processes, so a script must
+    call it under `if __name__ == "__main__":`. If a file can't be written, the `OSError` has the results so
+    far as its `points`.
     """
     require_dask()
     find_sampler(sampler)

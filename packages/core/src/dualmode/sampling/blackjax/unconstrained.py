@@ -27,7 +27,10 @@ class Unconstrained(NamedTuple):
 
 
 def unconstrained(model: Problem | MakesProblem) -> Unconstrained:
-    """The functions take leading batch axes, and have derivatives to second order.
+    """Turns a workspace or a `Problem` into a log density without bounds, for any BlackJAX algorithm.
+
+    The density takes (..., n_free), with an entry for each parameter that isn't held. Its functions have
+    derivatives to second order.
 
     >>> from dualmode import histfactory
     >>> density = unconstrained(histfactory.load(histfactory.example()))

@@ -27,7 +27,7 @@ class Job(NamedTuple):
 
 
 def jobs_of(stage: Stage, kept: Floats) -> Iterator[Job]:
-    """Each must be done before the next is asked for. The last fills `kept`.
+    """Yields a chain's jobs. Each must be done before the next is asked for, and the last fills `kept`.
 
     In a chart that isn't whitened, each window's draws give the next a diagonal metric.
     """
@@ -48,7 +48,7 @@ def jobs_of(stage: Stage, kept: Floats) -> Iterator[Job]:
 
 
 def _windows(warmup: int) -> list[int]:
-    """They double in length, and the last tenth is for the step size alone."""
+    """The lengths of warm-up's windows. They double, and the last tenth is for the step size alone."""
     last = min(warmup, max(_FEWEST_POINTS, warmup // 10))
     windows, left, length = [], warmup - last, _FIRST_WINDOW
     while left:

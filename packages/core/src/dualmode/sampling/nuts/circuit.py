@@ -39,7 +39,7 @@ class Circuit(NamedTuple):
 
 
 def wire(charted: Charted, starts: Floats) -> Circuit:
-    """For as many chains as `starts` has rows. The arrays are overwritten at every step."""
+    """Builds the circuit for as many chains as `starts` has rows. Every step overwrites its arrays."""
     chart, density = charted.chart, charted.density
     positions = np.array(starts, float, order="C")
     terms, gradients = np.zeros((3, len(starts))), np.zeros_like(positions)
@@ -102,6 +102,9 @@ def _shared(operands: Sequence[Tensor]) -> list[np.ndarray]:
 
 
 def _native(term: Term, results: list[np.ndarray]) -> NativeCall:
-    """An operand that another link writes is already dense and aligned, so it is never copied."""
+    """The call that writes a term into `results`.
+
+    An operand that another link writes is already dense and aligned, so it is never copied.
+    """
     operands = [np.require(operand, requirements=("C", "A")) for operand in term.operands]
     return NativeCall(term.kernel.name, term.call.runnable().plan(1), operands, results)

@@ -33,7 +33,10 @@ def sample(
 ) -> "Posterior":
     """Runs NUTS on a workspace or a `Problem`, with the chains on all cores, and returns ArviZ's container.
 
-    `init` is where the chains start, and `log_likelihood` adds the terms that `arviz.loo` needs.
+    Each of the `chains` keeps `draws` draws after `warmup` steps, so the posterior's `pars` is (chains,
+    draws, n_pars). `init` is where the chains start: one point, a row for each chain, or a dict that changes
+    some parameters by name. `log_likelihood` adds the terms that `arviz.loo` needs. A `ConvergenceWarning`
+    tells of each reason to distrust the draws.
 
     >>> from dualmode import histfactory
     >>> sample(histfactory.load(histfactory.example()), progress=False)["posterior"]["pars"].shape
@@ -51,6 +54,7 @@ def run(
     init: ByName | None = None,
     log_likelihood: LogLikelihood = False,
 ) -> Sampled:
+    """`sample`, with the draws as plain arrays."""
     if settings.chain_method == "vectorized":
         raise InputError("native can't vectorise its chains; use the sampler numpyro or blackjax")
     problem = as_problem(model)

@@ -18,9 +18,10 @@ class AffineMap(NamedTuple):
 
 
 def jump_between(first: Peak, second: Peak) -> tuple[AffineMap, AffineMap]:
-    """There and back. Of the maps that take one normal distribution to the other, it changes shapes least.
+    """The map from one peak onto another, and the map back.
 
-    So parameters in which the modes agree stay as they are, however far from normal they may be.
+    Of the maps that take one normal distribution to the other, it changes shapes least. So parameters in
+    which the modes agree stay as they are, however far from normal they may be.
     """
     if not (isinstance(first, DensePeak) and isinstance(second, DensePeak)):
         here, there = first.mean.tolist(), second.mean.tolist()

@@ -20,6 +20,8 @@ _RANGE = 7.0  # in standard deviations
 
 
 class Settings(NamedTuple):
+    """The options of one autoMCStats line."""
+
     threshold: float
     """A bin with more effective events than this gets one parameter. If it is negative, none gets any."""
     includes_signal: bool
@@ -55,7 +57,10 @@ def with_bin_errors(
     settings: Settings,
     declarations: Declarations,
 ) -> Channel:
-    """`sizes` are each sample's errors. Which parameters there are is settled at the starting values."""
+    """The channel with the parameters of its statistical errors, which it also declares.
+
+    `sizes` are each sample's errors. Which parameters there are is settled at the starting values.
+    """
     channel = channel._replace(floor=FLOOR)
     if settings.threshold < 0 or not channel.samples:
         return channel
@@ -91,7 +96,7 @@ def with_bin_errors(
 
 
 def _factor_at(start: Floats, sample: Sample) -> float:
-    """Its scalings are 1 there."""
+    """What multiplies a sample at the starting values, where its scalings are 1."""
     factor = math.prod([*start[np.array(sample.factors, int)], *(each.at(start) for each in sample.formulas)])
     if not abs(factor) < 1e30:
         raise InputError(f"the factors of {sample.name!r} start at {factor:g}; correct their starting values")

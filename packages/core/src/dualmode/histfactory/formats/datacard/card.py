@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, kind: str) -> "Entry | None":
-        """None if it has no effect."""
+        """Reads an entry such as `1.1` or `0.9/1.1`. It returns None for one that has no effect."""
         if not text.strip("-"):
             return None
         *down, up = numbers = [as_number(part, "an entry") for part in text.split("/", 1)]

@@ -35,7 +35,7 @@ def _sideband_events(nuisance: Nuisance) -> float:
 
 
 class ColumnBuilder:
-    """`mode` is that of the channel's autoMCStats, or None if it has none."""
+    """Builds the sample of one column. `mode` is that of the channel's autoMCStats, or None without it."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class ColumnBuilder:
         """From the histogram's contents to the sample's nominal yields."""
 
     def sample(self, rate: float, effects: list[Effect], factors: list[Formula]) -> Sample:
-        """`rate` is the card's."""
+        """The column as a sample. `rate` is the card's, and `factors` are its strength and rateParams."""
         shapes = [effect for effect in effects if self._is_shape(effect)]
         self._set_scale(rate, [effect for effect in effects if effect.nuisance.kind == "gmN"])
         factors = factors.copy()
@@ -136,7 +136,7 @@ class ColumnBuilder:
         )
 
     def _shift(self, effect: Effect, region: float, morph: Morph) -> Shift:
-        """Adds the effect on the total to the scalings.
+        """A shape nuisance as a shift. It also adds the nuisance's effect on the total to the scalings.
 
         Combine's curve is straight beyond ± `region`, the least of the column's entries. That is the usual
         curve of the parameter × entry / region, between templates that are moved `region` of the way.

@@ -155,7 +155,7 @@ _OPTIONS = ("ifexists", "overwrite", "addq", "p2n", "n2p")
 
 
 def edit(card: Card, line: int, words: list[str]) -> None:
-    """`words` are those after `nuisance edit`."""
+    """Carries out one edit on the card. `words` are those after `nuisance edit`."""
     verb, *rest = words or [""]
     if verb not in _VERBS:
         raise unknown_name("edit", verb, _VERBS)

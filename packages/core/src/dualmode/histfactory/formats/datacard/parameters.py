@@ -16,7 +16,7 @@ _STRENGTHS = 0.0, 20.0
 
 
 class CardParameters:
-    """Declares all but those of autoMCStats, and says which of them multiply a column."""
+    """Declares a card's parameters, but for those of autoMCStats, and says which multiply a column."""
 
     def __init__(self, card: Card, declarations: Declarations, mass: float | None, each_signal: bool) -> None:
         self._card, self._declarations, self._mass = card, declarations, mass
@@ -57,7 +57,7 @@ class CardParameters:
         return tuple(self._functions.makers)
 
     def warn_of_idle_ones(self) -> None:
-        """Once every column has been asked for."""
+        """Warns of each param or extArg that nothing uses. Every column must have been asked for."""
         used = self._used | {each.name for each in self._card.nuisances}
         for line, name, _ in (*self._card.statements["param"], *self._card.statements["extArg"]):
             if name not in used:
@@ -84,7 +84,7 @@ class CardParameters:
         return index
 
     def _read_param(self, statement: Statement) -> None:
-        """A two-sided one is a function of a unit normal parameter, which gives the same likelihood."""
+        """Declares a param. A two-sided one is a function of a unit normal one, with the same likelihood."""
         if len(statement.words) < 2:
             raise InputError("it must read: NAME param MEAN WIDTH [LOW,HIGH]")
         name, (mean_text, widths, *rest) = statement.name, statement.words
@@ -165,7 +165,7 @@ class CardParameters:
             return parse(text, lambda name: self._meaning_of(listed(name, arguments)))
 
     def groups(self) -> dict[str, tuple[str, ...]]:
-        """Without the members that have no effect, and so no parameter."""
+        """Each group's parameters, without the members that have no effect, and so no parameter."""
         indices, groups = self._declarations.indices, dict[str, tuple[str, ...]]()
         known = {*indices, *self._functions.makers, *(each.name for each in self._card.nuisances)}
         for line, name, words in self._card.statements["group"]:

@@ -51,7 +51,10 @@ def _lines(text: str) -> Iterator[_Line]:
 
 
 def _read_head(lines: Iterator[_Line], card: Card) -> dict[str, _Line]:
-    """Up to the rates. As in Combine, a line that starts with no keyword is a comment. Returns the counts."""
+    """Reads the lines up to the rates, and returns those of imax, jmax and kmax.
+
+    As in Combine, a line that starts with no keyword is a comment.
+    """
     found: dict[str, list[_Line]] = {word: [] for word in ("bin", "observation", "process", "rate")}
     counts = {}
     for number, (first, *words) in lines:
@@ -194,7 +197,7 @@ def _with_entries(nuisance: Nuisance, words: list[str], columns: list[Column]) -
 
 
 def _check_counts(card: Card, counts: dict[str, _Line]) -> None:
-    """They catch a card that was cut short."""
+    """Compares imax, jmax and kmax with what the card has, which catches one that was cut short."""
     found = {
         "imax": (len(card.channels), "channels"),
         "jmax": (len({column.process for column in card.rates}) - 1, "processes besides the first"),

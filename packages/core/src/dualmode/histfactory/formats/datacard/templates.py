@@ -14,7 +14,7 @@ class Templates:
         self._found: dict[str, Path] = {}
 
     def line_for(self, column: Column) -> ShapesLine | None:
-        """None if the column is only counted."""
+        """The shapes line that covers a column, or None if the column is only counted."""
         if not self._card.shapes:
             return None
         for channel in (column.channel, "*"):

@@ -31,7 +31,7 @@ _NORMALISATION = -3.0, 5.0
 
 
 class ChannelReader:
-    """`version` is the standard's, as (major, minor)."""
+    """Reads one distribution. `version` is the standard's, as (major, minor)."""
 
     def __init__(self, node: schema.HistFactory, parameters: Hs3Parameters, version: tuple[int, ...]) -> None:
         self._node, self._parameters, self._version = node, parameters, version
@@ -64,7 +64,7 @@ class ChannelReader:
         return as_numbers(values)
 
     def _pooled_widths(self) -> Floats:
-        """A channel has one staterror, whatever its samples call it."""
+        """Each bin's relative statistical error. A channel has one staterror, by whatever name."""
         yields: list[Floats] = [np.zeros(self._n_bins)]
         errors = yields.copy()
         for sample in self._node.samples:

@@ -20,7 +20,10 @@ _FORMS = {
 
 
 def code_of(given: schema.Interpolation, kind: str) -> int:
-    """On a normsys, the integer 4 stands for 5, as does no code at all, and the name poly6 for 6."""
+    """ROOT's integer for the interpolation of a modifier of this kind.
+
+    On a normsys, the integer 4 stands for 5, as does no code at all, and the name poly6 for 6.
+    """
     is_normsys = kind == "normsys"
     code: int | None
     if isinstance(given, dict):

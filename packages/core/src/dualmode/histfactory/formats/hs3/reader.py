@@ -20,7 +20,7 @@ _BINNED = "histfactory_dist"
 
 
 def read_hs3(given: Json, *, measurement: str | None, poi: str | None) -> BinnedModel:
-    """`measurement` names one of its analyses."""
+    """Reads one analysis of an HS3 document: that named `measurement`, or else that of the observed data."""
     _refuse_others(given["distributions"])
     document, declarations = as_node(given, schema.Document), Declarations()
     likelihoods = {each.name: each for each in document.likelihoods}
@@ -79,7 +79,7 @@ def _refuse_others(distributions: Json) -> None:
 def _observed(
     analyses: dict[str, schema.Analysis], likelihoods: dict[str, schema.Likelihood]
 ) -> schema.Analysis:
-    """ROOT writes the analysis of the Asimov data first."""
+    """The analysis of the observed data, which ROOT writes after that of the Asimov data."""
     if not analyses:
         raise InputError("it has no analysis or likelihood, so nothing says which data to fit; add one")
 
@@ -94,7 +94,7 @@ def _observed(
 
 
 def _counts(data: schema.Data, node: schema.HistFactory, channel: Channel) -> Floats:
-    """ROOT writes some binned data as a weighted entry in each bin."""
+    """A channel's observed counts. ROOT writes some binned data as a weighted entry in each bin."""
     if data.type == "binned":
         if len(data.contents) != channel.n_bins:
             raise InputError(

@@ -35,7 +35,11 @@ _SLOPES = {"top": 2.0, "w_jets": 2.8, "diboson": 1.4, "fakes": 3.2}
 
 
 def example() -> dict[str, Json]:
-    """A workspace with five channels and every type of modifier, as a dict in pyhf's format."""
+    """Returns an invented workspace with five channels and every type of modifier, as pyhf's dict.
+
+    >>> [channel["name"] for channel in example()["channels"]]
+    ['CR_top', 'CR_w', 'CR_fakes', 'SR_loose', 'SR_tight']
+    """
     channels = [
         {
             "name": name,

@@ -63,7 +63,7 @@ class Patchset:
     patches: list[Patch]
 
     def find(self, key: PatchKey) -> Patch:
-        """The patch with this name, or with these values: `(200, 100)` or `"200,100"`."""
+        """Returns the patch with this name, or with these values: `(200, 100)` or `"200,100"`."""
         if isinstance(key, str):
             for patch in self.patches:
                 if patch.name == key:
@@ -106,7 +106,13 @@ def digest(document: Json, algorithm: str = "sha256") -> str:
 
 
 def read_patchset(source: Json) -> Patchset:
-    """A checked patchset, from a path, a dict or a `pyhf.PatchSet`."""
+    """Reads and checks a patchset, from a path, a dict or a `pyhf.PatchSet`.
+
+    >>> metadata = {"digests": {"md5": "0" * 32}, "labels": ["mass"]}
+    >>> light = {"metadata": {"name": "light", "values": [200]}, "patch": []}
+    >>> read_patchset({"metadata": metadata, "patches": [light]}).find([200]).name
+    'light'
+    """
     if isinstance(source, Patchset):
         return source
     if hasattr(source, "patches"):

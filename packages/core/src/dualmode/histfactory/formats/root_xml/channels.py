@@ -38,7 +38,7 @@ class _Place(NamedTuple):
 
 
 class ChannelReader:
-    """`paths` are those of the channel's file and of the top one."""
+    """Reads one channel into the declarations. `paths` are those of its own file and of the top one."""
 
     def __init__(
         self,

@@ -41,7 +41,7 @@ _GRAMMAR = {
 
 
 def parse_xml(content: bytes, root: str) -> Element:
-    """No DTD is fetched, and no entity expanded."""
+    """Parses and checks a file whose top element is `root`. No DTD is fetched, and no entity expanded."""
     try:
         element: Element = ElementTree.fromstring(content)
     except DefusedXmlException:

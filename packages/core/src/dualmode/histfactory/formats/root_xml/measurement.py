@@ -128,7 +128,10 @@ class Measurement:
         return [Scaling(index, up, down, Interpolation.SMOOTH_EXPONENTIAL, through)]
 
     def apply_settings(self) -> None:
-        """Once all parameters are declared. As in ROOT, a name that is none of them only gets a warning."""
+        """Applies each ParamSetting, once all parameters are declared.
+
+        As in ROOT, a name that is none of them only gets a warning.
+        """
         for name, (kind, _) in self._terms.items():
             if name not in self._used and kind != "Gaussian":
                 warnings.warn(
