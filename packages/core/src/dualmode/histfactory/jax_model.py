@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from dualmode.contract import frontend_for
 from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.kernel.kernels import yields_kernel
-from dualmode.histfactory.likelihood import Likelihood, combined, packed_by_sample
+from dualmode.histfactory.likelihood import Likelihood, combined, normal_widths, packed_by_sample
 from dualmode.histfactory.released import ReleasedMembers
 from dualmode.histfactory.replacement import joined
 from dualmode.histfactory.toys import draw_counts
@@ -77,8 +77,7 @@ class Model(ReleasedMembers):
         A bin whose rate is negative gets NaN.
         """
         mean = self.expected_data(pars)
-        of_constraints = [term.width if term.kind == "normal" else 0.0 for term in self.constraints]
-        widths = np.array([0.0] * self.n_bins + of_constraints, mean.dtype)
+        widths = np.asarray(normal_widths(self), mean.dtype)
         count_key, normal_key = jax.random.split(key)
         normal = mean + widths * jax.random.normal(normal_key, mean.shape, mean.dtype)
         return jnp.where(widths > 0, normal, draw_counts(count_key, mean))

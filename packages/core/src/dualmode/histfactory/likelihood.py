@@ -98,7 +98,7 @@ class Likelihood:
         >>> model.bounds[model.poi_index].tolist()
         [-10.0, 10.0]
         """
-        limits = self.as_problem(np.zeros(self.sizes.data)).with_bounds(bounds)
+        limits = self._problem_without_data().with_bounds(bounds)
         return replace(self, binned=overrides.with_bounds(self.binned, limits))
 
     def without(self, channels: str | Iterable[str]) -> Self:
@@ -121,7 +121,7 @@ class Likelihood:
 
         They are those at `nominal`, or at `pars`: a whole array, or a dict such as `{"mu": 0.0}`.
         """
-        point = self.as_problem(np.zeros(self.sizes.data)).with_init(pars, "pars", self.nominal)
+        point = self._problem_without_data().with_init(pars, "pars", self.nominal)
         data = self.numpy_expected_data(point)
         if data.ndim == 1 and not (is_possible := data[: self.n_bins] >= 0).all():
             place = int(is_possible.argmin())
@@ -147,6 +147,10 @@ class Likelihood:
         formula = replace(self.formula, has_tail=bool(self.yields))
         density = Density(formula, (table, *vectors, *self.prior_indices), tuple(range(1, 1 + len(vectors))))
         return WorkspaceProblem(replace(self, data=observed), density)
+
+    def _problem_without_data(self) -> WorkspaceProblem:
+        """A problem that is only good for checking starts and bounds, and so needs no observations."""
+        return self.as_problem(np.zeros(self.sizes.data))
 
     def _wrong_data(self, data: Tensor) -> InputError:
         return InputError(
@@ -327,15 +331,18 @@ class Likelihood:
         The result is (k, n_bins). With `by_sample`, each row has one sample's bins after another's.
         """
         sizes, table = packed_by_sample(self.binned) if by_sample else (self.sizes, np.asarray(self.table))
-        inputs = np.asarray(self._joined([np.asarray(part, float) for part in (pars, *self.yields)], np))
+        inputs = self._numpy_inputs(pars)
         moves = np.pad(directions, [(0, 0), (0, len(inputs) - len(pars))])
         term = Term(yields_kernel(sizes), Rule.jvp, (0,), (inputs[None], table[None]), tangents={0: moves})
         [slopes] = evaluate(term, batch_rank=1)
         return slopes
 
+    def _numpy_inputs(self, pars: ArrayLike) -> Floats:
+        parts = [np.asarray(part, float) for part in (pars, *self.yields)]
+        return np.asarray(self._joined(parts, np))
+
     def _numpy_rates(self, pars: ArrayLike | None, packed: Packed) -> Floats:
-        parts = [np.asarray(part, float) for part in (self.init if pars is None else pars, *self.yields)]
-        inputs = self._joined(parts, np)
+        inputs = self._numpy_inputs(self.init if pars is None else pars)
         batch_rank = inputs.ndim - 1
         table = packed.table.reshape((1,) * batch_rank + (-1,))
         [rates] = evaluate(Term(yields_kernel(packed.sizes), Rule.value, (0,), (inputs, table)), batch_rank)
@@ -354,10 +361,7 @@ class Likelihood:
 
     def check_rates(self, pars: ArrayLike | None = None) -> None:
         """Raises an error that names the channel and bin if the likelihood is 0 at a starting point."""
-        if any(values.ndim > 1 for values in self.yields):
-            raise InputError(
-                "this takes one model, and the replaced yields are a batch; give one row at a time"
-            )
+        require_unbatched(self)
         rates, counts = self.numpy_yields(pars), np.asarray(self.counts)
         is_count = (counts >= 0) & (counts < np.inf)
         is_possible = is_count & (((rates > 0) & (rates < np.inf)) | ((rates == 0) & (counts == 0)))
@@ -381,6 +385,17 @@ def require_workspace(model: object, task: str) -> Likelihood:
             "object, pass dualmode.histfactory.load(it)"
         )
     return model
+
+
+def require_unbatched(model: Likelihood) -> None:
+    if any(values.ndim > 1 for values in model.yields):
+        raise InputError("this takes one model, and the replaced yields are a batch; give one row at a time")
+
+
+def normal_widths(model: Likelihood) -> Floats:
+    """For each datum, its standard deviation if its term is normal, and 0 if it is a Poisson count."""
+    of_constraints = [term.width if term.kind == "normal" else 0.0 for term in model.constraints]
+    return np.array([0.0] * model.n_bins + of_constraints)
 
 
 def combined(

@@ -45,9 +45,9 @@ class ReleasedMembers(Likelihood):
 
     def numpy_inputs(self, pars: ArrayLike) -> Floats:
         """Returns `inputs(pars)` as a float64 NumPy array."""
-        return np.asarray(self._joined([np.asarray(part, float) for part in (pars, *self.yields)], np))
+        return self._numpy_inputs(pars)
 
     def check_bounds(self, *start_bounds_fixed: np.ndarray) -> None:
         """Raises an error that names the parameter if a free one starts outside its bounds."""
-        problem = self.as_problem(np.zeros(self.sizes.data))
-        problem.check_bounds(*start_bounds_fixed or (self.init, self.bounds, self.fixed))
+        arrays = start_bounds_fixed or (self.init, self.bounds, self.fixed)
+        self._problem_without_data().check_bounds(*arrays)

@@ -11,7 +11,7 @@ from dualmode.contract import is_traced
 from dualmode.density.problem import Problem
 from dualmode.errors import NoLimitError
 from dualmode.optimize.maxima import holding, maximise, namespace_for
-from dualmode.optimize.task import Maximum
+from dualmode.optimize.task import Detail, Maximum
 
 HIGHER = 1e-7
 """Two maxima whose log densities differ by less are the same."""
@@ -58,6 +58,10 @@ class Profiler:
         self._outdo(fits)
         return fits
 
+    def errors(self) -> Floats:
+        """Each parameter's error at the best fit, from the Hessian."""
+        return maximise(self.problem, self.best.pars[None], self.box, Detail.ERRORS).errors
+
     def q(self, fit: Maximum) -> Floats:
         """Twice the distance of a fit's log density below the best fit's."""
         return namespace_for(self.best, fit).maximum(2 * (self.best.logpdf - fit.logpdf), 0)
@@ -86,7 +90,8 @@ def find_crossing(rising: Callable[[float], float], guess: float, furthest: floa
     crossing. The search then never goes more than halfway there again.
     """
     low, high = 0.0, min(guess, furthest)
-    growth, failed_at, failures = 1.3, math.inf, 0
+    growth = 1.3
+    failures, failed_at = 0, math.inf
     while True:
         try:
             if rising(high) >= 0:
@@ -94,7 +99,8 @@ def find_crossing(rising: Callable[[float], float], guess: float, furthest: floa
         except NoLimitError:
             if failures >= _MOST_FAILURES:
                 raise
-            failures, failed_at = failures + 1, high
+            failures += 1
+            failed_at = high
             high = (low + high) / 2 if low else high / 4
             continue
         if high >= furthest:

@@ -15,9 +15,7 @@ from dualmode.contract import is_traced
 from dualmode.density.problem import ByName, MakesProblem, Problem, as_problem
 from dualmode.errors import FitWarning, InputError, NoLimitError, require_level
 from dualmode.optimize.fitting import Search
-from dualmode.optimize.maxima import maximise
 from dualmode.optimize.profiler import HIGHER, Profiler, find_crossing
-from dualmode.optimize.task import Detail
 from dualmode.tables import Tabular, frame
 
 if TYPE_CHECKING:
@@ -58,7 +56,10 @@ class Interval(Tabular, _Ends):
         return frame(columns, {"parameter": [self.name]})
 
     def __repr__(self) -> str:
-        lower, upper = (f"{end:.4g}{' (bound)' * flag}" for end, flag in zip(self, self.bounded, strict=True))
+        lower, upper = (
+            f"{end:.4g} (bound)" if is_bound else f"{end:.4g}"
+            for end, is_bound in zip(self, self.bounded, strict=True)
+        )
         return f"Interval({self.name} = {self.best:.4g} in [{lower}, {upper}] at {100 * self.level:.4g}%)"
 
 
@@ -170,13 +171,12 @@ def start_profiler(
 
 def interval_of(profiler: Profiler, index: int, level: float) -> Interval:
     """One parameter's interval. It starts again whenever the way to an end leads over a better maximum."""
+    sigmas = math.sqrt(2) * scipy.special.erfinv(level)
     while True:
         best = profiler.best
-        error = float(maximise(profiler.problem, best.pars[None], profiler.box, Detail.ERRORS).errors[index])
+        error = float(profiler.errors()[index])
         step = error if 0 < error < math.inf else float(profiler.problem.widths[index])
-        ends = [
-            _end(profiler, index, math.sqrt(2) * scipy.special.erfinv(level), side * step) for side in (-1, 1)
-        ]
+        ends = [_end(profiler, index, sigmas, -step), _end(profiler, index, sigmas, step)]
         if profiler.best.logpdf <= best.logpdf + HIGHER:
             name = profiler.problem.names[index]
             return Interval.of(ends, name, float(best.pars[index]), level, profiler.box[index])
@@ -184,12 +184,14 @@ def interval_of(profiler: Profiler, index: int, level: float) -> Interval:
 
 def _end(profiler: Profiler, index: int, sigmas: float, step: float) -> float:
     """One end of an interval. `step` is about one standard deviation towards it."""
-    centre, bound = float(profiler.best.pars[index]), float(profiler.box[index, int(step > 0)])
+    centre = float(profiler.best.pars[index])
+    lower, upper = profiler.box[index]
+    bound = float(upper if step > 0 else lower)
 
     def excess(steps: float) -> float:
         if not steps:
             return -sigmas
-        value = float(np.clip(centre + steps * step, *profiler.box[index]))
+        value = float(np.clip(centre + steps * step, lower, upper))
         fit = profiler.at(index, value)
         if not fit.converged and np.isfinite(fit.logpdf):
             name = profiler.problem.names[index]

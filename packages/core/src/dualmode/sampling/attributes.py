@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from importlib import metadata
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from dualmode import simd
 from dualmode.sampling.settings import Settings
@@ -14,10 +14,15 @@ Attributes: TypeAlias = dict[str, str | int | float]
 FORMAT_VERSION = 1
 
 
+def recorded_settings(settings: Settings) -> dict[str, Any]:
+    """The settings that the draws depend on, as they were given."""
+    return {name: value for name, value in settings.keywords().items() if name != "progress"}
+
+
 def run_attributes(
     sampler: str, settings: Settings, seconds: float, libraries: Sequence[str], preconditioned: bool
 ) -> Attributes:
-    chosen = {name: value for name, value in settings.keywords().items() if name != "progress"}
+    chosen = recorded_settings(settings)
     chosen["target_accept"] = settings.target_accept or "auto"
     chosen["precondition"] = int(settings.precondition)
     return {

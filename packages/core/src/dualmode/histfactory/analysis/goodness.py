@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from dualmode.arrays import Floats
 from dualmode.errors import AsymptoticWarning, FitWarning, InputError
 from dualmode.histfactory.analysis.ratios import likelihood_for
+from dualmode.histfactory.analysis.results import method_of
 from dualmode.histfactory.analysis.toy_runs import ToySettings, running_toys
 from dualmode.histfactory.analysis.toy_tests import tail
 from dualmode.histfactory.likelihood import Likelihood
@@ -50,7 +51,7 @@ class GoodnessOfFit(Tabular):
 
     def __repr__(self) -> str:
         p_value = with_error(self.p_value, self.p_value_error or 0)
-        method = f"{self.toys} toys" if self.toys else "asymptotic"
+        method = method_of(self.toys)
         return f"GoodnessOfFit(p = {p_value}; statistic = {self.statistic:.4g}, dof = {self.dof}; {method})"
 
 
@@ -82,9 +83,8 @@ def goodness_of_fit(
 
     if toys is not None:
         with running_toys(model, ToySettings(toys, seed, scheduler, progress)) as runner:
-            [p_value] = tail(
-                runner.run(_toy_deviances, best, 0, "Toys of the best fit"), np.array([statistic])
-            )
+            deviances = runner.run(_toy_deviances, best, stream=0, title="Toys of the best fit")
+            [p_value] = tail(deviances, np.array([statistic]))
         error = max(math.sqrt(p_value * (1 - p_value) / toys), 1 / toys)
         return GoodnessOfFit(float(p_value), statistic, dof, toys, error)
     if dof < 1:
@@ -123,8 +123,7 @@ def _toy_deviances(model: Likelihood, toys: Floats, start: Floats, threads: int)
 
 def _free_directions(model: Likelihood, best: Floats) -> int:
     """How many independent ways the parameters without a constraint have of changing the rates."""
-    is_free = ~model.held
-    is_free[[term.index for term in model.constraints]] = False
+    is_free = ~model.held & ~model.binned.parameters.is_constrained
     problem = model.as_problem()
     errors = maximise(problem, best[None], Search.of(problem).box, Detail.ERRORS).errors
     is_open = is_free & np.isinf(errors)

@@ -16,7 +16,6 @@ from dualmode.histfactory.likelihood import Likelihood
 from dualmode.optimize.maxima import maximise
 from dualmode.optimize.profiler import Profiler
 from dualmode.optimize.profiles import ONE_SIGMA, interval_of, start_profiler
-from dualmode.optimize.task import Detail
 from dualmode.tables import Rows, some_of
 
 _PARAMETERS_AT_ONCE = 128  # each has four fits, and each fit a box of all parameters
@@ -66,7 +65,8 @@ class Breakdown(Rows[Share]):
         self.poi = poi
 
     def __repr__(self) -> str:
-        shares = [f"{name} {self[name].error:.2g}" for name in (*_SUMS[::-1], *list(self)[: -len(_SUMS)])]
+        groups = [name for name in self if name not in _SUMS]
+        shares = [f"{name} {self[name].error:.2g}" for name in (*reversed(_SUMS), *groups)]
         return f"Breakdown(errors of {self.poi}: {some_of(shares)})"
 
 
@@ -82,11 +82,12 @@ def ranking(model: Likelihood, *, data: ArrayLike | None = None, bounds: ByName 
     True
     """
     model = likelihood_for("a ranking", model, data)
-    poi, profiler = model.free_poi(), start_profiler(model.as_problem(), bounds)
-    best, (lower, upper) = profiler.best.pars, profiler.box.T
-    errors = _errors(profiler)
-    widths = np.zeros(len(best))
-    widths[[term.index for term in model.constraints]] = [term.width for term in model.constraints]
+    poi = model.free_poi()
+    profiler = start_profiler(model.as_problem(), bounds)
+    best = profiler.best.pars
+    lower, upper = profiler.box.T
+    errors = profiler.errors()
+    widths = model.binned.parameters.constraint_widths()
     measured = np.where(np.isfinite(errors), errors, 0)
     values = np.clip(best + np.array([-widths, widths, -measured, measured]), lower, upper).T
 
@@ -100,7 +101,8 @@ def ranking(model: Likelihood, *, data: ArrayLike | None = None, bounds: ByName 
     _warn_if_bounded(model, profiler, np.append(pois, best[poi]), "its shifts")
 
     shifts = pois - best[poi]
-    order = np.argsort(-np.nan_to_num(np.abs(shifts[:, 2:])).max(1), kind="stable")
+    postfit_shifts = shifts[:, 2:]
+    order = np.argsort(-np.nan_to_num(np.abs(postfit_shifts)).max(1), kind="stable")
     table = np.column_stack([best[ranked], errors[ranked], shifts])
     names = model.par_names
     return Ranking(names[poi], {names[ranked[row]]: Impact(*table[row].tolist()) for row in order})
@@ -135,22 +137,16 @@ def breakdown(
         is_held = is_held & (np.arange(len(best)) != poi)
         rest = Profiler(profiler.problem, best[None], np.where(is_held[:, None], best[:, None], profiler.box))
         found = interval_of(rest, poi, ONE_SIGMA)
-        return Share(float(_errors(rest)[poi]), found.best - found.lower, found.upper - found.best)
+        return Share(float(rest.errors()[poi]), found.best - found.lower, found.upper - found.best)
 
     def less(whole: Share, part: Share) -> Share:
         return Share(*(math.sqrt(max(a * a - b * b, 0)) for a, b in zip(whole, part, strict=True)))
 
-    total = Share(float(_errors(profiler)[poi]), ends.best - ends.lower, ends.upper - ends.best)
-    statistical = share_without(
-        np.isin(np.arange(len(model.init)), [term.index for term in model.constraints])
-    )
+    total = Share(float(profiler.errors()[poi]), ends.best - ends.lower, ends.upper - ends.best)
+    statistical = share_without(model.binned.parameters.is_constrained)
     shares = {name: less(total, share_without(is_member)) for name, is_member in members.items()}
     sums = zip(_SUMS, (less(total, statistical), statistical, total), strict=True)
     return Breakdown(model.par_names[poi], shares | dict(sums))
-
-
-def _errors(profiler: Profiler) -> Floats:
-    return maximise(profiler.problem, profiler.best.pars[None], profiler.box, Detail.ERRORS).errors
 
 
 def _refitted_poi(profiler: Profiler, poi: int, indices: Indices, values: Floats) -> Floats:
@@ -181,7 +177,10 @@ def members_of(model: Likelihood, groups: Mapping[str, str | Iterable[str]] | No
     """Each group's parameters, or an error that names a pattern which matches none."""
     parameters = model.binned.parameters
     if groups is None and model.binned.source.groups:
-        groups = {name + " group" * (name in _SUMS): members for name, members in model.binned.source.groups}
+        groups = {
+            f"{name} group" if name in _SUMS else name: members
+            for name, members in model.binned.source.groups
+        }
     if groups is None:
         others = {
             name: kind

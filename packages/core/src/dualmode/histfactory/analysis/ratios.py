@@ -14,18 +14,17 @@ from numpy.typing import ArrayLike
 from dualmode.arrays import Floats
 from dualmode.contract import is_traced
 from dualmode.errors import InputError, NoLimitError
-from dualmode.histfactory.likelihood import Likelihood, require_workspace
+from dualmode.histfactory.likelihood import Likelihood, require_unbatched, require_workspace
 from dualmode.optimize.maxima import holding, maximise, namespace_for
 from dualmode.optimize.profiler import HIGHER, Profiler
-from dualmode.optimize.task import Maximum
+from dualmode.optimize.task import Detail, Maximum
 
 
 def likelihood_for(task: str, model: Likelihood, data: ArrayLike | None) -> Likelihood:
     """The model with these data, once it is known to be one likelihood, without priors."""
     if require_workspace(model, task).binned.priors:
         raise InputError(f"{task} needs the likelihood without priors; use the model from before with_priors")
-    if any(values.ndim > 1 for values in model.yields):
-        raise InputError("this takes one model, and the replaced yields are a batch; give one row at a time")
+    require_unbatched(model)
     return model if data is None else model.with_data(data)
 
 
@@ -61,16 +60,16 @@ class PoiProfile:
         return fit
 
     def q_tilde(self, mu: float) -> Floats:
-        if is_traced((self.best, mu)):
-            q = self._q(self.at(mu))
-        else:  # where the data are impossible it is infinite
-            fit = self._profiler.at(self.poi, mu)
-            q = self._q(self.at(mu)) if np.isfinite(fit.logpdf) else np.array(math.inf)
+        q = self._q(self.at(mu)) if is_traced((self.best, mu)) else self._untraced_q(mu)
         return namespace_for(q).where(self.best.pars[self.poi] >= mu, 0.0, q)
 
     def q_zero(self) -> Floats:
-        fit = self._profiler.at(self.poi, 0.0)
-        return self._q(self.at(0.0)) if np.isfinite(fit.logpdf) else np.array(math.inf)
+        return self._untraced_q(0.0)
+
+    def _untraced_q(self, mu: float) -> Floats:
+        """-2 log of the likelihood ratio, which is infinite where the data are impossible."""
+        fit = self._profiler.at(self.poi, mu)
+        return self._q(self.at(mu)) if np.isfinite(fit.logpdf) else np.array(math.inf)
 
     def _q(self, fit: Maximum) -> Floats:
         return namespace_for(fit).where(fit.converged & self.best.converged, self._profiler.q(fit), math.nan)
@@ -104,6 +103,6 @@ def fit_pairs(
         again = maximise(
             model.as_problem(toys[is_outdone]), held.pars[is_outdone, None], box, threads=threads
         )
-        for field, better in zip(free[:3], again[:3], strict=True):
+        for field, better in zip(free[: Detail.HEIGHT], again[: Detail.HEIGHT], strict=True):
             field[is_outdone] = better
     return free, held

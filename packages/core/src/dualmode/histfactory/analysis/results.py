@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 ROWS = ("observed", "expected -2σ", "expected -1σ", "expected", "expected +1σ", "expected +2σ")
 
 
+def method_of(toys: int | None) -> str:
+    """How a result's `repr` says where its p-values come from."""
+    return f"{toys} toys" if toys else "asymptotic"
+
+
 class _Values(NamedTuple):
     observed: float
     expected: tuple[float, ...]
@@ -55,8 +60,7 @@ class CLs(Tabular, _Values):
             return f"CLs(observed={self.observed!r}, expected={self.expected!r})"
         observed = with_error(self.observed, self.observed_error or 0)
         expected = ", ".join(f"{value:.3g}" for value in self.expected)
-        method = f"{self.toys} toys" if self.toys else "asymptotic"
-        return f"CLs({self.subject}: observed {observed}, expected [{expected}]; {method})"
+        return f"CLs({self.subject}: observed {observed}, expected [{expected}]; {method_of(self.toys)})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,6 +90,6 @@ class Significance(Tabular):
 
     def __repr__(self) -> str:
         observed = with_error(self.observed, self.observed_error or 0)
-        method = f"{self.toys} toys" if self.toys else "asymptotic"
+        method = method_of(self.toys)
         expected = with_error(self.expected, self.expected_error or 0)
         return f"Significance({observed}σ, p = {self.p_value:.3g}; expected {expected}σ; {method})"

@@ -21,7 +21,7 @@ from dualmode.errors import FitWarning, InputError, NoLimitError
 from dualmode.histfactory.analysis.cluster import connected
 from dualmode.histfactory.analysis.ratios import is_traced_model
 from dualmode.histfactory.analysis.tasks import run_tasks
-from dualmode.histfactory.likelihood import Likelihood
+from dualmode.histfactory.likelihood import Likelihood, normal_widths
 from dualmode.threads import usable_cores
 
 if TYPE_CHECKING:
@@ -65,8 +65,7 @@ def _is_whole(number: object) -> bool:
 def draw_toys(model: Likelihood, pars: Floats, random: np.random.Generator, count: int) -> Floats:
     """Rows of counts and auxiliary data, as `Model.sample_data` draws them, without JAX."""
     mean = model.numpy_expected_data(pars)
-    of_constraints = [term.width if term.kind == "normal" else 0.0 for term in model.constraints]
-    widths = np.array([0.0] * model.n_bins + of_constraints)
+    widths = normal_widths(model)
     is_huge = mean > 1e15  # beyond NumPy's Poisson draws, and where those are normal to 1e-8
     widths = np.where(is_huge & (widths == 0), np.sqrt(np.abs(mean)), widths)
     for_counts, for_normals = random.spawn(2)

@@ -75,8 +75,8 @@ def yield_table(model: Likelihood, fit: Fit | None = None, *, by_bin: bool = Fal
     """
     require_workspace(model, "yield_table")
     if fit is None:
-        pars, errors, covariance = model.nominal, np.zeros(len(model.init)), None
-        errors[[term.index for term in model.constraints]] = [term.width for term in model.constraints]
+        pars, covariance = model.nominal, None
+        errors = model.binned.parameters.constraint_widths()
         errors[model.held] = 0
     else:
         _require_fit_of(model, fit)
@@ -92,15 +92,15 @@ def yield_table(model: Likelihood, fit: Fit | None = None, *, by_bin: bool = Fal
 
     # With J for the slopes by the parameters, a variance is the sum over i of (J eᵢ) (J C eᵢ).
     cells = as_cells(np.concatenate(list(model.numpy_yields_by_sample(pars).values())))
-    variances, moving = np.zeros(cells.shape), np.flatnonzero(errors)
+    variances = np.zeros(cells.shape)
+    moving = np.flatnonzero(errors)
     at_once = max(1, _MOST_SLOPES // (len(samples) * model.n_bins))
     for first in range(0, len(moving), at_once):
         indices = moving[first : first + at_once]
         axes = (indices[:, None] == np.arange(len(pars))).astype(float)
         columns = axes * errors**2 if covariance is None else covariance[indices]
-        own, correlated = (
-            as_cells(model.numpy_slopes(pars, rows, by_sample=True)) for rows in (axes, columns)
-        )
+        own = as_cells(model.numpy_slopes(pars, axes, by_sample=True))
+        correlated = as_cells(model.numpy_slopes(pars, columns, by_sample=True))
         variances += (own * correlated).sum(0)
         variances[own[np.isinf(errors[indices])].any(0)] = np.inf
     spread = np.sqrt(np.maximum(variances, 0))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from dualmode.arrays import Floats, Mask
 from dualmode.errors import unknown_name
 
@@ -39,6 +41,19 @@ class Parameters:
     """The parameters of each modifier, by its name. A per-bin modifier has several."""
     kinds: dict[str, str]
     """What the format calls each modifier's type. It is only ever shown to the user."""
+
+    @property
+    def is_constrained(self) -> Mask:
+        """Whether each parameter has a constraint."""
+        is_constrained = np.zeros(len(self.names), bool)
+        is_constrained[[term.index for term in self.constraints]] = True
+        return is_constrained
+
+    def constraint_widths(self) -> Floats:
+        """A new array with the width of each parameter's constraint, and 0 for one that has none."""
+        widths = np.zeros(len(self.names))
+        widths[[term.index for term in self.constraints]] = [term.width for term in self.constraints]
+        return widths
 
     def find(self, name: str) -> list[int]:
         """The indices of one parameter, or of all of a per-bin modifier's."""

@@ -85,8 +85,7 @@ def lopsided(model: BinnedModel) -> Mask:
 @_once_per_model
 def free_scales(model: BinnedModel) -> Mask:
     """The factors that have no constraint: those of whole samples, and those of bins if they are few."""
-    is_free = np.ones(len(model.parameters.names), bool)
-    is_free[[term.index for term in model.parameters.constraints]] = False
+    is_free = ~model.parameters.is_constrained
     of_samples, of_bins = np.zeros((2, len(is_free)), bool)
     for sample in model.samples():
         for factor in sample.factors:

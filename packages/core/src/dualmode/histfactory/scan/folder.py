@@ -16,7 +16,7 @@ import msgspec
 
 from dualmode.errors import InputError
 from dualmode.histfactory.formats.files import Json
-from dualmode.histfactory.scan.records import Number, Point, Results, Values, is_trusted
+from dualmode.histfactory.scan.records import CLS_COLUMNS, Number, Point, Results, Values, is_trusted
 from dualmode.storage import to_json, writable_folder, write_text
 from dualmode.tables import spreadsheet_text
 from dualmode.version import __version__
@@ -26,8 +26,7 @@ FORMAT_VERSION = 1
 COLUMNS = (
     *("status", "poi", "poi_fit", "poi_error", "logpdf", "converged", "poi_mean", "poi_sd"),
     *("credible_limit", "credible_error", "set_by_bound"),
-    *("cls_observed", "cls_expected_minus2", "cls_expected_minus1", "cls_expected"),
-    *("cls_expected_plus1", "cls_expected_plus2"),
+    *CLS_COLUMNS,
     *("ess_bulk", "r_hat", "divergences", "seed", "warnings", "error", "draws", "trusted"),
 )
 """Those of `limits.csv`, after the patch's name and values."""

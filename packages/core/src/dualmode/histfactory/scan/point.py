@@ -16,7 +16,7 @@ from dualmode.histfactory.formats.loading import read_model
 from dualmode.histfactory.formats.pyhf_json.json_patch import apply
 from dualmode.histfactory.formats.pyhf_json.patches import Patch
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.histfactory.scan.records import Limits, Results
+from dualmode.histfactory.scan.records import CLS_COLUMNS, Limits, Results
 from dualmode.optimize.fitting import fit_problem
 from dualmode.sampling.diagnostics import GOOD_ESS_PER_CHAIN, GOOD_R_HAT, SECOND_MODE
 from dualmode.sampling.sampled import Summary
@@ -27,10 +27,6 @@ _MORE_DRAWS = (1, 4, 16)  # times those of the settings
 _GOOD_ERROR = 0.03  # of the credible limit, relative to its distance from the POI's lower 2.5% quantile
 _FEW_DIVERGENCES = 0.001
 _LEVEL = 0.95
-_CLS_COLUMNS = (
-    *("cls_observed", "cls_expected_minus2", "cls_expected_minus1"),
-    *("cls_expected", "cls_expected_plus1", "cls_expected_plus2"),
-)
 
 
 @dataclass(frozen=True)
@@ -89,7 +85,8 @@ def compute(job: Job, patch: Patch, shape: ModelShape | None = None) -> Results:
         with errors_in(f"the worker on {socket.gethostname()}"):
             sampler, model_class = ready_sampler(job.sampler)
     likelihood, model = job.models(patch, model_class)
-    poi, fit = model.free_poi(), fit_problem(likelihood.as_problem())
+    poi = model.free_poi()
+    fit = fit_problem(likelihood.as_problem())
     results: dict[str, object] = dict.fromkeys(get_type_hints(Results)) | {
         "set_by_bound": False,
         "trusted": True,
@@ -144,7 +141,7 @@ def _cls_results(likelihood: Likelihood, remarks: list[str]) -> dict[str, object
         return {}
     if doubt := doubt_about(likelihood, test.background, limits[0]):
         remarks.append(f"For CLs, {doubt}.")
-    return dict(zip(_CLS_COLUMNS, limits, strict=True))
+    return dict(zip(CLS_COLUMNS, limits, strict=True))
 
 
 class _Run(NamedTuple):
@@ -168,8 +165,10 @@ def _sample_until_trusted(sampler: Draw, model: Likelihood, settings: Settings) 
 
 
 def _sample(sampler: Draw, model: Likelihood, settings: Settings) -> _Run:
-    sampled, name = quietly(sampler, model, settings), model.par_names[model.free_poi()]
-    poi, diverging, concerns = sampled.summaries([name])[name], sampled.diverging, sampled.concerns
+    sampled = quietly(sampler, model, settings)
+    name = model.par_names[model.free_poi()]
+    poi = sampled.summaries([name])[name]
+    diverging, concerns = sampled.diverging, sampled.concerns
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The limit on")  # it becomes one of the point's own warnings
         credible = limit_from(model, sampled.draws_of(name))

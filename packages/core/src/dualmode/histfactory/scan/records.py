@@ -10,6 +10,16 @@ Values: TypeAlias = dict[str, float | str]
 
 Limits: TypeAlias = Literal["cls", "credible", "both"]
 
+CLS_COLUMNS = (
+    "cls_observed",
+    "cls_expected_minus2",
+    "cls_expected_minus1",
+    "cls_expected",
+    "cls_expected_plus1",
+    "cls_expected_plus2",
+)
+"""The keys of the CLs limits, in the order that a test gives them."""
+
 
 class Results(TypedDict):
     """The fit, the posterior and the limits of one patched model. `docs/scans.md` explains each."""

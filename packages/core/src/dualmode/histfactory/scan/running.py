@@ -21,6 +21,7 @@ from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.scan.folder import Folder, Inputs, as_stored, opened
 from dualmode.histfactory.scan.point import Job, compute, survey
 from dualmode.histfactory.scan.records import Limits, Point, Results, Values
+from dualmode.sampling.attributes import recorded_settings
 from dualmode.sampling.memory import require_room
 from dualmode.sampling.registry import find_sampler
 from dualmode.sampling.settings import Settings
@@ -151,16 +152,19 @@ def _refuse_if_all_fail(job: Job, patches: Sequence[Patch], local: bool) -> None
 
 def _inputs(job: Job, patchset: Patchset) -> Inputs:
     """All that the results depend on."""
-    sampling = {name: value for name, value in job.settings.keywords().items() if name != "progress"}
-    return {
+    inputs: dict[str, object] = {
         "workspace": digest(job.workspace),
         "patchset": digest([patchset.labels, msgspec.to_builtins(patchset.patches)]),
         "measurement": job.measurement,
         "poi": job.poi,
         "priors": {name: "".join(str(prior).split()) for name, prior in job.priors.items()},
-        **({} if job.limits == "cls" else {"sampler": job.sampler, **sampling}),
-        **({} if job.limits == "both" else {"limits": job.limits}),  # a folder that doesn't say has both
     }
+    if job.limits != "cls":
+        inputs["sampler"] = job.sampler
+        inputs |= recorded_settings(job.settings)
+    if job.limits != "both":  # a folder that doesn't say has both
+        inputs["limits"] = job.limits
+    return inputs
 
 
 def _compute_missing(
