@@ -298,7 +298,8 @@ class Likelihood:
 
         This is for a framework that must see every variable, replaced yields included.
         """
-        return replace(self, yields=()) if self.yields else self, self.inputs(pars)
+        flat = replace(self, yields=()) if self.yields else self
+        return flat, self.inputs(pars)
 
     def _joined(self, parts: Sequence[Tensor], xp: Namespace) -> Tensor:
         pars, size = parts[0], len(self.binned.parameters.names)

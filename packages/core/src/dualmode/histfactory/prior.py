@@ -102,7 +102,8 @@ def partition(model: Likelihood, overrides: Iterable[str] = ()) -> Partition:
     >>> len(parts.default), list(parts.overridden), len(parts.fixed)
     (71, ['mu'], 0)
     """
-    parameters, overridden = model.binned.parameters, {}
+    parameters = model.binned.parameters
+    overridden = {}
     is_left = np.ones(len(parameters.names), bool)
     for name, indices in find_each(parameters, overrides).items():
         overridden[name] = np.array(indices[0] if name in parameters.names else indices)
@@ -142,7 +143,8 @@ def default_prior(model: Likelihood, indices: Indices) -> Prior:
             precision[term.index] = term.width**-2
         else:
             tau[term.index] = term.factor
-    bounds, poisson = default_bounds(model, indices), np.flatnonzero(tau[indices])
+    bounds = default_bounds(model, indices)
+    poisson = np.flatnonzero(tau[indices])
 
     def given(auxdata: Floats) -> Prior:
         own = auxdata[datum[indices]] if model.constraints else np.zeros(len(indices))

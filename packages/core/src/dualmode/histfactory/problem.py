@@ -19,7 +19,8 @@ from dualmode.histfactory.model.walls import Walls
 from dualmode.histfactory.replacement import replacement_attributes
 from dualmode.tables import some_of
 
-_SOFTEST_WALL, _STEEPEST = 10, 10  # the first falls off over 0.1 events, and each next one 4 times as fast
+_SOFTEST_WALL = 10  # it falls off over 0.1 events, and each next one 4 times as fast
+_STEEPEST = 10  # how many such steps there can be
 _FEW_EVENTS = 15  # a bin with more has no chance of a rate near 0
 _NEARLY_EMPTY = 0.3  # of a bin's usual rate
 _ON_WALL = 1e-6  # likewise
@@ -81,7 +82,8 @@ class WorkspaceProblem(Problem):
         return self._density
 
     def relaxed_density(self) -> Density | None:
-        formula, (table, data, *rest) = self._density.formula, self._density.operands
+        formula = self._density.formula
+        table, data, *rest = self._density.operands
         assert isinstance(formula, KernelFormula)
         if self._walls is not None:
             return None
@@ -136,7 +138,8 @@ class WorkspaceProblem(Problem):
 
     @property
     def attributes(self) -> dict[str, str]:
-        binned, attributes = self.model.binned, {}
+        binned = self.model.binned
+        attributes = {}
         if binned.poi_index is not None:
             attributes["poi"] = self.names[binned.poi_index]
         if binned.overrides:

@@ -35,7 +35,9 @@ class Search(NamedTuple):
         fixed: Mapping[str, ArrayLike | None] | None = None,
     ) -> "Search":
         """The problem's own, as the arguments of `fit` change it."""
-        start, limits, held = problem.with_init(init), problem.with_bounds(bounds), problem.fixed
+        start = problem.with_init(init)
+        limits = problem.with_bounds(bounds)
+        held = problem.fixed
         if init is None and bounds is not None and not is_traced((start, limits)):
             start = np.where(held, start, np.clip(start, *limits.T))
         fixed = {} if fixed is None else fixed
@@ -107,9 +109,8 @@ def fit_problem(
         problem.check_bounds(*search)
 
     is_large = is_known and np.prod(batch) * problem.size**2 > _MOST_COVARIANCES
-    found = maximise(
-        problem, search.start[..., None, :], box, Detail.ERRORS if is_large else Detail.COVARIANCE
-    )
+    detail = Detail.ERRORS if is_large else Detail.COVARIANCE
+    found = maximise(problem, search.start[..., None, :], box, detail)
     if not (is_traced(found) or batch or np.isfinite(found.logpdf)):
         problem.check_point(search.start, box[:, 0] == box[:, 1])  # says why no start could be found
 
@@ -125,7 +126,8 @@ def fit_problem(
 
 def caveats(problem: Problem, found: Fit, search: Search | None = None) -> list[str]:
     """What its user should be told of a fit, or of a batch."""
-    notes, failures = [], int(np.sum(~np.asarray(found.converged)))
+    notes = []
+    failures = int(np.sum(~np.asarray(found.converged)))
     if failures:
         which = f"{failures} of {found.converged.size} fits" if found.converged.ndim else "the fit"
         notes.append(f"{which} did not converge; check the data, or try another start or closer bounds")
@@ -135,11 +137,12 @@ def caveats(problem: Problem, found: Fit, search: Search | None = None) -> list[
             f"the data leave {some_of([repr(name) for name in names])} open: the likelihood is flat along "
             f"{how} infinite; fix or constrain what they can't measure"
         )
-    if not failures and not found.converged.ndim and (wall := problem.wall_at(np.asarray(found.pars, float))):
+    if failures or found.converged.ndim:  # the rest concerns a single fit that has converged
+        return notes
+    if wall := problem.wall_at(np.asarray(found.pars, float)):
         notes.append(f"the maximum lies {wall}, and the errors are those with that held")
-    if not failures and not found.converged.ndim:
-        notes += poi_on_bound(problem, found.pars, (search or Search.of(problem)).box)
-    return notes
+    search = search or Search.of(problem)
+    return notes + poi_on_bound(problem, found.pars, search.box)
 
 
 def poi_on_bound(problem: Problem, pars: Floats, box: Floats) -> list[str]:

@@ -22,8 +22,9 @@ def led_uphill(charted: Charted, starts: Floats) -> Floats:
         return starts
     box = np.column_stack([chart.base, chart.base])
     box[chart.index] = np.column_stack([bounds.lower + bounds.corner / 4, bounds.upper - bounds.corner / 4])
-    no_traits = np.tile(np.array([-1, 0, 0], np.int32), (len(box), 1))
-    kernel, threads = fit_kernel(formula, has_walls=False), usable_cores() if formula.is_thread_safe else 1
+    no_traits = np.tile(np.array([-1, 0, 0], np.int32), (len(box), 1))  # in no block, and unsuspected
+    kernel = fit_kernel(formula, has_walls=False)
+    threads = usable_cores() if formula.is_thread_safe else 1
     try:
         task = Task(chart.constrain(charted.possible(starts))[:, None], box, chart.base[None], no_traits)
         ends = run_kernel(kernel, density, task, Detail.HEIGHT, threads)

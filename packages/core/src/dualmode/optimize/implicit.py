@@ -94,7 +94,8 @@ def _maximum_jvp(
     def height(x: Any, changes: ByIndex) -> Any:
         return solver.formula(x, *replaced(operands, changes))
 
-    x, (lower, upper) = found.pars, task.box.T
+    x = found.pars
+    lower, upper = task.box.T
     is_bounded = (x <= lower) | (x >= upper) | (task.kinked & (jnp.abs(x) <= OFF_KINK))
     dragged = jnp.zeros_like(x)
     if not isinstance(task_moves.box, SymbolicZero):

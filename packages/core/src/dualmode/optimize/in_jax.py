@@ -66,9 +66,8 @@ def _fit_from(given: Any, formula: Formula, task: Task, operands: Sequence[Tenso
         is_usable = jnp.isfinite(value) & (jnp.isfinite(gradient) | (lower == upper)).all()
         return (index < len(choices)) & ~is_usable
 
-    start = choices[
-        arithmetic.while_loop(is_impossible, lambda index: index + 1, jnp.array(0)) % len(choices)
-    ]
+    first_possible = arithmetic.while_loop(is_impossible, lambda index: index + 1, jnp.array(0))
+    start = choices[first_possible % len(choices)]  # the given one, if none is possible
     tolerance = FINE if start.dtype == jnp.float64 else ROUGH
     newton = Newton(cost, evaluate, lower, upper, tolerance, arithmetic)
     return Maximum.at(newton.minimise(start), jnp)  # type: ignore[arg-type]

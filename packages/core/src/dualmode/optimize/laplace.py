@@ -20,9 +20,12 @@ LARGEST_DENSE = 1500
 
 _CORNER = 0.3  # in posterior standard deviations: a sharper one limits the step, a softer one bends ridges
 # Chains hardly meet a bound that is far off, and away from a sharp corner the kernel skips its exp and log.
-_FAR_OFF, _SHARP_CORNER = 4.5, 0.06
-_MANY_DECADES, _WIDENING = 2.0, 1e6  # the first is a standard deviation of the logarithm
-_LARGEST_SHIFT, _PROBES = 3.0, 64
+_FAR_OFF = 4.5
+_SHARP_CORNER = 0.06
+_MANY_DECADES = 2.0  # a standard deviation of the logarithm
+_WIDENING = 1e6  # of the corner of a parameter that spans so many
+_LARGEST_SHIFT = 3.0  # from the mode to the mean, in standard deviations
+_PROBES = 64  # random directions that measure that shift where the chart isn't dense
 
 
 class Laplace(NamedTuple):

@@ -17,10 +17,13 @@ from dualmode.optimize.peaks import NO_PEAK, NOT_CONVERGED, NoLaplaceError, Peak
 _MOST_DIRECTIONS = 64  # of the steep ones, and again of the wide
 _LEAST_STRETCH = 1.4  # or its inverse: a direction that is off by less is not worth its cost
 _BLOCK, _BLOCKS = 16, 24  # of the Krylov space
-_PROBES, _SCALINGS, _RESCALINGS = 32, 3, 2
+_PROBES = 32  # rows of random signs, which measure the rows of the Hessian
+_SCALINGS = 3  # steps of Ruiz's iteration
+_RESCALINGS = 2  # further steps, with the steep directions flattened
 _STEEP = 0.5  # a stretch
 _STEP = 1e-3  # of the differences, in standard deviations
-_MOST_ROUNDS, _MOST_STEPS = 6, 500
+_MOST_ROUNDS = 6  # of climbing and measuring
+_MOST_STEPS = 500  # of L-BFGS in one round
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,8 @@ class LargeTerrain(Terrain):
             for _twice in range(2):  # once leaves too much, if the block nearly lies in the basis
                 block = block - block @ basis.T @ basis
                 block = scipy.linalg.qr(block.T, mode="economic")[0].T
-            basis, block = np.concatenate([basis, block]), self._curvature(guess, block)
+            basis = np.concatenate([basis, block])
+            block = self._curvature(guess, block)
             products = np.concatenate([products, block])
         projected = basis @ products.T
         values, vectors = np.linalg.eigh((projected + projected.T) / 2)

@@ -18,6 +18,7 @@ from dualmode.optimize.lapack import connect_lapack
 from dualmode.optimize.task import Detail, Maximum, Task
 
 _LARGEST_PIECE = 256  # an interrupt waits for the pieces that have begun
+_OWN_RANKS = (2, 2, 2, 2, 1, 1, 2)  # of the task's four arrays, the tail, and the priors' places and rows
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,9 @@ def run_kernel(kernel: FitKernel, density: Density, task: Task, detail: Detail, 
         return np.broadcast_to(array, batch + core).reshape(count, *core)
 
     ranks = [1 if i in density.vectors else operand.ndim for i, operand in enumerate(operands)]
-    others, _, _ = kernel.formula.split(ranks)  # type: ignore[arg-type]
+    other_ranks, _, _ = kernel.formula.split(ranks)  # type: ignore[arg-type]
     primals = kernel.primals(task, operands, np)
-    rows = list(map(as_rows, primals, (2, 2, 2, 2, 1, 1, 2, *others)))  # type: ignore[arg-type]
+    rows = list(map(as_rows, primals, (*_OWN_RANKS, *other_ranks)))  # type: ignore[arg-type]
 
     def fit_piece(piece: slice) -> list[np.ndarray]:
         own = tuple(array if len(array) == 1 else array[piece] for array in rows)
@@ -91,9 +92,8 @@ def run_kernel(kernel: FitKernel, density: Density, task: Task, detail: Detail, 
 
     if count > 1:
         with ThreadPoolExecutor(threads) as pool:
-            results = list(
-                map(np.concatenate, zip(*pool.map(fit_piece, _pieces(count, threads)), strict=True))
-            )
+            by_piece = pool.map(fit_piece, _pieces(count, threads))
+            results = [np.concatenate(parts) for parts in zip(*by_piece, strict=True)]
     else:
         results = fit_piece(slice(None))
     return Maximum(*(result.reshape(batch + result.shape[1:]) for result in results))

@@ -13,7 +13,8 @@ from dualmode.arrays import Floats, Indices, Mask, Namespace
 
 T = TypeVar("T")
 
-_MOST_STEPS, _MOST_DAMPING = 400, 1e14
+_MOST_STEPS = 400
+_MOST_DAMPING = 1e14
 _MOST_SOLVES = 4  # for one step, as more and more parameters meet their bounds
 _INVERSE_ITERATIONS = 8
 _SUSPECT = 1e5  # a variance so many times its value with the others held may come from rounding alone
@@ -155,7 +156,9 @@ class Newton:
 
     def _at(self, x: Floats) -> Point:
         """Evaluates a point, without the derivatives by held parameters, which needn't be finite."""
-        xp, point, moves = self.arithmetic.xp, self.evaluate(x), self.lower < self.upper
+        xp = self.arithmetic.xp
+        point = self.evaluate(x)
+        moves = self.lower < self.upper
         hessian = xp.where(moves[:, None] & moves, point.hessian, 0)
         return point._replace(gradient=xp.where(moves, point.gradient, 0), hessian=hessian)
 
@@ -165,14 +168,18 @@ class Newton:
 
     def _advance(self, state: _State) -> _State:
         """Tries one step, and damps the next one less if it did as the quadratic model said."""
-        xp, point, (enough, noise, ridge) = self.arithmetic.xp, state.point, self.tolerance
+        xp, point = self.arithmetic.xp, state.point
+        enough, noise, ridge = self.tolerance
         proposal = self._propose(state)
-        factored, step = xp.isfinite(proposal.gain), proposal.target - point.x
+        factored = xp.isfinite(proposal.gain)
+        step = proposal.target - point.x
         converged = (state.damping <= ridge) & (proposal.gain < enough)
+
         expected = -(point.gradient + point.hessian @ step / 2) @ step
         gained = point.cost - self.cost(xp.where(factored, proposal.target, point.x))
         within_noise = (xp.abs(expected) < noise) & (gained > -noise) & ~state.indefinite
         accept = factored & ~converged & (within_noise | ((expected > 0) & (gained > 1e-3 * expected)))
+
         eased = xp.where(gained > expected / 2, state.damping / 20, state.damping)
         eased = xp.where(within_noise | (eased < 1e-7), 0, eased)
         x = xp.where(accept, proposal.target, point.x)
@@ -201,10 +208,17 @@ class Newton:
             target = xp.clip(target, self.lower, self.upper)
             return _Proposal(target, gain, last.pinned | crossed, crossed.any(), last.solves + 1)
 
-        first = _Proposal(point.x, xp.zeros_like(point.cost), self._held(point), xp.array(True), xp.array(0))
-        return self.arithmetic.while_loop(
-            lambda now: now.met_a_bound & (now.solves < _MOST_SOLVES), solve, first
+        def goes_on(now: _Proposal) -> Mask:
+            return now.met_a_bound & (now.solves < _MOST_SOLVES)
+
+        first = _Proposal(
+            target=point.x,
+            gain=xp.zeros_like(point.cost),
+            pinned=self._held(point),
+            met_a_bound=xp.array(True),
+            solves=xp.array(0),
         )
+        return self.arithmetic.while_loop(goes_on, solve, first)
 
     def _way_down(self, root: Floats, moving: Mask) -> Floats:
         """The direction of least curvature, by inverse iteration: at a saddle the gradient is no guide."""

@@ -24,6 +24,9 @@ class _Fields(NamedTuple):
     converged: Mask
 
 
+_COVARIANCE = _Fields._fields.index("covariance")
+
+
 class Fit(Tabular, _Fields):
     """A fit's result: `pars`, `errors`, `covariance`, `logpdf` and `converged`, which unpack in that order.
 
@@ -68,7 +71,7 @@ class Fit(Tabular, _Fields):
     @property
     def covariance(self) -> Floats:
         """The covariance of the parameters, (..., n_pars, n_pars)."""
-        stored = tuple.__getitem__(self, 2)
+        stored = tuple.__getitem__(self, _COVARIANCE)
         return stored.value if isinstance(stored, _Later) else stored  # type: ignore[return-value]
 
     @property

@@ -18,7 +18,10 @@ FEW_PEAKS = 8
 _APART = 2.0  # in standard deviations
 _NEGLIGIBLE = 1e-4  # of the heaviest peak's mass
 _MOST_FURTHER_MIRRORS = 24
-_LARGEST_PROBED, _PROBES, _PROBE_ROUNDS, _CLIMBS = 16, 512, 6, 8
+_LARGEST_PROBED = 16  # parameters
+_PROBE_ROUNDS = 6
+_PROBES = 512  # in each round
+_CLIMBS = 8  # from the highest of those
 _PROBES_AT_ONCE = 32
 
 
@@ -58,7 +61,12 @@ def _reach(size: int) -> float:
 
 def _dispersed(size: int, rng: np.random.Generator) -> Floats:
     """Starts all around the origin: opposite pairs, and fewer of them where a search costs more."""
-    pairs = 6 if size <= 16 else 2 if size <= 256 else 1
+    if size <= 16:
+        pairs = 6
+    elif size <= 256:
+        pairs = 2
+    else:
+        pairs = 1
     reach = np.geomspace(2, _reach(size), pairs)
     points = reach[:, None] * rng.choice([-1, 1], (pairs, size)) * rng.uniform(0.5, 1, (pairs, size))
     return np.concatenate([points, -points])
@@ -72,7 +80,8 @@ def _with_those_across_valleys(terrain: Terrain, peaks: list[Peak], rng: np.rand
         towards = np.array([peak.mean for peak in peaks])[nearest_peak(peaks, probes)] - probes
         is_across = np.isfinite(values) & ((gradients * towards).sum(1) < 0)
         highest = np.argsort(-values[is_across])[:_CLIMBS]
-        known, peaks = peaks, _distinct([*peaks, *terrain.peaks_above(probes[is_across][highest])])
+        known = peaks
+        peaks = _distinct([*known, *terrain.peaks_above(probes[is_across][highest])])
         if not _new(peaks, known) or len(peaks) > FEW_PEAKS * 2:
             break
     return peaks
@@ -118,7 +127,8 @@ def _with_mirror_images(terrain: Terrain, peaks: list[Peak], mirrored: Mask) -> 
     while unmirrored and budget > 0 and len(peaks) < FEW_PEAKS:
         starts = _mirror_images(chart, unmirrored.pop(0), mirrored)[:budget]
         budget -= len(starts)
-        known, peaks = peaks, _distinct([*peaks, *terrain.peaks_above(starts)])
+        known = peaks
+        peaks = _distinct([*known, *terrain.peaks_above(starts)])
         unmirrored += _new(peaks, known)
     return peaks
 

@@ -23,7 +23,9 @@ class Task(NamedTuple):
     box: Floats
     """(..., parameters, 2). A parameter whose bounds are equal is held."""
     spares: Floats
+    """(spares, parameters): starts that stand in for one that is impossible."""
     traits: Indices
+    """(parameters, 3): each one's block, whether it has a kink at 0, and where another maximum may lie."""
 
     @classmethod
     def of(cls, problem: Problem, starts: Floats, box: Floats) -> "Task":

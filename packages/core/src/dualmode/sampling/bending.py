@@ -8,10 +8,15 @@ from dualmode.arrays import Floats, Indices
 from dualmode.density.warp import Warp
 from dualmode.sampling.balance import balanced
 
-_ANGLE_STEPS, _SHAPE_STEPS, _MOST_SOLVES = 6, 10, 6
-_LARGEST_BEND, _LARGEST_TURN, _DAMPING = 1.5, 0.3, 0.01
-_MOST_SHAPED, _LEAST_SHAPED_ANGLE = 16, 0.15
-_NUDGE = 1e-4
+_ANGLE_STEPS = 6  # at most, for the angles alone
+_SHAPE_STEPS = 10  # at most, for the angles, places and units together
+_MOST_SHAPED = 16  # parameters that get a place and a unit
+_LEAST_SHAPED_ANGLE = 0.15
+_LARGEST_BEND = 1.5  # of any entry of the bends
+_LARGEST_TURN = 0.3  # likewise, in one step
+_DAMPING = 0.01
+_MOST_SOLVES = 6  # for one step, with more and more damping
+_NUDGE = 1e-4  # of the differences
 _WORTH_A_STEP, _WORTH_FOR_EACH = 0.05, 5e-4  # of tr √(C P): in all, and for each of few parameters
 _BLOCK = 2**13  # numbers at a time, so that a warp's many temporaries stay in the cache
 
@@ -84,7 +89,8 @@ class _Bending:
         curvature = (precision[pairs] * (moves @ moves.T) + metric[pairs] * (turns @ turns.T)) / _NUDGE**2
         step = _short_step(slope / self.count, curvature / self.count)
         self.bends[np.ix_(kinds, parameters)] += step.reshape(len(kinds), -1)
-        self.bends, self.stale = np.clip(self.bends, -_LARGEST_BEND, _LARGEST_BEND), parameters
+        self.bends = np.clip(self.bends, -_LARGEST_BEND, _LARGEST_BEND)
+        self.stale = parameters
         return float(-(slope + curvature @ step / 2) @ step / self.count)
 
     def _refresh(self) -> None:

@@ -55,7 +55,7 @@ def quantile_error(draws: Floats, level: float) -> float:
     if draws.shape[1] < FEWEST_DRAWS:
         return np.nan
     is_below = _halves((draws[None] <= np.quantile(draws, level)).astype(float))
-    [ess] = _effective_size(is_below) if np.ptp(is_below) else [is_below.size]
+    ess = _effective_size(is_below)[0] if np.ptp(is_below) else is_below.size
     # The share of the posterior below the quantile has a beta distribution, of which this is ±1σ.
     one_sigma = [NormalDist().cdf(-1), NormalDist().cdf(1)]
     low, high = draws.size * scipy.special.betaincinv(ess * level + 1, ess * (1 - level) + 1, one_sigma) - 1
@@ -75,13 +75,18 @@ def _halves(draws: Floats) -> Floats:
 def _normal_scores(draws: Floats) -> Floats:
     """The normal quantile of each draw's rank among all of its parameter's. Ties share their mean rank."""
     pooled = draws.reshape(len(draws), -1)
-    count, order = pooled.shape[1], pooled.argsort(axis=1)
-    ascending, places = np.take_along_axis(pooled, order, axis=1), np.arange(count)
+    count = pooled.shape[1]
+    order = pooled.argsort(axis=1)
+    ascending = np.take_along_axis(pooled, order, axis=1)
+
+    # The first and the last place of the run of ties that each sorted draw is in.
+    places = np.arange(count)
     differs = ascending[:, 1:] != ascending[:, :-1]
     begins, ends = np.ones((2, *pooled.shape), bool)
     begins[:, 1:] = ends[:, :-1] = differs
     first = np.maximum.accumulate(begins * places, axis=1)
     last = np.minimum.accumulate(np.where(ends, places, count)[:, ::-1], axis=1)[:, ::-1]
+
     scores = np.empty(pooled.shape)
     np.put_along_axis(scores, order, _scores_by_rank(count)[first + last], axis=1)
     return scores.reshape(draws.shape)
@@ -104,7 +109,8 @@ def _r_hat(scores: Floats) -> Floats:
 def _effective_size(scores: Floats) -> Floats:
     """By Geyer's initial monotone sequence: pairs of autocorrelations count while they are positive."""
     size, chains, length = scores.shape
-    means, padded = scores.mean(-1, keepdims=True), 2 ** (2 * length - 1).bit_length()
+    means = scores.mean(-1, keepdims=True)
+    padded = 2 ** (2 * length - 1).bit_length()  # a power of two at which the lags don't wrap around
     spectra = np.fft.rfft(scores - means, padded)
     power = (spectra.real**2 + spectra.imag**2).mean(1)
     autocovariance = np.fft.irfft(power, padded)[:, :length] / length

@@ -132,7 +132,8 @@ def _divergences(evidence: Evidence) -> str | None:
     elif higher:
         advice = f"Try shorter steps, with --target-accept {higher} (target_accept= in Python)."
     where = f", {place}" if place else ""
-    return f"{count} transition{'s' * (count > 1)} diverged{where}, so the posterior may be biased. {advice}"
+    noun = "transition" if count == 1 else "transitions"
+    return f"{count} {noun} diverged{where}, so the posterior may be biased. {advice}"
 
 
 def _unusual_parameters(evidence: Evidence, marked: Mask) -> str | None:
@@ -162,12 +163,13 @@ def _exhausted_trees(evidence: Evidence) -> str | None:
 
 
 def _poor_mixing(evidence: Evidence) -> list[str]:
-    names, draws, found = evidence.names, evidence.draws, []
+    names, draws = evidence.names, evidence.draws
     r_hat, ess = evidence.mixing or convergence(draws)
     chains, length, _ = draws.shape
     is_stuck = np.ptp(draws, axis=(0, 1)) == 0
     if np.isnan(ess[~is_stuck]).any() or chains * length == 1:
         return ["There are too few draws to check the run. Try more --draws (draws= in Python)."]
+    found = []
     if is_stuck.any():
         found.append(f"{names[is_stuck.argmax()]} never moved. Try a longer --warmup (warmup= in Python).")
     ess = np.where(is_stuck, np.inf, ess)
@@ -202,4 +204,6 @@ def _round_up(count: float) -> int:
 
 
 def _times(count: int) -> str:
-    return "only once" if count == 1 else f"only {count} times" if count else "not once"
+    if count == 0:
+        return "not once"
+    return "only once" if count == 1 else f"only {count} times"

@@ -28,7 +28,8 @@ LogDensity: TypeAlias = Callable[[jax.Array], jax.Array]
 Step: TypeAlias = dict[str, jax.Array]
 """One draw's "position", with ArviZ's sample statistics."""
 
-_LONGEST_STRETCH, _MOST_RECORDS = 128, 16_384
+_LONGEST_STRETCH = 128  # steps in one call
+_MOST_RECORDS = 16_384  # from one call, over all the chains of a batch
 _WORTH_AN_ACCELERATOR = 64  # chains
 
 
@@ -65,7 +66,8 @@ def jax_runner(nuts: MakeAlgorithm, problem: Problem, chart: Chart, settings: Se
     `nuts(settings, adapt_metric, target_accept)` makes the `Algorithm`. `functools.partial(jax_runner, nuts)`
     is what a `Sampler` takes as its `make_runner`.
     """
-    density, vectorised = problem.density(in_jax=True), _is_vectorised(settings)
+    density = problem.density(in_jax=True)
+    vectorised = _is_vectorised(settings)
     # A single point of a kernel is all launch overhead on an accelerator, so threads stay on the CPU.
     has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")
     prefers_cpu = isinstance(density.formula, KernelFormula) and not vectorised
@@ -75,7 +77,8 @@ def jax_runner(nuts: MakeAlgorithm, problem: Problem, chart: Chart, settings: Se
 
     def run(stage: Stage) -> Record:
         given = _Numbers(density.operands, stage.chart.operands, np.array(stage.target_accept))
-        numbers, keys = jax.device_put(given, device), chain_keys(stage.seed, settings.chains)
+        numbers = jax.device_put(given, device)
+        keys = chain_keys(stage.seed, settings.chains)
         pairs = [(keys, stage.starts)] if vectorised else zip(keys, stage.starts, strict=True)
         states = [init(numbers, key, start, np.int32(stage.warmup)) for key, start in pairs]
         compiled = advance.lower(numbers, states[0], np.int32(0)).compile()  # here, not once per thread
@@ -116,9 +119,8 @@ def _compile(
         return jax.vmap(one)(key, start) if vectorised else one(key, start)
 
     def advance(numbers: _Numbers, state: State, steps: jax.Array) -> tuple[State, Step]:
-        one = functools.partial(
-            nuts(settings, adapt_metric, numbers.target_accept).step, log_density(numbers)
-        )
+        algorithm = nuts(settings, adapt_metric, numbers.target_accept)
+        one = functools.partial(algorithm.step, log_density(numbers))
         return _advance(jax.vmap(one) if vectorised else one, state, steps, longest)
 
     return _Compiled(jax.jit(init), jax.jit(advance))

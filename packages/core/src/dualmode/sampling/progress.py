@@ -35,12 +35,12 @@ def bars(stage: Stage, settings: Settings) -> Iterator[Report]:
         transient=not stage.final,
         redirect_stdout=False,
     )
-    chains, steps, before = settings.chains, settings.warmup + settings.draws, stage.steps_before
+    chains, before = settings.chains, stage.steps_before
+    steps = settings.warmup + settings.draws
     if chains <= _MOST_BARS:
         tasks = [display.add_task(f"chain {chain}", total=steps, completed=before) for chain in range(chains)]
     else:
-        tasks = [
-            display.add_task(f"{chains} chains", total=steps * chains, completed=before * chains)
-        ] * chains
+        shared = display.add_task(f"{chains} chains", total=steps * chains, completed=before * chains)
+        tasks = [shared] * chains
     with display:
         yield lambda chain, done: display.advance(tasks[chain], done)

@@ -163,7 +163,8 @@ def run_problem(
     log_likelihood: LogLikelihood = False,
 ) -> Sampled:
     """`sample_problem`, with the draws as plain arrays. The container is made only if it is asked for."""
-    run, problem = Run(sampler, settings, native_takes_it=True), as_problem(model)
+    run = Run(sampler, settings, native_takes_it=True)
+    problem = as_problem(model)
     starts = Starts.default(problem, settings) if init is None else Starts.at(problem, settings, init)
     terms = _terms(problem, log_likelihood)
     shapes = {name: term(problem.init[None]).shape[1:] for name, term in terms.items()}
@@ -172,7 +173,8 @@ def run_problem(
     observed = {}
     if data := problem.observations:
         labels = {**labels, data.name: {data.axis: data.labels}}
-        observed[data.name], shapes[data.name] = data.values, data.values.shape
+        observed[data.name] = data.values
+        shapes[data.name] = data.values.shape
     naming = Naming.of({"pars": (problem.size,), **shapes}, labels)
 
     draws = run.draw(problem, starts, run.precondition(problem, starts))

@@ -49,7 +49,8 @@ class Sampled(NamedTuple):
         """From any sampler's container. If that records no concerns, its draws are checked now."""
         attributes = posterior["posterior"].attrs
         draws = np.asarray(posterior["posterior"]["pars"].sel(parameter=list(names)))
-        diverging, mixing = np.asarray(posterior["sample_stats"]["diverging"], bool), convergence(draws)
+        diverging = np.asarray(posterior["sample_stats"]["diverging"], bool)
+        mixing = convergence(draws)
         if (recorded := attributes.get("concerns")) is not None:
             found = recorded.splitlines()
         else:

@@ -29,9 +29,11 @@ _ROUNDS = (_Round(0.05, 0.15), _Round(0.05, 0.5))
 _SHORTEST_STAGED_WARMUP = 150
 _SHORTEST_PART = 20
 _MOST_POINTS = 20_000  # for one refinement, from however many chains
-_MANY_DIVERGENCES, _CAUTIOUS_TARGETS = 0.002, (0.9, 0.96)  # one for each round that has so many
+_MANY_DIVERGENCES = 0.002  # of a round's draws
+_CAUTIOUS_TARGETS = (0.9, 0.96)  # one for each round that has so many
 _TOO_FEW_INSIDE = 0.7  # of a stage's draws; then the walls are made steeper, and the barriers true
-_MOST_TOP_UPS, _TOP_UP_WARMUP = 10, 80
+_MOST_TOP_UPS = 10  # further stages, for chains that have too few draws inside
+_TOP_UP_WARMUP = 80
 
 
 class Chains:
@@ -54,7 +56,8 @@ class Chains:
         self.problem, self.make_runner, self.settings, self.rng = problem, make_runner, settings, rng
         self.chart, self.positions, self.modes = chart, starts, modes
         self.target_accept = settings.first_target_accept
-        self.steps_done, self.widest = 0, 1.0
+        self.steps_done = 0
+        self.widest = 1.0
         self._set_walls(steepness=0, barriers=self._barriers_can_be_soft())
 
     def run(self) -> Record:
@@ -70,7 +73,8 @@ class Chains:
         return bool(self.problem.past_walls(0, barriers=True).log_chance(centre) > math.log(_TOO_FEW_INSIDE))
 
     def _set_walls(self, steepness: int, *, barriers: bool = False) -> None:
-        self.steepness, self.share_inside = steepness, 1.0
+        self.steepness = steepness
+        self.share_inside = 1.0
         self.continued = self.problem.past_walls(steepness, barriers=barriers)
         self.runner = self.make_runner(self.continued, self.chart, self.settings)
 
@@ -100,7 +104,8 @@ class Chains:
         is_open = ~is_inside & (log_chance > -np.inf)
         is_inside[is_open] = self.rng.random(is_open.sum()) < np.exp(log_chance[is_open])
         record["lp"] = record["lp"] + log_chance.astype(record["lp"].dtype)
-        self.positions, self.share_inside = record["position"][:, -1], float(is_inside.mean())
+        self.positions = record["position"][:, -1]
+        self.share_inside = float(is_inside.mean())
         self.steps_done += warmup + draws
         return record, is_inside
 
@@ -122,14 +127,16 @@ class Chains:
 
     def _draw(self) -> Record:
         """Goes on until every chain has enough draws inside the walls."""
-        wanted, warmup = self.settings.draws, self.settings.warmup - self.steps_done
+        wanted = self.settings.draws
+        warmup = self.settings.warmup - self.steps_done
         parts: list[tuple[Record, Mask]] = []
         missing = wanted
         while missing > 0:
             if len(parts) > _MOST_TOP_UPS:
                 raise InputError("nearly every draw has a negative rate; look at the bins with no events")
             parts.append(self._run_stage(warmup, self._with_spares(missing), final=not parts))
-            missing = wanted - int(np.sum([is_inside.sum(1) for _, is_inside in parts], axis=0).min())
+            inside_by_chain = np.sum([is_inside.sum(1) for _, is_inside in parts], axis=0)
+            missing = wanted - int(inside_by_chain.min())
             if self.chart.is_dense:  # a top-up has only its step size to find again
                 warmup = min(warmup, _TOP_UP_WARMUP)
         if len(parts) == 1 and self.share_inside == 1:
@@ -137,7 +144,8 @@ class Chains:
             return {name: values[:, :wanted] for name, values in record.items()}
         is_inside = np.concatenate([inside for _, inside in parts], axis=1)
         kept = is_inside & (is_inside.cumsum(1) <= wanted)
-        joined = {name: np.concatenate([record[name] for record, _ in parts], 1) for name in parts[0][0]}
+        records = [record for record, _ in parts]
+        joined = {name: np.concatenate([record[name] for record in records], 1) for name in records[0]}
         return {
             name: values[kept].reshape(len(kept), wanted, *values.shape[2:])
             for name, values in joined.items()
@@ -154,5 +162,5 @@ class Chains:
 def _thinned(points: Floats) -> Floats:
     """The chains pooled. If there are too many draws, every so many from the last one back."""
     chains, draws, size = points.shape
-    stride = -(-chains * draws // _MOST_POINTS)
+    stride = math.ceil(chains * draws / _MOST_POINTS)
     return points[:, ::-stride].reshape(-1, size)

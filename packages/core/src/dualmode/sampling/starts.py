@@ -34,7 +34,7 @@ class Starts(NamedTuple):
         """Scatters the chains around the problem's own starting point."""
         chart = checked_chart(problem)
         scattered = np.random.default_rng(settings.seed).uniform(-1, 1, (settings.chains, chart.size))
-        return cls(chart, Charted(problem.density(), chart).possible(scattered), False)
+        return cls(chart, Charted(problem.density(), chart).possible(scattered), are_chosen=False)
 
     @classmethod
     def near(cls, problem: Problem, rows: Floats, *, are_chosen: bool = False) -> "Starts":
@@ -66,7 +66,7 @@ class Starts(NamedTuple):
         for row in rows:
             problem.check_point(row, problem.held)
         points = np.broadcast_to(chart.unconstrain(rows), (settings.chains, chart.size))
-        return cls(chart.centred(points[0]), points - points[0], True)
+        return cls(chart.centred(points[0]), points - points[0], are_chosen=True)
 
     def spread(self, charted: Charted, modes: Sequence[Peak], rng: np.random.Generator) -> Floats:
         """Returns each chain's start in the chart of `charted`, as (chains, free parameters).
@@ -111,7 +111,9 @@ def checked_chart(problem: Problem) -> Chart:
 
 def _off_the_bounds(rows: Floats, chart: Chart) -> Floats:
     """Moves each value that is on a bound a little inside, since a bound lies at infinity in the chart."""
-    bounds, free, moved = chart.bounds, rows[:, chart.index], rows.copy()
+    bounds = chart.bounds
+    moved = rows.copy()
+    free = rows[:, chart.index]
     free = np.where(free == bounds.lower, bounds.lower + bounds.corner / 4, free)
     moved[:, chart.index] = np.where(free == bounds.upper, bounds.upper - bounds.corner / 4, free)
     return moved

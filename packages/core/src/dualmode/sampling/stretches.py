@@ -24,10 +24,12 @@ def run_chains(advances: Sequence[Advance], longest: int, stage: Stage, settings
     stop = threading.Event()
 
     def run(index: int) -> Record:
-        kept, length = [], 1
+        kept = []
+        length = 1  # of the next stretch, which grows until it lasts from one report to the next
         for left, keep in ((stage.warmup, False), (stage.draws, True)):
             while left and not stop.is_set():
-                steps, began = min(length, left), time.perf_counter()
+                steps = min(length, left)
+                began = time.perf_counter()
                 record = advances[index](steps)
                 if keep:
                     kept.append(record)

@@ -46,7 +46,8 @@ class AsymptoticTest:
 
     def limits(self, level: float) -> list[float]:
         """The observed limit, and then the expected ones."""
-        log_target, scale = math.log1p(-level), poi_scale(self.model, self.background)
+        log_target = math.log1p(-level)
+        scale = poi_scale(self.model, self.background)
 
         def crossing(rising: Callable[[float], float], guess: float) -> float:
             found = find_crossing(rising, guess, _BEYOND_DOUBT * scale)
@@ -89,7 +90,8 @@ def poi_scale(model: Likelihood, background: Floats) -> float:
     """About the POI's error if nothing else were uncertain."""
     without, signal = _background_and_signal(model, background, 1.0)
     if not signal.any():  # it may be lost in the rounding of the background
-        signal = _background_and_signal(model, background, 1e100)[1] / 1e100
+        _, magnified = _background_and_signal(model, background, 1e100)
+        signal = magnified / 1e100
     if not signal.any():
         raise NoLimitError(
             "CLs excludes no POI, since no rate depends on it; check that the signal has yields"
@@ -141,7 +143,8 @@ def _log_cls(t: Any, root_asimov: Any) -> Any:
 
 
 def _log_observed(q: Any, q_asimov: Any) -> Any:
-    xp, root, root_asimov = namespace_for(q, q_asimov), _root(q), _root(q_asimov)
+    xp = namespace_for(q, q_asimov)
+    root, root_asimov = _root(q), _root(q_asimov)
     beyond = (root**2 - root_asimov**2) / (2 * xp.where(root_asimov == 0, 1, root_asimov))
     t = xp.where(root <= root_asimov, root - root_asimov, xp.minimum(beyond, 1e6))
     return _log_cls(t, root_asimov)

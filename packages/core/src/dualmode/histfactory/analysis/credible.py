@@ -49,7 +49,8 @@ def limit_from(
 ) -> CredibleLimit:
     """The limit from the POI's (chain, draw) `draws`. `is_own_model` is true for a framework's model."""
     poi = model.free_poi()
-    name, (_, bound) = model.par_names[poi], model.bounds[poi]
+    name = model.par_names[poi]
+    _, bound = model.bounds[poi]
     if is_own_model:  # whose prior may end elsewhere
         bound = min(bound if draws.max() <= bound else np.inf, _edge(draws))
     median, limit = np.quantile(draws, [0.5, level]).tolist()

@@ -72,7 +72,8 @@ class PyhfOptimizer:
             start[index] = value
             held[index] = True
         model = self._model(pdf).with_data(data)
-        problem, box = model.as_problem(), Search(start, _as_bounds(par_bounds), held).box
+        problem = model.as_problem()
+        box = Search(start, _as_bounds(par_bounds), held).box
         found = maximise(problem, start[None], box, Detail.COVARIANCE)
         if not np.isfinite(found.logpdf):
             model.check_rates(start)
@@ -131,8 +132,9 @@ def _with_errors_on_bounds(problem: Problem, fit: Fit, box: Floats) -> Fit:
     _, gradient = problem.density().value_and_grad(fit.pars)
     rows = -problem.density().hessian(fit.pars)[pressed]
     curvature = rows[np.arange(len(pressed)), pressed] - ((rows @ fit.covariance) * rows).sum(1)
-    slope, errors, covariance = np.abs(gradient[pressed]), fit.errors.copy(), fit.covariance.copy()
+    slope = np.abs(gradient[pressed])
     reach = 1 / (slope + np.sqrt(slope**2 + np.maximum(curvature, 0)))
+    errors, covariance = fit.errors.copy(), fit.covariance.copy()
     errors[pressed] = np.minimum(reach, np.diff(box[pressed])[:, 0])
     covariance[pressed, pressed] = errors[pressed] ** 2
     return fit._replace(errors=errors, covariance=covariance)

@@ -93,24 +93,20 @@ class ToyRunner:
 
     def run(self, statistic: Statistic, pars: Floats, stream: int, title: str) -> Floats:
         """The statistic of toys that are drawn at `pars`. Runs with one `stream` share random numbers."""
-        total, threads = int(self.settings.toys), 1 if self._client else usable_cores()
-        chunks = {
-            str(first): partial(
-                _run_chunk,
-                statistic,
-                pars,
-                [self.settings.seed, stream, first],
-                min(_CHUNK, total - first),
-                threads,
-            )
-            for first in range(0, total, _CHUNK)
-        }
+        total = int(self.settings.toys)
+        threads = 1 if self._client else usable_cores()
+        chunks = {}  # each is named for the index of its first toy
+        for start in range(0, total, _CHUNK):
+            own_stream = [self.settings.seed, stream, start]
+            count = min(_CHUNK, total - start)
+            chunks[str(start)] = partial(_run_chunk, statistic, pars, own_stream, count, threads)
         if self._client:
             outcomes = run_tasks(self._client, self._model, chunks)
         else:
             outcomes = ((first, chunk(self._model)) for first, chunk in chunks.items())
 
-        values, bar = np.empty(total), self._bars.add_task(title, total=total)
+        values = np.empty(total)
+        bar = self._bars.add_task(title, total=total)
         for first, outcome in outcomes:
             if isinstance(outcome, str):
                 raise InputError(f"the toys failed on a worker: {outcome}")
@@ -121,7 +117,8 @@ class ToyRunner:
         failed = int(np.isnan(values).sum())
         if failed > _MOST_FAILED * total:
             raise NoLimitError(f"the fits of {failed} of {total} toys did not converge; try closer bounds")
-        self.failed, self.fitted = self.failed + failed, self.fitted + total
+        self.failed += failed
+        self.fitted += total
         return values
 
 

@@ -22,7 +22,8 @@ from dualmode.histfactory.analysis.toy_runs import ToyRunner
 
 _TIE = 1e-6  # equal counts must give equal statistics, whatever the fits' rounding
 _RESAMPLINGS = 100
-_GRID_RATIO, _MOST_GRID_POINTS = 1.3, 60
+_GRID_RATIO = 1.3  # of one value of the POI to the last
+_MOST_GRID_POINTS = 60
 _NUDGE = 1.02  # of the POI, for a slope
 _FEWEST_IN_A_TAIL = 2
 _WITH_SIGNAL, _BACKGROUND_ONLY, _RESAMPLING = range(3)  # random streams
@@ -41,7 +42,8 @@ class _Ensembles(NamedTuple):
     background_only: Floats
 
     def resampled(self, rows: Indices) -> "_Ensembles":
-        return _Ensembles(self.observed, self.with_signal[rows[0]], self.background_only[rows[1]])
+        of_signal, of_background = rows
+        return _Ensembles(self.observed, self.with_signal[of_signal], self.background_only[of_background])
 
     def thresholds(self) -> Floats:
         """The observed statistic, and then the background's quantiles."""
@@ -80,7 +82,9 @@ def toy_cls(runner: ToyRunner, profile: PoiProfile, mu: float) -> Estimates:
 
 def toy_limits(runner: ToyRunner, test: AsymptoticTest, level: float, asymptotic: list[float]) -> Estimates:
     """The six limits, from a grid of the POI that grows from the `asymptotic` median until it spans them."""
-    target, profile, guess = 1 - level, test.observed, asymptotic[1 + len(BANDS) // 2]
+    target = 1 - level
+    profile = test.observed
+    guess = asymptotic[ROWS.index("expected")]
     if runner.settings.toys * target < 5:
         raise NoLimitError(f"a limit at this level needs at least {5 / target:.0f} toys")
     grid = {guess: _exclusion(runner, profile, guess)}
@@ -109,11 +113,8 @@ def toy_limits(runner: ToyRunner, test: AsymptoticTest, level: float, asymptotic
     # Resampling can't see what a few toys have missed. So an error is at least that of the count of signal
     # toys that is expected at the limit, carried along the slope of the asymptotic curve.
     nearest = [grid[mus[np.abs(mus - value).argmin()]] for value in values]
-    counts = (
-        runner.settings.toys
-        * target
-        * np.array([each.background_tails()[i] for i, each in enumerate(nearest)])
-    )
+    background_tails = np.array([toys.background_tails()[i] for i, toys in enumerate(nearest)])
+    counts = runner.settings.toys * target * background_tails
     falls = [np.log(target / max(test.cls(_NUDGE * mu)[i], 1e-300)) for i, mu in enumerate(asymptotic)]
     least = values * np.log(_NUDGE) / np.maximum(falls, np.log(_NUDGE)) / np.sqrt(counts)
     if counts.min() < _FEWEST_IN_A_TAIL:
@@ -129,7 +130,8 @@ def toy_limits(runner: ToyRunner, test: AsymptoticTest, level: float, asymptotic
 
 
 def toy_significance(runner: ToyRunner, profile: PoiProfile) -> Significance:
-    statistic, count = partial(toy_statistics, mu=0.0), runner.settings.toys
+    statistic = partial(toy_statistics, mu=0.0)
+    count = runner.settings.toys
     with_signal = runner.run(statistic, profile.at(1.0).pars, _WITH_SIGNAL, "Toys with the signal")
     background_only = runner.run(statistic, profile.at(0.0).pars, _BACKGROUND_ONLY, "Toys without it")
     toys = _Ensembles(float(profile.q_zero()), with_signal, background_only)
@@ -149,7 +151,8 @@ def toy_significance(runner: ToyRunner, profile: PoiProfile) -> Significance:
             FitWarning,
             stacklevel=3,
         )
-    (observed, expected), (p_value, expected_p_value) = in_sigmas(p_values).tolist(), p_values.tolist()
+    observed, expected = in_sigmas(p_values).tolist()
+    p_value, expected_p_value = p_values.tolist()
     observed_error, expected_error = np.where(p_values == 0, np.inf, errors).tolist()
     p_value_error = float(p_errors[0]) if p_value else 1 / count
     return Significance(
@@ -172,7 +175,8 @@ def _exclusion(runner: ToyRunner, profile: PoiProfile, mu: float) -> _Ensembles:
 
 def _estimated(runner: ToyRunner, compute: Callable[[Indices], Floats]) -> Estimates:
     """A result with its bootstrap errors. `compute` takes the toys to use, in a row for each hypothesis."""
-    count, random = runner.settings.toys, np.random.default_rng([runner.settings.seed, _RESAMPLING])
+    count = runner.settings.toys
+    random = np.random.default_rng([runner.settings.seed, _RESAMPLING])
     again = [compute(random.integers(count, size=(2, count))) for _ in range(_RESAMPLINGS)]
     return Estimates(compute(np.tile(np.arange(count), (2, 1))), np.nanstd(again, axis=0, ddof=1))
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from dualmode.contract import Kernel
 from dualmode.histfactory.kernel.table import Sizes
+from dualmode.histfactory.model.walls import Walls
 
 if TYPE_CHECKING:
     from jax import Array
-from dualmode.histfactory.model.walls import Walls
 
 _TRUE_WALLS = Walls()
 
@@ -21,9 +21,8 @@ def yields_kernel(sizes: Sizes) -> Kernel:
 def density_kernel(sizes: Sizes, *, constrained: bool, walls: Walls = _TRUE_WALLS) -> Kernel:
     """(inputs, table, data) -> the log-likelihood. Without the constraints, the data are the counts alone."""
     cores = (sizes.pars,), (None,), (sizes.data if constrained else sizes.bins,)
-    return Kernel(
-        _name("logpdf", sizes), (*sizes, constrained + 2 * walls.encode()), cores, _logpdf_from_table
-    )
+    variant = 2 * walls.encode() + int(constrained)  # `from_table.logpdf` takes it apart again
+    return Kernel(_name("logpdf", sizes), (*sizes, variant), cores, _logpdf_from_table)
 
 
 def relaxed_kernel(sizes: Sizes) -> Kernel:

@@ -16,13 +16,16 @@ def count_sums(rows: Sequence[Row]) -> int:
 def pack_morphs(rows: Sequence[Row]) -> dict[str, np.ndarray]:
     """For the cells that hold a morphing row. Their other lanes pass through unchanged."""
     cells = np.unique([lane // LANES for row in rows if row.morph for lane in row.lanes.tolist()]).astype(int)
-    length, next_sum = LANES * len(cells), 0
+    length = LANES * len(cells)
     floor, gain, is_log = np.full(length, -np.inf), np.ones(length), np.zeros(length)
     sums = np.full(length, count_sums(rows))
+    next_sum = 0
     for row in rows:
         if row.morph:
             own = LANES * np.searchsorted(cells, row.lanes // LANES) + row.lanes % LANES
-            floor[own], gain[own], is_log[own] = row.morph.floor, row.gain, row.morph.is_logarithmic
+            floor[own] = row.morph.floor
+            gain[own] = row.gain
+            is_log[own] = row.morph.is_logarithmic
             if row.morph.keeps_total:
                 sums[own] = next_sum
                 next_sum += 1

@@ -129,7 +129,8 @@ def _place_cells(rows: Sequence[Row], n_rates: int) -> Sections:
     for row, own in zip(rows, own_cells, strict=True):
         depth[own] = np.maximum(depth[own], len(row.factors))
     order = np.argsort(depth, kind="stable")  # so that the processor can predict each loop's end
-    position, nominal = np.argsort(order), np.zeros((len(cells), LANES))
+    position = np.argsort(order)
+    nominal = np.zeros((len(cells), LANES))
     for row, own in zip(rows, own_cells, strict=True):
         row.lanes = position[own] * LANES + row.bins % LANES
         nominal.flat[row.lanes] = row.nominal
@@ -171,10 +172,9 @@ def _norms(rows: Sequence[Row], first_source: int, code: Interpolation) -> Secti
     numbers: dict[Block, int] = {}
     block_of = [numbers.setdefault(row.scalings, len(numbers)) for row in rows]
     blocks = list(numbers)
-    pars = np.array([scaling.parameter for block in blocks for scaling in block], np.int64)
-    variations = np.array([(scaling.up, scaling.down) for block in blocks for scaling in block]).reshape(
-        -1, 2
-    )
+    scalings = [scaling for block in blocks for scaling in block]
+    pars = np.array([scaling.parameter for scaling in scalings], np.int64)
+    variations = np.array([(scaling.up, scaling.down) for scaling in scalings]).reshape(-1, 2)
     owner = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
 
     def count_vectors(lanes: Indices) -> int:
@@ -187,7 +187,8 @@ def _norms(rows: Sequence[Row], first_source: int, code: Interpolation) -> Secti
     norms = _Vectors.gather(pars, lane_of[owner], variations, 1.0)
     # Columns of one length stand together, so that the processor can predict where each loop ends.
     column_pars, column, lengths = np.unique(norms.columns, return_inverse=True, return_counts=True)
-    by_length, order = np.argsort(lengths, kind="stable"), np.argsort(lengths[column], kind="stable")
+    by_length = np.argsort(lengths, kind="stable")
+    order = np.argsort(lengths[column], kind="stable")
     starts = np.append(0, np.cumsum(lengths[by_length]))
     curves = ScalingCurves.through(norms.values[order])
     polynomial = curves.sextic
@@ -252,9 +253,8 @@ def _terms(
     def by_constraint(of_poisson: Sequence[float], of_normal: Sequence[float], fill: float) -> list[float]:
         return padded(of_poisson, n_poissons, fill) + padded(of_normal, n_normals, fill)
 
-    term_datum = padded(range(n_bins), groups(n_bins), n_data) + by_constraint(
-        list(poisson), list(normal), n_data
-    )
+    term_datum = padded(range(n_bins), groups(n_bins), n_data)
+    term_datum += by_constraint(list(poisson), list(normal), n_data)
     scale = by_constraint(
         [term.factor for term in poisson.values()], [term.width**-2 for term in normal.values()], 0
     )

@@ -42,13 +42,15 @@ class Row:
 
 def rows_of(model: BinnedModel) -> tuple[list[Row], Sources]:
     """The rows that aren't empty, and their sources. The inputs are the parameters, then replaced yields."""
-    n_inputs, replacing = len(model.parameters.names), {}
+    n_inputs = len(model.parameters.names)
+    replacing = {}
     for sample_name, channel_names in model.replaced:
         for channel_name in channel_names:
             bins = model.channel_slices[channel_name]
             replacing[sample_name, channel_name] = n_inputs + np.arange(bins.stop - bins.start)
             n_inputs += bins.stop - bins.start
-    rows, sources = [], Sources(model, n_inputs)
+    sources = Sources(model, n_inputs)
+    rows = []
     for index, channel in enumerate(model.channels):
         own_bins = model.channel_slices[channel.name].start + np.arange(channel.n_bins)
         for sample in channel.samples:
@@ -121,9 +123,8 @@ def _with_errors(row: Row, sample: Sample, pooled: Indices | None, one: int) -> 
     ]
     if pooled is not None:
         variances = (errors.sizes**2 * (pooled != NONE)).tolist()
-        rows.append(
-            replace(bare, name=POOLED_ERRORS, nominal=variances, factors=2 * row.factors, is_variance=True)
-        )
+        twice = [*row.factors, *row.factors]
+        rows.append(replace(bare, name=POOLED_ERRORS, nominal=variances, factors=twice, is_variance=True))
     if (errors.counted != NONE).any():
         counts = np.where(errors.counted == NONE, one, errors.counted)
         row = replace(
@@ -140,7 +141,7 @@ def _per_unit_yield(row: Row, sources: Indices, sample: Sample) -> list[Row]:
         morphing = replace(row, gain=row.gain * ~is_empty / divisor, factors=[sources, *row.factors])
         if not is_empty.any():
             return [morphing]
-        added = replace(morphing, nominal=(1.0 * is_empty).tolist(), shifts=[], morph=None, gain=1.0)
+        added = replace(morphing, nominal=is_empty.astype(float).tolist(), shifts=[], morph=None, gain=1.0)
         staying = replace(row, gain=row.gain * is_empty)
         return [morphing, *(replace(each, factors=list(each.factors)) for each in (added, staying))]
     relative, absolute = [], []

@@ -79,9 +79,10 @@ class Sources:
         slopes = [(alpha, (up - down) / 2)]
         if abs(up + down) > 1e-15:
             slopes.append(((2 * alpha).then(Operation.SEXTIC_BEND), (up + down) / 4))
-        return [
+        symmetric = [
             Scaling(self.of(x), math.exp(slope), math.exp(-slope), self.scaling_code) for x, slope in slopes
-        ], []
+        ]
+        return symmetric, []
 
     def as_factor(self, scaling: Scaling) -> int:
         """A smooth exponential whose `parameter` is a source already."""

@@ -76,7 +76,8 @@ def combine(
         raise InputError(f"the POI must be one parameter, and {poi!r} has one for each bin")
     counts = np.concatenate([data[: model.n_bins] for model, data in parts.values()])
     source = _source(parts, poi).changed(label_channels, sorted(separate))
-    return BinnedModel(channels, parameters, counts, None if poi is None else parameters.find(poi)[0], source)
+    poi_index = None if poi is None else parameters.find(poi)[0]
+    return BinnedModel(channels, parameters, counts, poi_index, source)
 
 
 def _modifiers(label: str, part: Part) -> dict[str, _Modifier]:
@@ -125,9 +126,8 @@ def _shared(name: str, first: _Modifier, second: _Modifier) -> _Modifier:
 
     if first.names != second.names:
         raise conflict("different numbers of parameters")
-    if len(numbers(first)) != len(numbers(second)) or not np.allclose(
-        numbers(first), numbers(second), 1e-9, 0
-    ):
+    ours, theirs = numbers(first), numbers(second)
+    if len(ours) != len(theirs) or not np.allclose(ours, theirs, rtol=1e-9, atol=0):
         raise conflict("different constraints")
     if (first.fixed != second.fixed).any() or (first.init != second.init)[first.fixed].any():
         raise conflict("different fixed values, or is fixed only once,")

@@ -142,14 +142,12 @@ class Formula:
 
     def moved(self, places: Indices) -> "Formula":
         """With each parameter's index in another model."""
-        return Formula(
-            tuple(
-                step._replace(number=int(places[int(step.number)]))
-                if step.operation is Operation.PARAMETER
-                else step
-                for step in self.steps
-            )
-        )
+        steps = []
+        for step in self.steps:
+            if step.operation is Operation.PARAMETER:
+                step = step._replace(number=int(places[int(step.number)]))
+            steps.append(step)
+        return Formula(tuple(steps))
 
     def __add__(self, other: "Formula | float") -> "Formula":
         return self.then(Operation.SUM, other)
@@ -184,9 +182,9 @@ class Formula:
 
 def choose(condition: Formula, if_true: Formula | float, if_zero: Formula | float) -> Formula:
     is_zero = 1 - is_nonzero(condition)
-    return Formula.of(if_true).then(Operation.GATE, condition) + Formula.of(if_zero).then(
-        Operation.GATE, is_zero
-    )
+    where_true = Formula.of(if_true).then(Operation.GATE, condition)
+    where_zero = Formula.of(if_zero).then(Operation.GATE, is_zero)
+    return where_true + where_zero
 
 
 def is_nonzero(x: Formula) -> Formula:

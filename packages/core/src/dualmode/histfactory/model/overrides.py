@@ -32,7 +32,8 @@ def with_priors(model: BinnedModel, priors: Mapping[str, str | float]) -> Binned
     if repeated := earlier.keys() & priors.keys():
         raise InputError(f"{min(repeated)!r} has a prior already; start again from the model as loaded")
     init, bounds, fixed = parameters.init.copy(), parameters.bounds.copy(), parameters.fixed.copy()
-    places, added = find_each(parameters, [*earlier, *priors]), []
+    places = find_each(parameters, [*earlier, *priors])
+    added = []
     for name, prior in priors.items():
         indices = places[name]
         if isinstance(prior, str):

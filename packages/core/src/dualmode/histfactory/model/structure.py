@@ -89,6 +89,11 @@ def free_scales(model: BinnedModel) -> Mask:
     of_samples, of_bins = np.zeros((2, len(is_free)), bool)
     for sample in model.samples():
         for factor in sample.factors:
-            (of_bins if np.ndim(factor) else of_samples)[factor] = True
+            if np.ndim(factor):
+                of_bins[factor] = True
+            else:
+                of_samples[factor] = True
         of_samples[[index for formula in sample.formulas for index in formula.parameters]] = True
-    return is_free & (of_samples | (of_bins & ((of_bins & is_free).sum() <= _FEW_SCALES)))
+    if (of_bins & is_free).sum() > _FEW_SCALES:
+        return is_free & of_samples
+    return is_free & (of_samples | of_bins)

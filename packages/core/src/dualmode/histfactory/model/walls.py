@@ -25,11 +25,12 @@ class Walls(NamedTuple):
 
     @classmethod
     def decode(cls, word: int) -> "Walls":
-        return cls(bool(word % 2), word // 2)
+        stiffness, soft_barriers = divmod(word, 2)
+        return cls(bool(soft_barriers), stiffness)
 
     def encode(self) -> int:
         """The walls as one of a kernel's integer options."""
-        return self.soft_barriers + 2 * self.stiffness
+        return 2 * self.stiffness + int(self.soft_barriers)
 
     def log_terms(self, n: Tensor, rate: SameTensor, xp: Namespace, lgamma: LogGamma) -> SameTensor:
         is_soft = (n > 0) & self.soft_barriers

@@ -9,7 +9,8 @@ from dualmode.arrays import Floats
 from dualmode.sampling.stages import Stage
 
 _LONGEST_JOB = 1000  # of warm-up, whose rows aren't all kept
-_FIRST_WINDOW, _FEWEST_POINTS = 25, 20
+_FIRST_WINDOW = 25
+_FEWEST_POINTS = 20  # from which to take a metric
 
 
 class Adaptation(NamedTuple):
@@ -34,15 +35,16 @@ def jobs_of(stage: Stage, kept: Floats) -> Iterator[Job]:
     size = stage.chart.size
     scale = np.ones(size)
     windows = _windows(stage.warmup) if stage.adapt_metric else [stage.warmup]
-    for windows_left, length in zip(reversed(range(len(windows))), windows, strict=True):
+    for number, length in enumerate(windows, 1):
+        is_last = number == len(windows)
         yield Job(kept[:0], Adaptation(length, stage.target_accept, scale.tolist()))
         seen = []
         for done in range(0, length, _LONGEST_JOB):
             rows = np.empty((min(_LONGEST_JOB, length - done), kept.shape[1]))
             yield Job(rows)
-            if windows_left:
+            if not is_last:
                 seen.append(rows[:, :size])
-        if windows_left and length >= _FEWEST_POINTS:
+        if not is_last and length >= _FEWEST_POINTS:
             scale = np.sqrt((length * np.concatenate(seen).var(0) + 5e-3 * scale**2) / (length + 5))
     yield Job(kept)
 
@@ -50,7 +52,9 @@ def jobs_of(stage: Stage, kept: Floats) -> Iterator[Job]:
 def _windows(warmup: int) -> list[int]:
     """The lengths of warm-up's windows. They double, and the last tenth is for the step size alone."""
     last = min(warmup, max(_FEWEST_POINTS, warmup // 10))
-    windows, left, length = [], warmup - last, _FIRST_WINDOW
+    left = warmup - last
+    length = _FIRST_WINDOW
+    windows = []
     while left:
         windows.append(length if left >= 3 * length else left)
         left -= windows[-1]

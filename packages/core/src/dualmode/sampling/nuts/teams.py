@@ -22,7 +22,9 @@ from dualmode.sampling.statistics import STATISTICS
 
 _COLUMNS = (*STATISTICS, "outcome")
 _LARGEST_TEAM = 8  # the lanes of the widest vector
-_WIDE, _WIDEST, _AIM = 1.5, 4.0, 0.8  # a heavy tail has any width, and longer orbits don't help it
+_WIDE = 1.5  # times the metric's width; from here on, orbits are lengthened
+_WIDEST = 4.0  # a heavy tail has any width, and longer orbits don't help it
+_AIM = 0.8  # of half a period
 
 
 def native_runner(problem: Problem, _: Chart, settings: Settings) -> Runner:
@@ -54,7 +56,8 @@ def native_runner(problem: Problem, _: Chart, settings: Settings) -> Runner:
 def _make_team(
     charted: Charted, stage: Stage, starts: Floats, seeds: Sequence[int], settings: Settings
 ) -> _host.Team:
-    team = _host.Team(wire(charted, starts), seeds, settings.max_tree_depth, 0.5 * stage.chart.size**-0.25)
+    first_step_size = 0.5 * stage.chart.size**-0.25
+    team = _host.Team(wire(charted, starts), seeds, settings.max_tree_depth, first_step_size)
     for mode in stage.modes[1:]:
         team.add_jump(*jump_between(stage.modes[0], mode))
     team.lengthen_orbits(_shortest_orbit(stage.widest))

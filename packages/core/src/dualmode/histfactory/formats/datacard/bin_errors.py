@@ -32,22 +32,21 @@ def settings_by_channel(card: Card) -> dict[str, Settings]:
     found: dict[str, Settings] = {}
     for line, pattern, words in card.statements[KIND]:
         with errors_in(f"line {line}"):
-            numbers = [as_number(word, f"an option of {KIND}") for word in words]
-            if (
-                not 1 <= len(numbers) <= 3
-                or numbers[1:2] not in ([], [0], [1])
-                or numbers[2:] not in ([], [1], [2])
-            ):
-                raise InputError(
-                    f"it must read: CHANNEL {KIND} THRESHOLD [0 or 1 for the signal] [mode 1 or 2]"
-                )
+            settings = _read_settings(words)
             channels = [channel for channel in card.channels if fnmatchcase(channel, pattern)]
             if not channels:
                 raise InputError(f"no channel matches {pattern!r}; correct it, or remove the line")
-        found |= dict.fromkeys(
-            channels, Settings(numbers[0], numbers[1:2] == [1], 2 if numbers[2:] == [2] else 1)
-        )
+        found |= dict.fromkeys(channels, settings)
     return found
+
+
+def _read_settings(words: list[str]) -> Settings:
+    numbers = [as_number(word, f"an option of {KIND}") for word in words]
+    includes_signal = numbers[1] if len(numbers) > 1 else 0
+    mode = numbers[2] if len(numbers) > 2 else 1
+    if not 1 <= len(numbers) <= 3 or includes_signal not in (0, 1) or mode not in (1, 2):
+        raise InputError(f"it must read: CHANNEL {KIND} THRESHOLD [0 or 1 for the signal] [mode 1 or 2]")
+    return Settings(threshold=numbers[0], includes_signal=bool(includes_signal), mode=int(mode))
 
 
 def with_bin_errors(
@@ -68,7 +67,8 @@ def with_bin_errors(
     start = np.array([parameter.init for parameter in declarations.parameters])
     weights = np.array([_factor_at(start, sample) for sample in channel.samples])
     weights *= [settings.includes_signal or sample.name not in signals for sample in channel.samples]
-    totals, variances = weights @ yields, ((weights[:, None] * sizes) ** 2).sum(0)
+    totals = weights @ yields
+    variances = ((weights[:, None] * sizes) ** 2).sum(0)
 
     def no_parameters() -> np.ndarray:
         return np.full(channel.n_bins, NONE)

@@ -32,17 +32,16 @@ class Entry(NamedTuple):
         """Reads an entry such as `1.1` or `0.9/1.1`. It returns None for one that has no effect."""
         if not text.strip("-"):
             return None
-        *down, up = numbers = [as_number(part, "an entry") for part in text.split("/", 1)]
+        numbers = [as_number(part, "an entry") for part in text.split("/", 1)]
+        *down, up = numbers
         if down and kind not in ("lnN", "lnU", "shape?"):
             raise InputError(f"{text} is asymmetric, and a {kind} can't be; give one number")
         is_positive = all(number > 1e-50 for number in numbers)
         if not (is_positive or numbers == [0] or kind in ("trG", "unif")):
             raise InputError(f"the entry {text} of a {kind} must be positive; write - for no effect")
-        return (
-            None
-            if numbers == [0] or (kind == "lnN" and numbers == [1])
-            else cls(up, down[0] if down else None)
-        )
+        if numbers == [0] or (kind == "lnN" and numbers == [1]):
+            return None
+        return cls(up, down[0] if down else None)
 
     @property
     def factors(self) -> tuple[float, float]:

@@ -34,6 +34,10 @@ def _sideband_events(nuisance: Nuisance) -> float:
     return nuisance.arguments[0] or 1.0
 
 
+def _is_bare_parameter(factor: Formula) -> bool:
+    return len(factor.steps) == 1 and bool(factor.parameters)
+
+
 class ColumnBuilder:
     """Builds the sample of one column. `mode` is that of the channel's autoMCStats, or None without it."""
 
@@ -75,23 +79,23 @@ class ColumnBuilder:
             else:
                 self._scalings.append(Scaling(index, *entry.factors, Interpolation.SMOOTH_LOGARITHM))
 
-        kinds = {effect.nuisance.kind == "shapeN" for effect in shapes}
-        if len(kinds) > 1:
+        is_logarithmic = [effect.nuisance.kind == "shapeN" for effect in shapes]
+        if any(is_logarithmic) and not all(is_logarithmic):
             raise InputError("it has both shape and shapeN nuisances, which Combine can't mix; use one type")
-        morph, nominal = self._morph(is_logarithmic=True in kinds), self.scale * self._histogram.contents
+        morph = self._morph(any(is_logarithmic))
+        nominal = self.scale * self._histogram.contents
         region = min([1.0, *(effect.entry.up for effect in shapes)])
         shifts = [self._shift(effect, region, morph) for effect in shapes]
         if not shifts and self._templates.line_for(self._column):  # nothing moves, so it is floored once
             floored = np.maximum(nominal, morph.floor)
             nominal = floored * (nominal.sum() / floored.sum() if morph.keeps_total else 1)
-        is_parameter = [len(factor.steps) == 1 and bool(factor.parameters) for factor in factors]
         return Sample(
             self._column.process,
             nominal.tolist(),
             shifts,
             self._scalings,
-            factors=[each.parameters[0] for each, flag in zip(factors, is_parameter, strict=True) if flag],
-            formulas=[each for each, flag in zip(factors, is_parameter, strict=True) if not flag],
+            factors=[each.parameters[0] for each in factors if _is_bare_parameter(each)],
+            formulas=[each for each in factors if not _is_bare_parameter(each)],
             morph=morph if shifts else None,
         )
 
@@ -101,7 +105,8 @@ class ColumnBuilder:
         return effect.entry.down is None and self._templates.has(self._column, f"{effect.template}Up")
 
     def _set_scale(self, rate: float, sidebands: list[Effect]) -> None:
-        is_counted, total = self._templates.line_for(self._column) is None, self._total
+        is_counted = self._templates.line_for(self._column) is None
+        total = self._total
         if is_counted and rate < 0:
             raise InputError(
                 f"its rate is {rate:g}, and it has no histogram to take one from; give its yield"
@@ -129,11 +134,9 @@ class ColumnBuilder:
     def _morph(self, is_logarithmic: bool) -> Morph:
         if is_logarithmic:
             return Morph(is_logarithmic=True, keeps_total=True)
-        return (
-            Morph(floor=FLOOR)
-            if self._mode
-            else Morph(floor=FLOOR * self.scale * self._total, keeps_total=True)
-        )
+        if self._mode:
+            return Morph(floor=FLOOR)
+        return Morph(floor=FLOOR * self.scale * self._total, keeps_total=True)
 
     def _shift(self, effect: Effect, region: float, morph: Morph) -> Shift:
         """A shape nuisance as a shift. It also adds the nuisance's effect on the total to the scalings.

@@ -52,7 +52,8 @@ class _Edit(NamedTuple):
             raise InputError(f"an edit can't make a {kind}; give it a line of its own")
         target = next((each for each in self.card.nuisances if (each.name, each.kind) == (name, kind)), None)
         if target is None:
-            self.card.nuisances.append(target := Nuisance(self.line, name, kind))
+            target = Nuisance(self.line, name, kind)
+            self.card.nuisances.append(target)
         if entry is None:
             return
         if column in target.entries and "overwrite" not in options:
@@ -81,13 +82,8 @@ class _Edit(NamedTuple):
                 self.card.renamed.append((nuisance.name, name))
             if nuisance.name in self.card.frozen:
                 self.card.frozen.add(name)
-            self.put(
-                name,
-                nuisance.kind,
-                column,
-                entry._replace(template=entry.template or nuisance.name),
-                ["addq"],
-            )
+            with_template = entry._replace(template=entry.template or nuisance.name)
+            self.put(name, nuisance.kind, column, with_template, ["addq"])
 
     def rename_everywhere(self, old: str, new: str) -> None:
         if any(each.name == old for statements in self.card.statements.values() for each in statements):
@@ -133,12 +129,10 @@ class _Edit(NamedTuple):
             nuisance.kind = kind
 
     def freeze(self, name: str) -> None:
-        others = (
-            each.name for kind in ("param", "rateParam", "extArg") for each in self.card.statements[kind]
-        )
-        self.card.frozen |= _matching(
-            "nuisance", name, {*others, *(each.name for each in self.card.nuisances)}
-        )
+        names = {each.name for each in self.card.nuisances}
+        for kind in ("param", "rateParam", "extArg"):
+            names |= {each.name for each in self.card.statements[kind]}
+        self.card.frozen |= _matching("nuisance", name, names)
 
 
 _VERBS: dict[str, tuple[Callable[..., None], str]] = {
@@ -159,10 +153,8 @@ def edit(card: Card, line: int, words: list[str]) -> None:
     verb, *rest = words or [""]
     if verb not in _VERBS:
         raise unknown_name("edit", verb, _VERBS)
-    arguments, options = (
-        [word for word in rest if word not in _OPTIONS],
-        [word for word in rest if word in _OPTIONS],
-    )
+    arguments = [word for word in rest if word not in _OPTIONS]
+    options = [word for word in rest if word in _OPTIONS]
     carry_out, usage = _VERBS[verb]
     if verb == "rename" and len(arguments) == 2:
         carry_out = _Edit.rename_everywhere

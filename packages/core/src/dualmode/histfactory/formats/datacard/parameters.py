@@ -87,7 +87,8 @@ class CardParameters:
         """Declares a param. A two-sided one is a function of a unit normal one, with the same likelihood."""
         if len(statement.words) < 2:
             raise InputError("it must read: NAME param MEAN WIDTH [LOW,HIGH]")
-        name, (mean_text, widths, *rest) = statement.name, statement.words
+        name = statement.name
+        mean_text, widths, *rest = statement.words
         mean = as_number(mean_text, "the mean")
         sides = [abs(as_number(side, "the width")) for side in widths.split("/", 1)]
         below, above = (Term.normal(mean, side).width for side in (sides[0], sides[-1]))
@@ -134,7 +135,8 @@ class CardParameters:
     def _read_rate_param(self, statement: Statement) -> None:
         if len(statement.words) < 3:
             raise InputError("it must read: NAME rateParam CHANNEL PROCESS VALUE [LOW,HIGH], or a formula")
-        name, (channel, process, value, *rest) = statement.name, statement.words
+        name = statement.name
+        channel, process, value, *rest = statement.words
         columns = [
             column
             for column in self._card.rates
@@ -166,12 +168,14 @@ class CardParameters:
 
     def groups(self) -> dict[str, tuple[str, ...]]:
         """Each group's parameters, without the members that have no effect, and so no parameter."""
-        indices, groups = self._declarations.indices, dict[str, tuple[str, ...]]()
+        indices = self._declarations.indices
+        groups: dict[str, tuple[str, ...]] = {}
         known = {*indices, *self._functions.makers, *(each.name for each in self._card.nuisances)}
         for line, name, words in self._card.statements["group"]:
             with errors_in(f"line {line}"):
-                if words[:1] != ["+=" if name in groups else "="]:
-                    raise InputError(f"it must read: {name} group {'+=' if name in groups else '='} MEMBERS")
+                sign = "+=" if name in groups else "="
+                if words[:1] != [sign]:
+                    raise InputError(f"it must read: {name} group {sign} MEMBERS")
                 if unknown := [word for word in words[1:] if word not in known]:
                     raise unknown_name("nuisance", unknown[0], known)
             members = (
@@ -197,8 +201,8 @@ def _declared(nuisance: Nuisance) -> Declared:
     if kind == "gmN":
         [count] = nuisance.arguments
         term = Term.poisson(count, 1.0)
-        bounds = _improbable(count, 0.8) if count else 0.0, _improbable(count, 1.2)
-        return Declared(name, kind, count + 1, bounds, term)
+        least = _improbable(count, 0.8) if count else 0.0
+        return Declared(name, kind, count + 1, (least, _improbable(count, 1.2)), term)
     if kind == "gmM":
         width = sizes[0]
         if len(set(sizes)) > 1 or width > 1:

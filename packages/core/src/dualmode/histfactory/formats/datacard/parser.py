@@ -89,7 +89,9 @@ def _read_shapes(card: Card, number: int, words: list[str]) -> None:
     column = Column(_channel_name(channel), process)
     if column in card.shapes:
         raise InputError(f"line {card.shapes[column].line} gives these shapes already; remove one")
-    card.shapes[column] = ShapesLine(number, file, names[0] if names else "", names[1] if names[1:] else None)
+    nominal = names[0] if names else ""
+    varied = names[1] if len(names) > 1 else None
+    card.shapes[column] = ShapesLine(number, file, nominal, varied)
 
 
 def _warn_of_idle_shapes(card: Card) -> None:
@@ -108,9 +110,9 @@ def _channel_name(word: str) -> str:
 
 
 def _read_columns(card: Card, channels: _Line, processes: list[_Line], rates: _Line) -> None:
-    names, numbers = (
-        processes if re.fullmatch(r"-?[0-9]+", "".join(processes[1].words[:1])) else processes[::-1]
-    )
+    names, numbers = processes
+    if not (numbers.words and re.fullmatch(r"-?[0-9]+", numbers.words[0])):  # they may stand in either order
+        names, numbers = numbers, names
     for line in (names, numbers, rates):
         _require_as_long(line, channels)
     is_signal: dict[str, bool] = {}

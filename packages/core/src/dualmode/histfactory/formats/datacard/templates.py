@@ -61,10 +61,7 @@ class Templates:
             if self._mass is None:
                 raise InputError(f"{pattern!r} needs a mass; give one with --mass (mass= in Python)")
             pattern = pattern.replace("$MASS", repr(self._mass).removesuffix(".0"))
-        for key, value in {
-            "$PROCESS": column.process,
-            "$CHANNEL": column.channel,
-            "$SYSTEMATIC": variation,
-        }.items():
+        keywords = {"$PROCESS": column.process, "$CHANNEL": column.channel, "$SYSTEMATIC": variation}
+        for key, value in keywords.items():
             pattern = pattern.replace(key, value)
         return pattern

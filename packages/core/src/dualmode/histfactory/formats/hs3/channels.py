@@ -40,9 +40,8 @@ class ChannelReader:
             raise InputError("it has no sample with any bin; add one")
         self._n_bins = len(node.samples[0].data.contents)
         edges = [axis.bin_edges() for axis in node.axes]
-        self._edges = (
-            () if any(each is None for each in edges) else tuple(each for each in edges if each is not None)
-        )
+        stated = tuple(each for each in edges if each is not None)
+        self._edges = stated if len(stated) == len(edges) else ()
         self._shape = tuple(len(each) - 1 for each in self._edges) or (self._n_bins,)
         if math.prod(self._shape) != self._n_bins:
             raise InputError(
@@ -71,12 +70,10 @@ class ChannelReader:
             if any(modifier.type == "staterror" for modifier in sample.modifiers):
                 with errors_in(f"sample {sample.name!r}"):
                     yields.append(self._per_bin(sample.data.contents, "contents"))
-                    is_implied = sample.data.errors is None and self._version < (0, 3)
-                    errors.append(
-                        np.abs(yields[-1]) ** 0.5
-                        if is_implied
-                        else self._per_bin(sample.data.errors, "errors")
-                    )
+                    if sample.data.errors is None and self._version < (0, 3):  # Poisson errors are implied
+                        errors.append(np.abs(yields[-1]) ** 0.5)
+                    else:
+                        errors.append(self._per_bin(sample.data.errors, "errors"))
         return relative_errors(yields, errors)
 
     def _sample(self, node: schema.Sample) -> Sample:
@@ -110,9 +107,8 @@ class ChannelReader:
         ]
         formulas += _linear_factors(normsys)
         nominal = self._per_bin(node.data.contents, "contents").tolist()
-        return Sample(
-            node.name, nominal, shifts, scalings, factors, formulas, Morph(floor=0.0) if shifts else None
-        )
+        morph = Morph(floor=0.0) if shifts else None
+        return Sample(node.name, nominal, shifts, scalings, factors, formulas, morph)
 
     def _code(self, modifier: schema.Modifier) -> int:
         given = self._node.default_interpolation if modifier.interpolation is None else modifier.interpolation
@@ -131,10 +127,12 @@ class ChannelReader:
 
     def _scaling(self, modifier: schema.Modifier) -> tuple[int, Scaling]:
         """With its code. For an exponential, ROOT lifts a factor of 0 or less."""
-        hi, lo, code = modifier.data.hi, modifier.data.lo, self._code(modifier)
+        code = self._code(modifier)
+        hi, lo = modifier.data.hi, modifier.data.lo
         if not isinstance(hi, float) or not isinstance(lo, float):
             raise InputError("its data need the numbers hi and lo")
-        up, down = np.maximum(as_numbers([hi, lo]), math.ulp(1.0) if code in SCALINGS else -math.inf).tolist()
+        least = math.ulp(1.0) if code in SCALINGS else -math.inf
+        up, down = np.maximum(as_numbers([hi, lo]), least).tolist()
         return code, Scaling(self._alpha(modifier), up, down, SHIFTS.get(code, Interpolation.SMOOTH_LINEAR))
 
     def _named_term(self, modifier: schema.Modifier, parameter: str) -> Term | None:

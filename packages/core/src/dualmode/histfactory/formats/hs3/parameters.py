@@ -43,7 +43,8 @@ class Hs3Parameters:
 
     def declare(self, default: Declared) -> int:
         """With the file's own start and range, where it gives them."""
-        name, own = default.name, replace(default, fixed=default.fixed or default.name in self._constants)
+        name = default.name
+        own = replace(default, fixed=default.fixed or name in self._constants)
         if name in self._nodes:
             raise InputError(f"{name!r} is a function, and a {default.kind} needs a parameter")
         if axis := self._axes.get(name):
@@ -134,7 +135,7 @@ class Hs3Parameters:
         node = named("distribution", name, self.distributions)
         mentioned = [each for key in ("x", "mean") for each in self._factors_of(node.get(key))]
         own = [each for each in mentioned if isinstance(each, str) and each in self.declarations.indices]
-        parameter = min(own, key=self._constants.__contains__, default="")
+        parameter = min(own, key=lambda each: each in self._constants, default="")  # a free one, if any
         self.constrain(parameter, self.term(name, parameter))
 
     def _factors_of(self, mean: str | float) -> list[str | float]:
@@ -145,9 +146,8 @@ class Hs3Parameters:
         """A number, or the value of a constant."""
         if given in self.declarations.indices and given not in self._constants:
             raise InputError(f"{given!r} is free, and dualmode takes only constants here")
-        return float(
-            as_numbers(named("constant", given, self._values).value if isinstance(given, str) else given)
-        )
+        value = named("constant", given, self._values).value if isinstance(given, str) else given
+        return float(as_numbers(value))
 
 
 def _are_close(first: str | float, second: str | float) -> bool:

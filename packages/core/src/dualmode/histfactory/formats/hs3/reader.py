@@ -24,12 +24,12 @@ def read_hs3(given: Json, *, measurement: str | None, poi: str | None) -> Binned
     _refuse_others(given["distributions"])
     document, declarations = as_node(given, schema.Document), Declarations()
     likelihoods = {each.name: each for each in document.likelihoods}
-    analyses = {
-        each.name: each for each in document.analyses or [schema.Analysis(name, name) for name in likelihoods]
-    }
-    analysis = (
-        _observed(analyses, likelihoods) if measurement is None else named("analysis", measurement, analyses)
-    )
+    listed = document.analyses or [schema.Analysis(name, likelihood=name) for name in likelihoods]
+    analyses = {each.name: each for each in listed}
+    if measurement is None:
+        analysis = _observed(analyses, likelihoods)
+    else:
+        analysis = named("analysis", measurement, analyses)
     with errors_in(f"analysis {analysis.name!r}"):
         likelihood = named("likelihood", analysis.likelihood, likelihoods)
         if analysis.prior:
@@ -88,7 +88,8 @@ def _observed(
         return "asimov" not in data.lower(), "obsData" in data
 
     best = max(analyses.values(), key=merit)
-    if not merit(best)[0]:
+    is_not_asimov, _ = merit(best)
+    if not is_not_asimov:
         warnings.warn(f"the file has only Asimov data, and those of {best.name!r} are used", stacklevel=1)
     return best
 

@@ -154,8 +154,10 @@ class ChannelReader:
         return errors
 
     def _stat_factors(self, channel: str, widths: Floats) -> Indices:
-        config = [Element("StatErrorConfig"), *self._element.iterfind("StatErrorConfig")][-1]
-        family, indices = f"gamma_stat_{channel}", []
+        configs = self._element.findall("StatErrorConfig")
+        config = configs[-1] if configs else Element("StatErrorConfig")
+        family = f"gamma_stat_{channel}"
+        indices = []
         with inside(config):
             threshold = number_of(config, "RelErrorThreshold", _DEFAULT_THRESHOLD)
             poisson = is_poisson(config, default=True)

@@ -22,6 +22,7 @@ from dualmode.histfactory.model.binned import Interpolation, Scaling
 from dualmode.histfactory.model.formulas import Formula
 
 _TYPES = ("Gaussian", "Gamma", "LogNormal", "Uniform", "NoConstraint")
+_DEFAULT_TERM = ("Gaussian", 0.0)
 _UNIFORM_WIDTH = 100.0
 
 
@@ -36,7 +37,7 @@ class Measurement:
             value, error = number_of(element, "Lumi"), number_of(element, "LumiRelErr")
             term = Term.normal(value, value * error) if error else None
             self.lumi = declarations.declare(
-                Declared("Lumi", "Lumi", value, (0.0, 10 * value), term, not error)
+                Declared("Lumi", "Lumi", value, (0.0, 10 * value), term, fixed=not error)
             )
             for each in element.iterfind("ConstraintTerm"):
                 self._read_term(each)
@@ -83,11 +84,9 @@ class Measurement:
 
     def _meaning(self, arguments: list[str], written: str) -> Formula:
         name = listed(written, arguments)
-        return (
-            self.functions[name]
-            if name in self.functions
-            else Formula.parameter(self._declarations.index(name))
-        )
+        if name in self.functions:
+            return self.functions[name]
+        return Formula.parameter(self._declarations.index(name))
 
     def norm_factor(self, element: Element) -> int:
         bounds = number_of(element, "Low"), number_of(element, "High")
@@ -97,7 +96,8 @@ class Measurement:
         )
 
     def alpha(self, name: str, kind: str) -> int:
-        is_uniform = self._terms.get(name, ("", 0))[0] == "Uniform"
+        constraint, _ = self._terms.get(name, _DEFAULT_TERM)
+        is_uniform = constraint == "Uniform"
         if is_uniform:  # the only type that acts on a HistoSys too
             self._used.add(name)
         term = Term.normal(0.0, _UNIFORM_WIDTH if is_uniform else 1.0)
@@ -107,24 +107,23 @@ class Measurement:
         """Of an OverallSys: one, or none if the measurement drops it. ROOT lifts a factor of 0 or less."""
         name = text_of(element, "Name")
         up, down = (max(number_of(element, side), math.ulp(1.0)) for side in ("High", "Low"))
-        kind, width = self._terms.get(name, ("Gaussian", 0.0))
+        kind, width = self._terms.get(name, _DEFAULT_TERM)
         self._used.add(name)
         if kind == "NoConstraint":
             return []
+        through: Formula | None
         if kind == "Gamma":
             beta = Declared(
                 f"beta_{name}", element.tag, 1.0, (0.0, 10.0), Term.relative(width, is_poisson=True)
             )
             index = self._declarations.declare(beta)
-            return [
-                Scaling(
-                    index, up, down, Interpolation.SMOOTH_EXPONENTIAL, (Formula.parameter(index) - 1) / width
-                )
-            ]
-        index = self.alpha(name, element.tag)
-        through = (
-            (Formula.of(1 + width) ** Formula.parameter(index) - 1) / width if kind == "LogNormal" else None
-        )
+            through = (Formula.parameter(index) - 1) / width
+        elif kind == "LogNormal":
+            index = self.alpha(name, element.tag)
+            through = (Formula.of(1 + width) ** Formula.parameter(index) - 1) / width
+        else:
+            index = self.alpha(name, element.tag)
+            through = None
         return [Scaling(index, up, down, Interpolation.SMOOTH_EXPONENTIAL, through)]
 
     def apply_settings(self) -> None:
