@@ -26,7 +26,11 @@ def errors_in(place: str | None) -> Iterator[None]:
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """An error that lists the nearest names."""
+    """The error for a name that isn't among the known ones. It lists the nearest of those.
+
+    >>> print(unknown_name("sample", "signl", ["signal", "ttbar"]))
+    no sample is named 'signl'; the nearest names are 'signal'
+    """
     known = list(known)
     folded = {candidate.casefold(): candidate for candidate in known}
     matches = difflib.get_close_matches(str(name).casefold(), folded, n=5, cutoff=0.5)
@@ -71,6 +75,7 @@ class NoLimitError(InputError):
 
 
 def require_level(level: object) -> None:
+    """Raises an error unless a confidence or credible level lies between 0 and 1."""
     if not (isinstance(level, numbers.Real) and 0 < float(level) < 1):
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
 

@@ -84,6 +84,7 @@ def cache_folder(*parts: str) -> Path | None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes a text file in UTF-8, whole or not at all."""
     with replacing(path) as partial:
         partial.write_text(text, "utf-8", errors="backslashreplace", newline="")
 

@@ -12,14 +12,18 @@ _limiting = threading.Lock()
 
 
 def usable_cores() -> int:
+    """The number of cores that this process may run on."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return count or 1
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """NumPy and SciPy each bring a pool of spinning threads, which at a few hundred parameters cost more
-    than they save. One thread also makes the rounding the same however many cores there are."""
+    """Holds BLAS at one thread within the block.
+
+    NumPy and SciPy each bring a pool of spinning threads, which at a few hundred parameters cost more than
+    they save. One thread also makes the rounding the same however many cores there are.
+    """
     # The count belongs to the process, so one caller at a time sets and restores it. A second would take
     # the first one's limit for the user's own setting, and put that back.
     with ExitStack() as stack:

@@ -33,7 +33,7 @@ class Bridge:
     """
 
     def __init__(self, definition: Definition, layout: Layout, kernel: Callable[[], Kernel]) -> None:
-        """`kernel` gives the one that it serves, once that is registered."""
+        """Calling `kernel` gives the kernel that this bridge serves, once that is registered."""
         self._kernel = kernel
         self.definition = definition
         self.layout = layout
@@ -144,7 +144,7 @@ class Bridge:
         return without_zeros
 
     def _jvp_from_vjp(self) -> FlatRule:
-        """It is exact, and takes one vjp for each real number of the outputs."""
+        """The jvp rule, exactly, from one vjp for each real number of the outputs."""
         vjp = self.flat_rule(Rule.vjp)
         assert vjp is not None
 
@@ -174,6 +174,7 @@ class Bridge:
         return run
 
     def _hvp_by_differences(self) -> FlatRule:
+        """The hvp rule, from differences of the gradient that `value_and_grad` or `vjp` gives."""
         value, vjp, fused = map(self.flat_rule, (Rule.value, Rule.vjp, Rule.value_and_grad))
         n_values = self.layout.outputs.num_leaves + self.layout.aux.num_leaves
 
@@ -223,7 +224,7 @@ class Bridge:
 
 
 def _without_zeros(group: Sequence[np.ndarray | None]) -> Sequence[np.ndarray | None]:
-    """Unless they all are."""
+    """The group with None in the place of each array of zeros, unless they are all zeros."""
     is_kept = [x is not None and x.any() for x in group]
     if not any(is_kept):
         return group

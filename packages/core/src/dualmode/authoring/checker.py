@@ -20,7 +20,7 @@ class Checker:
     def __init__(
         self, kernel: Kernel, point: Point, rtol: float | None, seed: int, rules: Collection[Rule]
     ) -> None:
-        """It leaves out those of the kernel's rules that are not among `rules`."""
+        """`rules` says which of the kernel's rules to test."""
         self.kernel = kernel
         self.rules = rules
         self.point = point
@@ -206,7 +206,7 @@ def _between_copies(own: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _how_to_loosen(gap: float) -> str:
-    """For a gap that a solver's tolerance could explain."""
+    """Advice for a gap that a solver's tolerance could explain, and nothing for any other."""
     if not 0 < gap < 0.05:
         return ""
     enough = min(0.05, 10 ** np.ceil(np.log10(2 * gap)))

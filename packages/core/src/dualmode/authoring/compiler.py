@@ -51,13 +51,15 @@ class Source(NamedTuple):
 
 
 class Built(NamedTuple):
+    """A shared library in the cache."""
+
     library: Path
     digest: str
     """Of the source and what it includes. It is the same for every compiler, machine and folder."""
 
 
 def build(source: Source) -> Built:
-    """From the cache, or else from the compiler. Processes that need the same library take turns."""
+    """The source's library, from the cache or the compiler. Processes that need the same one take turns."""
     command = [*_compiler(), *_FLAGS, *_INSTRUCTIONS.get(simd.current(), ()), f"-I{include_dir()}"]
     binary = Path(command[0]).resolve().stat()
     machine = platform.node() if any("native" in flag for flag in source.flags) else platform.machine()
@@ -89,6 +91,7 @@ def _hash(*parts: object) -> str:
 
 
 def _named(source: Source, manifest: Path, inputs: Sequence[str]) -> Built:
+    """The library for this source, given what its other input files hold now. It may not exist yet."""
     contents = sorted(hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in inputs)
     digest = _hash(source._replace(origin=None), contents)
     return Built(manifest.with_name(f"{manifest.stem}-{digest}.so"), digest)
@@ -104,7 +107,7 @@ def _cached(source: Source, manifest: Path) -> Built | None:
 
 @contextlib.contextmanager
 def _turn(path: Path) -> Iterator[None]:
-    """It only saves work, so a file system without locks is as safe."""
+    """Holds a lock on this file. That only saves work, so a file system without locks is as safe."""
     with path.open("a") as lock:
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -15,9 +15,18 @@ Function: TypeAlias = Callable[..., PyTree]
 
 
 class Reject(Exception):
-    """Raise it in a NumPy or Numba rule that has no answer at this point, as after a failed solve.
+    """The exception by which a NumPy or Numba rule says that it has no answer at this point.
 
-    A density becomes -inf and any other result NaN, so a sampler moves on.
+    Raise it after a failed solve, for example. A density becomes -inf and any other result NaN, so a sampler
+    moves on.
+
+    >>> import numpy as np, dualmode as dm
+    >>> def log(x):
+    ...     if x <= 0:
+    ...         raise Reject
+    ...     return np.log(x)
+    >>> float(dm.kernel(log, out=lambda x: x, density=True, backend="numpy")(-1.0))
+    -inf
     """
 
 

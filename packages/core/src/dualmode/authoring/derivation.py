@@ -25,7 +25,7 @@ Trace: TypeAlias = Callable[[Term], Arrays]
 
 
 def derived_rules(definition: Definition) -> set[Rule]:
-    """Those that the kernel has although its author didn't write them."""
+    """The rules that the kernel has although its author didn't write them."""
     given = definition.rules.keys()
     derived = {Rule.hvp} if definition.differences else set()
     if definition.backend != "jax" or definition.is_linear:
@@ -52,6 +52,8 @@ def derive(definition: Definition, trace: Trace, term: Term) -> list[jax.Array]:
 
 
 class _Derivation:
+    """Computes a missing rule from the given ones, as the module's table says."""
+
     def __init__(self, given: Collection[Rule], trace: Trace) -> None:
         self.given = given
         self.trace = trace
@@ -118,7 +120,10 @@ class _Derivation:
         return at
 
     def _residuals(self, term: Term) -> tuple[jax.Array, ...]:
-        """One that is an output, as a saved solution often is, gets the kernel's own derivative."""
+        """The residuals that a term reads, computed at its primals.
+
+        One that is an output, as a saved solution often is, gets the kernel's own derivative.
+        """
         saving = term.saving()
         if not saving.wanted:
             return ()
@@ -135,6 +140,7 @@ class _Derivation:
 
 
 def _differenced(gradient: Callable[..., ByIndex], term: Term) -> ByIndex:
+    """An hvp from differences of the gradient, in JAX."""
     unit = unit_of(term.primals, term.tangents, jnp)
 
     def at(step: jax.Array) -> ByIndex:

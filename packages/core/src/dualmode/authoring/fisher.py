@@ -11,7 +11,9 @@ from dualmode.primitives.placement import placed_like
 
 
 def metric(f: Callable[[PyTree], PyTree], x: PyTree, weight: PyTree = 1.0) -> Callable[[PyTree], PyTree]:
-    """`t -> Jᵀ weight(J t)`, with f linearised once at x: applying it never evaluates f again.
+    """The Fisher metric of f at x, as the function `t -> Jᵀ weight(J t)` of a tangent shaped like x.
+
+    J is f's Jacobian. f is linearised once, so applying the metric never evaluates it again.
 
     `weight` is N⁻¹, as a function or as its diagonal. x and the outputs may be pytrees. For complex
     values Jᵀ is the adjoint, so the result is Hermitian, as conjugate gradients need.

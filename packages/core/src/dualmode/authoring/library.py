@@ -26,7 +26,11 @@ _opened: set[Path] = set()
 
 
 def include_dir() -> str:
-    """The folder to add to a compiler's include path, for `#include <dualmode/kernel.h>` or `kernel.hpp`."""
+    """The folder to add to a compiler's include path, for `#include <dualmode/kernel.h>` or `kernel.hpp`.
+
+    >>> Path(include_dir(), "dualmode", "kernel.h").is_file()
+    True
+    """
     return str(Path(_host.__file__).parent / "include")
 
 
@@ -52,10 +56,12 @@ class LibraryOp:
 
     @property
     def name(self) -> str:
+        """Its name in the native host's registry."""
         return f"{self.symbol}-{self.digest}"
 
     @property
     def has_aux(self) -> bool:
+        """Whether a call returns `(value, aux)`."""
         return Kernel(self.name).description.n_aux > 0
 
     @property
@@ -132,9 +138,10 @@ def _in_one_precision(kernel: Kernel, primals: list[Operand]) -> list[Operand]:
 
 
 def load_kernel(library: str | os.PathLike[str], name: str) -> LibraryOp:
-    """The `dm_kernel` that a shared library exports as `name`. `examples/c_kernel/` is a whole example.
+    """Loads the `dm_kernel` that a shared library exports as `name`, as a function of arrays.
 
-    It returns one array or a tuple of them; and `(that, aux)` if the kernel has aux outputs.
+    That function returns one array or a tuple of them; and `(that, aux)` if the kernel has aux outputs.
+    `examples/c_kernel/` is a whole example.
     """
     path = Path(library).resolve()
     try:

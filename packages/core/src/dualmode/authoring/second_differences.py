@@ -27,7 +27,10 @@ def unit_of(primals: Sequence[Tensor], tangents: Mapping[int, Tensor], xp: Names
 
 
 def best_slope(gradients: Mapping[int, SameTensor], unit: Tensor, xp: Namespace) -> dict[int, SameTensor]:
-    """From each primal's gradients, stacked over `STEPS`. They are NaN where the kernel had no answer."""
+    """The derivative of each primal's gradient, at the step where the differences agree best.
+
+    `gradients` are stacked over `STEPS`, and are NaN where the kernel had no answer.
+    """
     slopes, rounding = {}, {}
     for i, stacked in gradients.items():
         ahead, behind = xp.split(stacked.reshape(len(STEPS), -1), 2)  # type: ignore[attr-defined]
@@ -53,7 +56,10 @@ def differenced(
     primals: Sequence[np.ndarray],
     tangents: Mapping[int, np.ndarray],
 ) -> dict[int, np.ndarray]:
-    """For a gradient in NumPy. It must have an answer at the primals, but may fail further off."""
+    """The derivative of a NumPy gradient along the tangents.
+
+    The gradient must have an answer at the primals, but may fail further off.
+    """
     here = gradient(primals)
     unit = unit_of(primals, tangents, np)
 

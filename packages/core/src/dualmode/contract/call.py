@@ -59,7 +59,7 @@ class Call:
         return self.kernel.description.n_values
 
     def is_smooth(self, result: int) -> bool:
-        """False for aux outputs and residuals, which have no derivative."""
+        """Whether the result at this index has a derivative. Aux outputs and residuals have none."""
         is_output = result < self.kernel.description.n_outputs
         if self.rule is Rule.value:
             return is_output
@@ -172,12 +172,13 @@ class Term:
 
     @property
     def call(self) -> Call:
+        """The same application without its arrays."""
         indices = (tuple(sorted(getattr(self, group))) for group in LINEAR_GROUPS)
         return Call(self.kernel, self.rule, self.wanted, *indices)
 
     @property
     def operands(self) -> list[Operand]:
-        """All of them in one list, in the order that `Call.bind` and the native host expect."""
+        """All the operands in one list, in the order that `Call.bind` and the native host expect."""
         groups = [getattr(self, group) for group in LINEAR_GROUPS]
         return [*self.primals, *self.residuals, *(group[i] for group in groups for i in sorted(group))]
 
@@ -187,7 +188,10 @@ class Term:
         return replace(self, **changes)
 
     def complete(self, dtypes: Sequence[DTypeLike]) -> "Term":
-        """The value, with all that first derivatives need: the gradients, or else the residuals."""
+        """A term for the value and all that its first derivatives need: the gradients, or else the residuals.
+
+        `dtypes` are those of the primals.
+        """
         kernel = self.kernel
         n_values = kernel.description.n_values
         if not kernel.has(Rule.value_and_grad):

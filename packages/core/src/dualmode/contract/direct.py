@@ -11,7 +11,10 @@ from dualmode.contract.kernel import Frontend, Kernel, Rule, Spec
 
 
 def evaluate(term: Term, batch_rank: int = 0) -> list[np.ndarray]:
-    """The wanted results. Every operand starts with `batch_rank` axes, which broadcast."""
+    """Runs a term on NumPy arrays, and returns its wanted results in order.
+
+    Every operand starts with `batch_rank` axes, which broadcast. Each result starts with the whole batch.
+    """
     arrays = map(np.asarray, term.operands)
     operands = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in arrays]
     primals = tuple(Spec(x.shape[batch_rank:], x.dtype) for x in operands[: len(term.primals)])
@@ -43,7 +46,10 @@ NUMPY = Frontend(
 
 
 def entry_points() -> dict[str, int]:
-    """For compiled callers: the C functions of `csrc/host/entry_points.h`, by the name to bind each to."""
+    """The addresses of the C functions in `csrc/host/entry_points.h`, by the name to bind each to.
+
+    Through them, compiled code runs any kernel with no Python in between.
+    """
     return _host.entry_points()
 
 

@@ -16,7 +16,11 @@ _OPERANDS = rf"{_OPERAND}(?:,{_OPERAND})*"
 
 
 class Gufunc(NamedTuple):
-    """The core dimensions of each input and output."""
+    """A generalised ufunc's signature: the core dimensions of each input and output.
+
+    >>> Gufunc.parse("(n),()->(n)").inputs
+    (('n',), ())
+    """
 
     inputs: tuple[Dims, ...]
     outputs: tuple[Dims, ...]
@@ -24,6 +28,7 @@ class Gufunc(NamedTuple):
     @staticmethod
     @functools.cache
     def parse(text: str) -> "Gufunc":
+        """Reads a signature from its text, such as `(n),()->(n)`."""
         if not re.fullmatch(rf"(?:{_OPERANDS})?->{_OPERANDS}", text.replace(" ", "")):
             raise ValueError(f"signature={text!r} is no gufunc signature, such as '(n),(n),()->()'")
 
@@ -41,11 +46,11 @@ class Gufunc(NamedTuple):
 
     @property
     def core_shapes(self) -> tuple[tuple[int | None, ...], ...]:
-        """Of the inputs, with None for any length."""
+        """Each input's shape at one point, with None for any length."""
         return tuple(tuple(int(dim) if dim.isdigit() else None for dim in dims) for dims in self.inputs)
 
     def lengths(self, shapes: Sequence[Sequence[Length | None]]) -> dict[str, Length | int]:
-        """Of the dimensions that are fixed, or that these core shapes of the inputs know."""
+        """The length of each dimension that is a number, or that these core shapes of the inputs know."""
         every_dim = [dim for dims in self.inputs + self.outputs for dim in dims]
         found: dict[str, Length | int] = {dim: int(dim) for dim in every_dim if dim.isdigit()}
         for dims, shape in zip(self.inputs, shapes, strict=True):

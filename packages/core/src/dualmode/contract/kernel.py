@@ -60,18 +60,18 @@ class MissingRuleError(RuleError, NotImplementedError):
 
 
 class Spec(NamedTuple):
-    """The shape and dtype of one point of an array."""
+    """The shape and dtype of an array at one point, which is to say without the axes of a batch."""
 
     shape: Shape
     dtype: np.dtype
 
     @classmethod
     def decode(cls, shape: Sequence[int], code: int) -> "Spec":
-        """From the pair that the native host has for it."""
+        """Makes one from the native host's pair of a shape and a dtype's code."""
         return cls(tuple(shape), DTYPES[code - 1])
 
     def encode(self) -> tuple[Shape, int]:
-        """The pair that the native host has for it."""
+        """The shape and the dtype's code, as the native host takes them."""
         return self.shape, dtype_code(self.dtype)
 
 
@@ -101,6 +101,7 @@ class Description(NamedTuple):
 
     @property
     def gufunc(self) -> Gufunc | None:
+        """The declared signature, parsed, or None if there is none."""
         return Gufunc.parse(self.signature) if self.signature else None
 
     def residuals_for(self, rule: Rule) -> range:
@@ -151,6 +152,7 @@ class Kernel:
 
     @property
     def description(self) -> Description:
+        """Which rules it has, and how many arrays it takes and gives."""
         return _describe(self.name)
 
     @property
@@ -175,13 +177,14 @@ class Kernel:
         return Kernel(name, self.options) if _host.has_kernel(name) else None
 
     def prepare(self, rule: Rule) -> None:
-        """Called before a rule is compiled into a caller, for a kernel that compiles rules on demand."""
+        """Makes a rule ready to be compiled into a caller, for a kernel that compiles its rules on demand."""
 
     def inverter(self, primals: Sequence[Spec]) -> Callable[..., list[Operand]] | None:
-        """If the kernel declares an inverse: a JAX function from its outputs to primals of these shapes."""
+        """A JAX function from its outputs back to primals of these shapes, or None if it has no inverse."""
         return None
 
     def has(self, rule: Rule) -> bool:
+        """Whether it has this rule."""
         return rule in self.description.rules
 
     def is_differentiable(self, primal: int, dtype: DTypeLike) -> bool:

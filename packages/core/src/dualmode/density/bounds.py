@@ -20,7 +20,16 @@ FAR = 1e30
 
 
 class SoftBounds(NamedTuple):
-    """That map, for each entry of a vector."""
+    """A map from the real line onto an interval, for each entry of a vector, with two rounded corners.
+
+    Each field has an entry per parameter. With z = origin + scale × u, x follows z between `lower` and
+    `upper`, and levels off within about `corner` of each.
+
+    >>> bounds = SoftBounds.plain(np.zeros(3), np.full(3, 10.0), corner=np.full(3, 0.1))
+    >>> x, log_slopes = bounds.constrain(np.array([-100.0, 5.0, 100.0]))
+    >>> x.round(6).tolist()
+    [0.0, 5.0, 10.0]
+    """
 
     lower: Floats
     upper: Floats
@@ -30,12 +39,15 @@ class SoftBounds(NamedTuple):
 
     @classmethod
     def plain(cls, lower: Floats, upper: Floats, corner: Floats) -> "SoftBounds":
-        """With z = u."""
+        """The map with no shift or scale, so that z = u."""
         return cls(lower, upper, corner, np.zeros_like(corner), np.ones_like(corner))
 
     @classmethod
     def around(cls, start: Floats, bounds: Floats, width: Floats) -> "SoftBounds":
-        """With u = 0 at `start`, or just inside the bounds, and steps of about `width` per unit of u."""
+        """The map with u = 0 at `start`, or just inside the bounds, and steps of about `width` per unit of u.
+
+        `start` and `width` have the shape (n,), and `bounds` has (n, 2).
+        """
         lower, upper = np.clip(bounds, -FAR, FAR).T
         corner = np.minimum((upper - lower) / 20, width)
         inside = np.clip(start, lower + corner / 4, upper - corner / 4)
@@ -44,16 +56,17 @@ class SoftBounds(NamedTuple):
 
     @property
     def has_a_bound(self) -> bool:
+        """Whether any entry has a finite bound."""
         return bool((self.lower > -FAR).any() or (self.upper < FAR).any())
 
     @property
     def at_origin(self) -> Floats:
-        """x where u is 0."""
+        """The value of x where u is 0."""
         x, _ = self.constrain(np.zeros_like(self.origin))
         return x
 
     def constrain(self, u: SameTensor, xp: Namespace = np) -> tuple[SameTensor, SameTensor]:
-        """x, and log dx/du for each element."""
+        """Maps u, of the shape (..., n), into the bounds. It returns x, and log dx/du for each element."""
         z = u * self.scale + self.origin
         below, above = z < self.lower, z > self.upper
         # `where`, not abs and clip, whose derivatives disagree with each other exactly on a bound.
@@ -69,6 +82,7 @@ class SoftBounds(NamedTuple):
         return xp.log(self.scale * -xp.expm1((self.lower - self.upper) / self.corner))
 
     def unconstrain(self, x: SameTensor, xp: Namespace = np) -> SameTensor:
+        """The u that `constrain` takes to this x, which must lie strictly inside the bounds."""
         lift = xp.log(-xp.expm1((self.lower - x) / self.corner))
         drop = xp.log(-xp.expm1((x - self.upper) / self.corner))
         return (x + self.corner * (lift - drop) - self.origin) / self.scale

@@ -45,7 +45,11 @@ class ChartOperands(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """The map from u to x: x is `base`, with x[index] = bounds.constrain(warp(centre + factor u))."""
+    """The map from a sampler's coordinates u to a model's parameters x.
+
+    x is `base`, with x[index] = bounds.constrain(warp(centre + factor u)). So u has an entry for each free
+    parameter, and x has one for every parameter. Leading axes of either are a batch.
+    """
 
     bounds: SoftBounds
     index: Indices
@@ -58,7 +62,7 @@ class Chart:
 
     @classmethod
     def of(cls, problem: Problem) -> "Chart":
-        """With u = 0 at the problem's start, or just inside its bounds, and its widths for units."""
+        """The chart with u = 0 at the problem's start, or just inside its bounds, in units of its widths."""
         free = np.flatnonzero(~problem.held)
         if not len(free):
             raise InputError("every parameter is fixed, so there is nothing to sample; free one")
@@ -67,6 +71,7 @@ class Chart:
 
     @property
     def size(self) -> int:
+        """The length of u, which is the number of free parameters."""
         return len(self.index)
 
     @property
@@ -75,14 +80,16 @@ class Chart:
         return isinstance(self.factor, np.ndarray)
 
     def apply(self, u: Floats) -> Image:
-        """Leading axes are a batch, here and below."""
+        """Maps u to x, with the log Jacobian and what `pull` needs."""
         term = Term(KERNEL, Rule.value, (0, 1, 2), self._primals(u))
         return Image(*evaluate(term, batch_rank=u.ndim - 1))
 
     def constrain(self, u: Floats) -> Floats:
+        """The parameters x at the coordinates u."""
         return self.apply(u).x
 
     def unconstrain(self, x: Floats) -> Floats:
+        """The coordinates u of the parameters x."""
         return self._inward(self.bounds.unconstrain(x[..., self.index]))
 
     def pull(self, u: Floats, image: Image, gradient: Floats) -> Floats:
@@ -109,11 +116,13 @@ class Chart:
         return diagonal
 
     def mix(self, u: Floats) -> Floats:
+        """`factor` times u."""
         if isinstance(self.factor, LowRank):
             return self.factor.apply(u)
         return u if self.factor is None else u @ self.factor.T
 
     def unmix(self, mixed: Floats) -> Floats:
+        """The u that `mix` takes to this."""
         if isinstance(self.factor, LowRank):
             return self.factor.inverse.apply(mixed)
         return mixed if self.factor is None else linalg.solve_triangular(self.factor, mixed.T, lower=True).T
@@ -123,10 +132,14 @@ class Chart:
         return self.mix(u) if self.warp is None else self.warp.apply(self.centre + self.mix(u))
 
     def _inward(self, w: Floats) -> Floats:
+        """The inverse of `_outward`."""
         return self.unmix(w if self.warp is None else self.warp.undo(w) - self.centre)
 
     def from_other(self, other: "Chart", u: Floats) -> Floats:
-        """The same points, from a chart with the same corners. Unlike x, this keeps its digits at a bound."""
+        """This chart's coordinates for the points u of another, which must have the same corners.
+
+        Unlike a way through x, this keeps its digits at a bound.
+        """
         z = other.bounds.origin + other.bounds.scale * other._outward(u)
         return self._inward((z - self.bounds.origin) / self.bounds.scale)
 
@@ -156,7 +169,7 @@ class Chart:
         return replace(self, bounds=bounds, factor=factor)
 
     def standardised(self, points: Floats) -> "Chart":
-        """Without the warp, and such that what the bounds take of these points has mean 0 and variance 1.
+        """A chart with no warp, in which what the bounds take of these points has mean 0 and variance 1.
 
         Near their middle it has this chart's metric.
         """
@@ -182,6 +195,7 @@ class Chart:
 
 
 def _packed(factor: Floats | LowRank | None) -> Floats:
+    """The factor as the kernel takes it: a row for each direction, or the lower triangle in square tiles."""
     if factor is None:
         return np.zeros((0, _TILE, _TILE))
     if isinstance(factor, LowRank):
@@ -193,13 +207,17 @@ def _packed(factor: Floats | LowRank | None) -> Floats:
 
 
 def apply_chart(u: Tensor, operands: Sequence[Tensor]) -> list[Tensor]:
-    """x, and the log Jacobian up to a constant, in JAX or PyTensor."""
+    """Applies a chart in JAX or PyTensor, and returns x and the log Jacobian, up to a constant.
+
+    u is one vector, and `operands` are a `Chart`'s.
+    """
     return KERNEL(u, *operands)
 
 
 def reference(
     options: Sequence[int], u: Tensor, frame: Floats, factor: Floats, places: Indices, base: Floats
 ) -> list[Tensor]:
+    """The chart's kernel in plain `jax.numpy`."""
     *of_bounds, centre, cosh, sinh = frame
     jnp = frontend_for().xp
     bounds = SoftBounds(*of_bounds)

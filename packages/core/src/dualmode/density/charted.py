@@ -21,20 +21,20 @@ class Charted:
     chart: Chart
 
     def value_and_grad(self, u: Floats) -> tuple[Floats, Floats]:
-        """Leading axes are a batch."""
+        """The log density of u, and its gradient. Leading axes are a batch."""
         image = self.chart.apply(u)
         value, gradient = self.density.value_and_grad(image.x)
         return value + image.log_jacobian, self.chart.pull(u, image, gradient)
 
     def gradients(self, points: Floats) -> Floats:
-        """Of many points, on all cores."""
+        """The gradients at many points, computed on all cores."""
         cores = min(len(points), usable_cores()) if self.density.formula.is_thread_safe else 1
         with ThreadPoolExecutor(cores) as pool:
             parts = pool.map(self.value_and_grad, np.array_split(points, cores))
             return np.concatenate([gradients for _, gradients in parts])
 
     def hessian(self, u: Floats) -> Floats:
-        """In a chart that doesn't mix the parameters."""
+        """The Hessian by u at one point, in a chart that doesn't mix the parameters."""
         x = self.chart.constrain(u)
         index = self.chart.index
         _, gradient = self.density.value_and_grad(x)

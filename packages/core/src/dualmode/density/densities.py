@@ -19,13 +19,13 @@ class Formula(Protocol):
     def __hash__(self) -> int: ...
 
     def __call__(self, x: Tensor, /, *operands: Tensor) -> Tensor:
-        """In the framework that x belongs to, which can then differentiate it."""
+        """The log density in the framework that x belongs to, which can then differentiate it."""
 
     def value_and_grad(self, x: Floats, /, *operands: Tensor) -> tuple[Floats, Floats]:
-        """In NumPy. Leading axes of x are a batch."""
+        """The log density and its gradient in NumPy, of the shapes (...) and (..., n) for x of (..., n)."""
 
     def hessian(self, x: Floats, /, *operands: Tensor) -> Floats:
-        """In NumPy, at one point. Raises `MissingRuleError` if there is no second derivative."""
+        """The (n, n) Hessian in NumPy. Raises `MissingRuleError` if there is no second derivative."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +38,18 @@ class Density:
     """The operands that are vectors with any leading axes, which stand for a batch of densities."""
 
     def __call__(self, x: Tensor) -> Tensor:
+        """The log density in the framework that x belongs to."""
         return self.formula(x, *self.operands)
 
     def value_and_grad(self, x: Floats) -> tuple[Floats, Floats]:
+        """The log density and its gradient in NumPy, of the shapes (...) and (..., n) for x of (..., n)."""
         return self.formula.value_and_grad(x, *self.operands)
 
     def hessian(self, x: Floats) -> Floats:
+        """The (n, n) Hessian of the log density at one point, in NumPy."""
         return self.formula.hessian(x, *self.operands)
 
     @property
     def is_batch(self) -> bool:
+        """Whether its operands have leading axes, so that it stands for several densities."""
         return any(self.operands[position].ndim > 1 for position in self.vectors)

@@ -35,6 +35,7 @@ class KernelFormula:
     is_thread_safe = True  # the host makes a kernel that isn't take turns
 
     def __call__(self, x: Tensor, /, *operands: Tensor) -> Tensor:
+        """The log density in the framework that x belongs to."""
         others, tail, indices = self.split(operands)
         frontend = frontend_for(x, *others)
         whole = x if tail is None else frontend.xp.concatenate(frontend.ready_to_join([x, tail]), axis=-1)
@@ -44,6 +45,7 @@ class KernelFormula:
         return total
 
     def value_and_grad(self, x: Floats, /, *operands: Tensor) -> tuple[Floats, Floats]:
+        """The log density and its gradient in NumPy, of the shapes (...) and (..., n) for x of (..., n)."""
         batch_rank = x.ndim - 1
         indices = self.split(operands).indices
         primals = self._numpy_primals(x, operands)
@@ -59,6 +61,7 @@ class KernelFormula:
         return value + log_prior, gradient
 
     def hessian(self, x: Floats, /, *operands: Tensor) -> Floats:
+        """The (n, n) Hessian in NumPy, from the kernel's dense rule or else from its products."""
         primals = self._numpy_primals(x, operands)
         size = len(x)
         if self.kernel.has(Rule.hessian):
@@ -74,21 +77,23 @@ class KernelFormula:
         return hessian
 
     def split(self, operands: Sequence[Tensor]) -> Operands:
+        """Sorts a flat list of operands by what they are."""
         count = self.kernel.description.n_primals - 1
         if self.has_tail:
             return Operands(operands[:count], operands[count], operands[count + 1 :])
         return Operands(operands[:count], None, operands[count:])
 
     def arrange(self, whole: Tensor, others: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """The kernel's primals."""
+        """The kernel's primals in order, from the one that holds x and the others."""
         return *others[: self.position], whole, *others[self.position :]
 
     @property
     def is_fused(self) -> bool:
+        """Whether one call of the kernel gives both the value and the gradient."""
         return self.kernel.has(Rule.value_and_grad)
 
     def forward(self, primals: tuple[Tensor, ...]) -> Term:
-        """It gives the value, and then the gradient if the kernel is fused, or else its residuals."""
+        """The term that gives the value, and then the gradient if the kernel is fused, or else residuals."""
         described = self.kernel.description
         first = described.n_values
         if self.is_fused:
@@ -96,7 +101,7 @@ class KernelFormula:
         return Term(self.kernel, Rule.value, (0, *range(first, first + described.n_residuals)), primals)
 
     def backward(self, primals: tuple[Tensor, ...], residuals: Sequence[Tensor], one: Tensor) -> Term:
-        """It gives the gradient of a kernel that isn't fused."""
+        """The term that gives the gradient of a kernel that isn't fused, from `forward`'s residuals."""
         return Term(self.kernel, Rule.vjp, (self.position,), primals, tuple(residuals), {0: one})
 
     def _all_products(self, primals: tuple[Tensor, ...]) -> Term:
@@ -112,7 +117,7 @@ class KernelFormula:
         return replace(term, residuals=tuple(evaluate(saving, batch_rank=1)))
 
     def _numpy_primals(self, x: Floats, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """With the batch axes of x, of length 1 in those that are shared."""
+        """The kernel's primals with the batch axes of x, of length 1 in those that are shared."""
         others, tail, _ = self.split(operands)
         batch = x.shape[:-1]
         if tail is not None:

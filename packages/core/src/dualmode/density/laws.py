@@ -17,22 +17,25 @@ class Law(Protocol):
     def __hash__(self) -> int: ...
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name that a framework shows for the distribution."""
 
     @property
-    def events(self) -> Events: ...
+    def events(self) -> Events:
+        """The core dimensions of its value and of each parameter."""
 
     @property
     def allows_missing(self) -> bool:
         """Whether the density leaves out the entries of a value that are NaN."""
 
     def as_value(self, value: Operand, *params: Operand) -> Operand:
-        """Observations as a user gives them, checked, and with the axes of an event."""
+        """Checks observations as a user gives them, and returns them with the axes of an event."""
 
-    def logpdf(self, value: Operand, *params: Operand) -> Operand: ...
+    def logpdf(self, value: Operand, *params: Operand) -> Operand:
+        """The log density, with one number for each event."""
 
     def mean(self, *params: Operand) -> Operand:
-        """It may lack batch axes that don't change it."""
+        """The mean of an event. It may lack batch axes that don't change it."""
 
     def draw(self, key: Key, batch: Shape, *params: Operand) -> Operand:
         """An event for each element of `batch`, to which the parameters' own batches broadcast."""

@@ -28,9 +28,9 @@ class LowRank(NamedTuple):
 
     @property
     def _least(self) -> float:
-        """No row is shorter, though rounding can make it seem so."""
+        """A lower bound on the rows' lengths, which rounding can make seem shorter."""
         return float(self.stretches.min(initial=1))
 
     def apply(self, vectors: SameTensor) -> SameTensor:
-        """Leading axes are a batch."""
+        """The matrix times each vector. Leading axes are a batch."""
         return vectors + (vectors @ self.directions.T * (self.stretches - 1)) @ self.directions

@@ -20,7 +20,7 @@ Key: TypeAlias = jax.Array | np.random.Generator
 
 
 def frontend_of(*operands: Operand) -> Frontend:
-    """That of the framework whose arrays are among the operands, or in their lists. Otherwise NumPy's."""
+    """The front end of the framework whose arrays are among the operands, or in their lists; else NumPy's."""
     leaves = jax.tree.leaves(operands)
     claimed = frontend_for(*leaves)
     is_jax = any(isinstance(leaf, jax.Array) for leaf in leaves)
@@ -46,12 +46,12 @@ def as_real(name: str, x: Operand) -> Operand:
 
 
 def static_shape(x: Operand) -> tuple[int | None, ...]:
-    """With None for a length that is known only when a graph runs."""
+    """An array's shape, with None for a length that is known only when a graph runs."""
     return frontend_of(x).static_shape(x)
 
 
 def length_of(x: Operand, axis: int) -> Operand:
-    """An integer if it is known, and otherwise symbolic."""
+    """The length of an axis: an integer if it is known, and otherwise symbolic."""
     known = static_shape(x)[axis]
     return x.shape[axis] if known is None else known
 
@@ -95,18 +95,21 @@ def call(kernel: Kernel, *primals: Operand) -> list[Operand]:
 
 
 def require_accepted(result: Operand, cause: str) -> None:
-    """A rejected point's results are NaN. With NumPy's arrays no sampler is at work, so that is an error."""
+    """Raises an error if a NumPy result holds NaN, as that of a rejected point does.
+
+    A framework's array is let through, since a sampler may be at work.
+    """
     if isinstance(result, np.ndarray) and np.isnan(result).any():
         raise InputError(cause)
 
 
 def as_shape(shape: int | Shape) -> Shape:
-    """As in NumPy, a number is one axis."""
+    """A shape as a tuple. As in NumPy, a number is one axis."""
     return tuple(np.atleast_1d(shape).tolist())
 
 
 def standard_normals(key: Key, *shapes: Shape) -> list[Operand]:
-    """An independent array for each shape."""
+    """An independent array of standard normal draws for each shape."""
     if isinstance(key, np.random.Generator):
         return [key.standard_normal(shape) for shape in shapes]
     if not isinstance(key, jax.Array | np.ndarray):

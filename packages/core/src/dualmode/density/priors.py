@@ -46,7 +46,10 @@ class Distribution(NamedTuple):
     tail: Coefficient = 0.0
 
     def log_density(self, x: SameTensor, xp: Namespace) -> SameTensor:
-        """Terms that the family lacks are left out: they cost time, and a logarithm may not exist."""
+        """The log density at each element of x, up to a constant, and without regard to the bounds.
+
+        Terms that the family lacks are left out: they cost time, and a logarithm may not exist.
+        """
         offset = x - self.loc
         z_squared = (offset / self.scale) ** 2
         total = -(z_squared * self.squares) / 2
@@ -134,7 +137,7 @@ _CALL = re.compile(r"\s*(\w+)\s*\(([^()]*)\)\s*")
 
 
 def parse_distribution(text: str) -> Distribution:
-    """A family with numbers for arguments, by position or by name."""
+    """Reads a prior from text such as `HalfNormal(2)`: a family, with numbers by position or by name."""
     if not (match := _CALL.fullmatch(text)):
         raise InputError(f"{text!r} is no distribution; write a family and numbers, such as HalfNormal(2)")
     family, listed = match.groups()

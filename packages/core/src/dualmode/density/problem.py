@@ -76,15 +76,17 @@ class Problem:
 
     @property
     def op(self) -> Callable[..., Any]:
+        """The log density, which is called as `op(x, *args)`."""
         return self._op
 
     @property
     def args(self) -> tuple[object, ...]:
-        """Copies, which can't be changed. Other data make another problem."""
+        """The op's further arguments, as copies that can't be changed. Other data make another problem."""
         return self._args
 
     @property
     def size(self) -> int:
+        """The number of parameters, held ones included."""
         return len(self.init)
 
     @property
@@ -94,12 +96,12 @@ class Problem:
 
     @property
     def held(self) -> Mask:
-        """Fixed, or with no room between its bounds."""
+        """The parameters that can't move: those that are fixed, or have no room between their bounds."""
         return self.fixed | (self.bounds[:, 0] == self.bounds[:, 1])
 
     @property
     def poi_index(self) -> int | None:
-        """The parameter of interest, which `interval` takes unless it is given another."""
+        """The index of the parameter of interest, if any, which `interval` takes unless given another."""
         return None
 
     @property
@@ -149,6 +151,7 @@ class Problem:
 
     @property
     def observations(self) -> Observations | None:
+        """The data that its likelihood is a product over, or None if it can't say."""
         return None
 
     @property
@@ -157,7 +160,7 @@ class Problem:
         return {}
 
     def density(self, *, in_jax: bool = False) -> Density:
-        """For use from NumPy, or inside a JAX program.
+        """The log density with its derivatives, for use from NumPy or, with `in_jax`, inside a JAX program.
 
         It has JAX's present precision, except that a bare kernel runs from NumPy in float64 regardless.
         """
@@ -174,11 +177,14 @@ class Problem:
         return self._densities[wide]
 
     def relaxed_density(self) -> Density | None:
-        """For fits, if there are walls: a kernel in which they give way. See `csrc/kernels/fit/walls.h`."""
+        """The density with walls that give way, as a kernel for fits; or None if it has no walls.
+
+        A wall is where the density drops to nothing. See `csrc/kernels/fit/walls.h`.
+        """
         return None
 
     def past_walls(self, steepness: int, *, barriers: bool = False) -> "Problem":
-        """For samplers: the same, except that it falls off smoothly where this density drops to nothing.
+        """The same problem for samplers, but falling off smoothly where this density drops to nothing.
 
         The fall is steeper for each whole number from 0 up. With `barriers`, it is also gentler where this
         density falls ever more steeply. It is nowhere lower than this one.
@@ -186,7 +192,10 @@ class Problem:
         return self
 
     def log_chance(self, x: Floats) -> Floats:
-        """Of a problem from `past_walls`: the true log density less its own, for (chain, draw, x)."""
+        """The true log density less this one, for a problem from `past_walls`.
+
+        x has the shape (chains, draws, size), and the result has (chains, draws).
+        """
         return np.zeros(x.shape[:-1])
 
     def locate(self, x: Floats, marked: Mask) -> str | None:
@@ -198,7 +207,7 @@ class Problem:
         return None
 
     def find(self, name: str) -> list[int]:
-        """The parameters that a name stands for."""
+        """The indices of the parameters that a name stands for."""
         if name not in self.names:
             raise unknown_name("parameter", name, self.names)
         return [self.names.index(name)]
@@ -232,7 +241,11 @@ class Problem:
             )
 
     def with_init(self, init: ByName | None, what: str = "init", start: Floats | None = None) -> Floats:
-        """The starting point, or `start`, as the user's argument `what` changes it. It may be a batch."""
+        """The starting point, or `start`, with the changes that `init` asks for.
+
+        `init` has values by name, or has the shape (..., size), whose leading axes are a batch. `what` is the
+        name that errors give it.
+        """
         start = self.init if start is None else start
         if isinstance(init, Mapping):
             for name, value in init.items():
@@ -244,7 +257,7 @@ class Problem:
         return start
 
     def with_bounds(self, given: ByName | None) -> Floats:
-        """The bounds, as the user's argument changes them."""
+        """The bounds, of the shape (size, 2), with the changes that `given` asks for."""
         bounds = self.bounds
         if isinstance(given, Mapping):
             for name, pairs in given.items():
@@ -290,10 +303,12 @@ class Problem:
 class MakesProblem(Protocol):
     """A family's model, such as a workspace, which fits and samplers take as it is."""
 
-    def as_problem(self, data: ArrayLike | None = None) -> Problem: ...
+    def as_problem(self, data: ArrayLike | None = None) -> Problem:
+        """The model's log density as a `Problem`, with these data or else its own."""
 
 
 def as_problem(model: Problem | MakesProblem, data: ArrayLike | None = None) -> Problem:
+    """The `Problem` of whatever a fit or a sampler was given as its model."""
     if isinstance(model, MakesProblem):
         return model.as_problem(data)
     if not isinstance(model, Problem):
@@ -308,7 +323,10 @@ def as_problem(model: Problem | MakesProblem, data: ArrayLike | None = None) -> 
 
 
 def _snapshot(args: tuple[object, ...]) -> tuple[object, ...]:
-    """With a read-only copy of each NumPy array. A trace reads some at once and some at every call."""
+    """The arguments, with a read-only copy of each NumPy array.
+
+    A trace reads some at once and some at every call, so none may change.
+    """
     if not args:
         return args
     import jax
@@ -342,7 +360,7 @@ def _as_floats(given: ArrayLike, what: str) -> Floats:
 
 
 def _as_pairs(given: Any) -> Floats:
-    """From pairs, in which None is an open end, or from a `scipy.optimize.Bounds`."""
+    """Bounds as an array: from pairs, in which None is an open end, or from a `scipy.optimize.Bounds`."""
     if hasattr(given, "lb") and hasattr(given, "ub"):
         given = np.stack(np.broadcast_arrays(given.lb, given.ub), axis=-1).squeeze()
     pairs = _as_floats(_without_none(given), "bounds")
@@ -352,6 +370,7 @@ def _as_pairs(given: Any) -> Floats:
 
 
 def _without_none(given: Any) -> Any:
+    """The same nesting of pairs, with an infinity for each None."""
     if given is None:
         return -np.inf, np.inf
     if isinstance(given, np.ndarray) and given.dtype == object:

@@ -12,7 +12,10 @@ Argument = TypeVar("Argument")
 
 
 def check_names(names: Sequence[str] | None, reserved: Collection[str]) -> tuple[str, ...] | None:
-    """A distribution's parameter names, which must be usable as keywords beside the framework's own."""
+    """Checks that a distribution's parameter names can be keywords, and returns them as a tuple.
+
+    `reserved` has the keywords that the framework uses itself.
+    """
     if names is None:
         return None
     if isinstance(names, str) or not all(isinstance(name, str) for name in names):
@@ -48,7 +51,12 @@ def bind_parameters(
 
 @dataclass(frozen=True)
 class Events:
-    """The core dimensions of a distribution's value and of each parameter."""
+    """The core dimensions of a distribution's value and of each parameter.
+
+    >>> events = Events.parse("(n),(n),()->()", n_params=2)
+    >>> events.of_draws, events.event_shape([(5, 3), ()])
+    ('(n),()->(n)', (3,))
+    """
 
     value: Dims
     params: tuple[Dims, ...]
@@ -109,7 +117,7 @@ class Events:
 
 
 def declared_signature(op: object) -> str | None:
-    """That of a density whose kernel declares one, without its aux outputs."""
+    """The signature that a density's kernel declares, without its aux outputs; or None if it has none."""
     gufunc = getattr(op, "gufunc", None)
     if not isinstance(gufunc, Gufunc):
         return None

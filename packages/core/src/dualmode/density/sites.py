@@ -24,7 +24,11 @@ def _without_partials(op: Callable[..., object]) -> Callable[..., object]:
 
 
 def named_leaves(name: str, tree: PyTree) -> dict[str, PyTree]:
-    """A tree's arrays by site: `name` for a single one, `name_key` and `name_0` for a dict's or tuple's."""
+    """A tree's arrays by site: `name` for a single one, `name_key` and `name_0` for a dict's or tuple's.
+
+    >>> named_leaves("fit", {"ends": (0.0, 2.0), "mean": 1.0})
+    {'fit_ends_0': 0.0, 'fit_ends_1': 2.0, 'fit_mean': 1.0}
+    """
     import jax  # here, so that a problem that is a kernel doesn't start it
 
     sites = {}
@@ -35,5 +39,5 @@ def named_leaves(name: str, tree: PyTree) -> dict[str, PyTree]:
 
 
 def named_aux(name: str, aux: PyTree) -> dict[str, PyTree]:
-    """The sites for the aux of the site `name`."""
+    """The aux outputs of the site `name`, by the names of their own sites: `name_aux`, or `name_aux_key`."""
     return named_leaves(f"{name}_aux", aux)

@@ -24,7 +24,10 @@ _SMALL = 1000  # parameters
 
 
 def trace(function: Callable[[jax.Array], jax.Array], size: int, wide: bool) -> Density:
-    """The arrays that `function` closes over become the operands. `wide` chooses float64."""
+    """Traces a function of a vector of this size, and returns it as a density.
+
+    The arrays that it closes over become the operands. `wide` chooses float64.
+    """
     with jax.enable_x64(wide):
         point = jax.ShapeDtypeStruct((size,), jax.dtypes.canonicalize_dtype(float))
         try:
@@ -86,9 +89,10 @@ class JaxFormula:
 
     @functools.cached_property
     def _value_and_grad(self) -> Callable[..., jax.Array]:
-        """Of the first `count` rows, one by one, so that none depends on how many there are.
+        """A compiled function that gives the value and the gradient at each of the first `count` rows.
 
-        As one array, because fetching each result costs as much as a small density does.
+        It takes them one by one, so that none depends on how many there are. It returns one array, because
+        fetching each result costs as much as a small density does.
         """
 
         def evaluate(rows: jax.Array, count: jax.Array, *operands: jax.Array) -> jax.Array:
@@ -106,7 +110,10 @@ class JaxFormula:
 
 
 def _check_indices(jaxpr: Jaxpr, size: int) -> None:
-    """JAX answers x[i] past the end with the last entry, so too short an `init` would fit another model."""
+    """Refuses a function that reads x[i] past the end.
+
+    JAX answers that with the last entry, so too short an `init` would fit another model.
+    """
     [x] = jaxpr.invars
     # JAX counts a negative index from the end by selecting between it and its sum with the length.
     as_written = {eqn.outvars[0]: eqn.invars[1] for eqn in jaxpr.eqns if eqn.primitive is jax.lax.select_n_p}
@@ -119,7 +126,7 @@ def _check_indices(jaxpr: Jaxpr, size: int) -> None:
 
 
 def _as_one_kernel(jaxpr: Jaxpr, consts: Sequence[Tensor]) -> Density | None:
-    """If x goes straight into a native kernel and nowhere else, and the result is that kernel's."""
+    """The density as one native kernel, if x goes into it and nowhere else, and the result is its value."""
     [x] = jaxpr.invars
     [result] = jaxpr.outvars
     uses = [(eqn, position) for eqn in jaxpr.eqns for position, var in enumerate(eqn.invars) if var is x]

@@ -16,7 +16,7 @@ _REACH = 3.0  # in standard deviations: how far from 0 it bends
 
 
 class Warp(NamedTuple):
-    """That map, for each entry of a vector."""
+    """The bend from s to w, for each entry of a vector. It holds the cosh and sinh of their angles."""
 
     cosh: Floats
     sinh: Floats

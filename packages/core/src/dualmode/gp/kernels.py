@@ -17,7 +17,7 @@ LEAVE_OUT = "leave that point out of t, y and diag"
 
 @dataclass(frozen=True)
 class _ProcessKernel(Kernel):
-    """Its reference is for one list of kinds, which must therefore tell it from the others."""
+    """A process's kernel. It holds the kinds too, because its reference is for one list of them."""
 
     kinds: tuple[Kind, ...] = ()
 
@@ -39,6 +39,7 @@ def _by_reference(name: str, kinds: tuple[Kind, ...], options: object, *primals:
 
 
 def as_times(name: str, t: Operand) -> Operand:
+    """Checks an array of times, and returns it as floats of the shape (..., n)."""
     times = as_real(name, t)
     if times.ndim == 0:
         raise InputError(f"{name} must be an array of times, and is one number; write [{name}]")
@@ -55,6 +56,7 @@ def as_times(name: str, t: Operand) -> Operand:
 
 
 def _check_digits(name: str, given: np.dtype, times: np.ndarray) -> None:
+    """Refuses integers, and warns of float32, that are too coarse for these times."""
     largest = np.abs(times).max()
     if given.kind in "iu" and largest > 2**53:
         raise InputError(
@@ -73,6 +75,7 @@ def _check_digits(name: str, given: np.dtype, times: np.ndarray) -> None:
 
 
 def as_values(y: Operand, t: Operand) -> Operand:
+    """Checks the measurements at the times `t`, and returns them as floats of the shape (..., n)."""
     values = as_real("y", y)
     n_times = static_shape(t)[-1]
     if values.ndim == 0 or differ(static_shape(values)[-1], n_times):

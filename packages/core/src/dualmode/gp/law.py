@@ -14,7 +14,7 @@ from dualmode.gp.terms import Covariance, Kind, flatten
 
 @dataclass(frozen=True)
 class _ProcessLaw:
-    """Its parameters are the term's, then `t`, `diag` and `mean`."""
+    """The `Law` of a process's measurements. Its parameters are the term's, then `t`, `diag` and `mean`."""
 
     kinds: tuple[Kind, ...]
     name = "GaussianProcess"

@@ -29,14 +29,18 @@ _REJECTED = (
 
 
 class Prediction(NamedTuple):
-    """Of the process at each new time, without noise."""
+    """The process's mean and variance at each new time, without noise. Both have the shape (..., n_new)."""
 
     mean: Operand
     variance: Operand
 
 
 def logpdf(term: Covariance, t: Operand, y: Operand, diag: Operand) -> Operand:
-    """The log density of `y`. It is -inf if the covariance matrix isn't positive definite.
+    """The log density of the measurements `y` at the times `t`, under a process with mean zero.
+
+    `t` and `y` have the shape (..., n), and the times may be in any order. `diag` is the variance of the
+    noise: one number, or one for each time. The result has the shape (...), and is -inf if the covariance
+    matrix isn't positive definite.
 
     >>> from dualmode import gp
     >>> t = np.array([0.0, 0.4, 1.5])
@@ -52,7 +56,9 @@ def logpdf(term: Covariance, t: Operand, y: Operand, diag: Operand) -> Operand:
 
 
 def predict(term: Covariance, t: Operand, y: Operand, diag: Operand, t_new: Operand) -> Prediction:
-    """The process's mean and variance at `t_new`, given `y`.
+    """The process's mean and variance at the times `t_new`, given the measurements `y`.
+
+    `t`, `y` and `diag` are as in `logpdf`. `t_new` and both results have the shape (..., n_new).
 
     >>> from dualmode import gp
     >>> mean, variance = predict(gp.Exponential(sigma=1.0, scale=1.0), [0.0], [2.0], 0.0, [0.0, np.log(2)])
@@ -70,7 +76,9 @@ def predict(term: Covariance, t: Operand, y: Operand, diag: Operand, t_new: Oper
 
 
 def draw(key: Key, term: Covariance, t: Operand, diag: Operand = 0.0, shape: int | Shape = ()) -> Operand:
-    """A draw of the process plus its noise, or `shape` of them. `key` is JAX's, or a NumPy generator.
+    """A draw of the process plus its noise at the times `t`, or `shape` of them.
+
+    `key` is JAX's, or a NumPy generator. For `t` of the shape (..., n), the result has (*shape, ..., n).
 
     >>> from dualmode import gp
     >>> draw(np.random.default_rng(0), gp.Cosine(sigma=1.0, period=3.0), np.arange(5), shape=(2,)).shape
@@ -88,6 +96,7 @@ def draw(key: Key, term: Covariance, t: Operand, diag: Operand = 0.0, shape: int
 def draw_batch(
     key: Key, batch: Shape, kinds: tuple[Kind, ...], parameters: Operand, t: Operand, diag: Operand
 ) -> Operand:
+    """A draw for each element of `batch`, from arguments that are checked already."""
     [noise] = standard_normals(key, (*batch, t.shape[-1]))
     [draws] = run("colour", kinds, parameters, t, noise, diag)
     require_accepted(draws, _REJECTED)
@@ -95,7 +104,10 @@ def draw_batch(
 
 
 def require_one_batch(**vectors: Operand) -> None:
-    """Also refuses data in a column, or a matrix of noise, that would pass for a batch."""
+    """Raises an error unless the leading axes of these arguments broadcast.
+
+    It also refuses data in a column, or a matrix of noise, that would pass for a batch.
+    """
     batches = {name: static_shape(x)[:-1] for name, x in vectors.items()}
     require_batch(**batches)
     n = static_shape(vectors["t"])[-1]

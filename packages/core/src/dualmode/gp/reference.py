@@ -15,6 +15,8 @@ from dualmode.gp.terms import Kind
 
 
 class Dynamics(NamedTuple):
+    """The linear system whose state gives the process."""
+
     drift: jax.Array
     """A"""
     cross: jax.Array
@@ -37,6 +39,7 @@ class _Point(NamedTuple):
 
 
 def dynamics(kinds: Sequence[Kind], parameters: jax.Array) -> Dynamics:
+    """The system of a flattened term. Factors multiply as Kronecker products, and products add as blocks."""
     numbers = iter(parameters)
     products = []
     for kind in kinds:
@@ -135,6 +138,7 @@ def predict(model: Dynamics, t: jax.Array, y: jax.Array, diag: jax.Array, new: j
 
 
 def colour(model: Dynamics, t: jax.Array, noise: jax.Array, diag: jax.Array) -> list[jax.Array]:
+    """Turns standard normal noise into a draw of the process plus its own noise."""
     if len(t) == 0:
         return [noise]
     diag = jnp.broadcast_to(diag, t.shape)

@@ -17,7 +17,7 @@ _ONLY_TERMS_ADD = "only a term adds to a term; white noise goes in diag"
 
 
 class Kind(enum.IntEnum):
-    """As in `csrc/kernels/gp/term.h`, which says what parameters each takes."""
+    """The kinds of factor, as in `csrc/kernels/gp/term.h`, which says what parameters each takes."""
 
     variance = 0
     exponential = 1
@@ -43,6 +43,11 @@ class Covariance:
     """A stationary covariance function k(τ), or term. Terms add and multiply, and a number scales one.
 
     A term is a pytree. Axes of its parameters are a batch.
+
+    >>> from dualmode import gp
+    >>> term = Matern32(sigma=np.ones(3), scale=2.0) * Cosine(1.0, period=3.0) + 0.5 * Exponential(1.0, 5.0)
+    >>> gp.logpdf(term, t=np.arange(4.0), y=np.zeros(4), diag=0.1).shape
+    (3,)
     """
 
     __array_ufunc__ = None  # so that NumPy's numbers leave `number * term` to __rmul__
@@ -86,7 +91,7 @@ def _oscillator(variance: Operand, omega: Operand, damping: Operand) -> Monomial
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Exponential(_Leaf):
-    """k(τ) = sigma² exp(-τ / scale): a damped random walk, or Ornstein-Uhlenbeck process."""
+    """A damped random walk, or Ornstein-Uhlenbeck process: k(τ) = sigma² exp(-τ / scale)."""
 
     sigma: Operand
     scale: Operand
@@ -99,7 +104,7 @@ class Exponential(_Leaf):
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Matern32(_Leaf):
-    """k(τ) = sigma² (1 + r) exp(-r), with r = √3 τ / scale."""
+    """The Matérn process of order 3/2: k(τ) = sigma² (1 + r) exp(-r), with r = √3 τ / scale."""
 
     sigma: Operand
     scale: Operand
@@ -113,7 +118,7 @@ class Matern32(_Leaf):
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Matern52(_Leaf):
-    """k(τ) = sigma² (1 + r + r² / 3) exp(-r), with r = √5 τ / scale."""
+    """The Matérn process of order 5/2: k(τ) = sigma² (1 + r + r² / 3) exp(-r), with r = √5 τ / scale."""
 
     sigma: Operand
     scale: Operand
@@ -126,7 +131,10 @@ class Matern52(_Leaf):
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Cosine(_Leaf):
-    """k(τ) = sigma² cos(2π τ / period). Times another term, it is a cycle that drifts."""
+    """A sine wave of unknown amplitude and phase: k(τ) = sigma² cos(2π τ / period).
+
+    Times another term, it is a cycle that drifts.
+    """
 
     sigma: Operand
     period: Operand
@@ -185,6 +193,8 @@ class Rotation(_Leaf):
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Sum(Covariance):
+    """What `left + right` makes."""
+
     left: Covariance
     right: Covariance
 
@@ -195,6 +205,8 @@ class Sum(Covariance):
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Product(Covariance):
+    """What `left * right` makes."""
+
     left: Covariance
     right: Covariance
 
@@ -206,6 +218,8 @@ class Product(Covariance):
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Scaled(Covariance):
+    """What `weight * term` makes."""
+
     weight: Operand
     term: Covariance
 

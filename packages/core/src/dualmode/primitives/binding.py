@@ -23,7 +23,10 @@ PRIMITIVES = {rule: Primitive(f"dualmode_{rule.name}") for rule in Rule}
 
 
 def bind(term: Term, batch: Batch = ()) -> dict[int, jax.Array]:
-    """The wanted results of a term, by index."""
+    """Runs a term in JAX, under any transformation, and returns its wanted results by index.
+
+    Every operand starts with the axes of `batch`, of length 1 where it is shared. Results have them in full.
+    """
     if not term.wanted:
         return {}
     operands = term.operands

@@ -15,7 +15,9 @@ _FLATTENED = -1  # the kernel's option for axis=None
 
 
 def cumprod(x: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> jax.Array:
-    """As `jnp.cumprod`, with native derivatives to second order that take linear time and never divide.
+    """The cumulative product along an axis, as `jnp.cumprod` gives it. With no axis, x is flattened first.
+
+    Its native derivatives, to second order, take linear time and never divide, so they are exact at zeros.
 
     Dtypes other than float32 and float64 go to `jnp.cumprod` itself.
 
@@ -39,5 +41,6 @@ def cumprod(x: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = Non
 
 
 def reference(options: Sequence[int], x: jax.Array) -> list[jax.Array]:
+    """The kernel in plain `jax.numpy`."""
     [axis] = options
     return [jnp.cumprod(x, None if axis == _FLATTENED else axis)]

@@ -50,7 +50,9 @@ def reduce_window(
     base_dilation: Sequence[int] | None = None,
     window_dilation: Sequence[int] | None = None,
 ) -> PyTree:
-    """As `jax.lax.reduce_window`, with derivatives in both modes for any associative `computation`.
+    """Reduces each window that slides over an array, with the arguments of `jax.lax.reduce_window`.
+
+    It has derivatives in both modes for any associative `computation`.
 
     `lax.mul` from 1 and `jnp.logaddexp` from -inf run natively, at a cost that doesn't grow with the
     window. Anything else runs in plain JAX. `docs/products.md` says how ties and -inf behave.

@@ -48,8 +48,10 @@ class Guard:
         return measure(list(rebuilt), list(true), list(later))
 
     def _measure(self, rebuilt: Arrays, true: Arrays, later: Arrays) -> jax.Array:
-        """Each array is measured by its own size. One that starts near 0, as a momentum may, is measured by
-        its `later` size instead, but not beyond the size of the whole true state.
+        """The worst error, in tolerances, with each array measured by its own size.
+
+        One that starts near 0, as a momentum may, is measured by its `later` size instead, but not beyond the
+        size of the whole true state.
         """
         whole = functools.reduce(jnp.maximum, [_size(x) for x in true if is_smooth(x)], jnp.zeros(()))
         ceiling = jnp.where(whole > 0, whole, jnp.inf)

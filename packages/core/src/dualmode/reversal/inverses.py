@@ -60,7 +60,7 @@ def _binary(solve_left: _Solve, solve_right: _Solve, *, needs_nonzero: bool = Fa
 
 
 def _undo_exp(inputs: Inputs, outputs: Arrays, **_: object) -> Inputs | None:
-    """The complex exponential is periodic, so it has no inverse."""
+    """The logarithm, for real numbers. The complex exponential is periodic, so it has no inverse."""
     [y] = outputs
     return None if jnp.iscomplexobj(y) else [jnp.log(y)]
 

@@ -18,11 +18,15 @@ _MARGIN = 16
 
 
 def empty_sums(carry: Arrays) -> Arrays:
+    """Zeros to add the carries to, in float32 at least."""
     return [jnp.zeros_like(x, jnp.promote_types(x.dtype, jnp.float32)) for x in carry]
 
 
 def added(sums: Arrays, carry: Arrays, step: jax.Array, times: int = 1) -> Arrays:
-    """With the carry before this step. Each array here and below is one of the carry's floats."""
+    """The sums, plus `times` the carry before this step, with that step's random sign.
+
+    Each array here and below is one of the carry's floats.
+    """
     count = step.astype(jnp.uint32)
     is_odd = (count * count * jnp.uint32(2654435761)) >> 31  # the top bit of a quadratic Weyl sequence
     sign = jnp.where(is_odd, -times, times)
@@ -45,10 +49,12 @@ class Trail(NamedTuple):
 
     @classmethod
     def from_end(cls, sums: Arrays, carry: Arrays, cotangents: Arrays) -> "Trail":
+        """The trail at the end of a stretch, where the backward pass enters it."""
         zeros = [jnp.abs(jnp.zeros_like(x)) for x in carry]
         return cls(sums, list(map(_finite, carry)), zeros, _larger(zeros, jax.lax.stop_gradient(cotangents)))
 
     def past(self, step: jax.Array, carry: Arrays, cotangents: Arrays) -> "Trail":
+        """The trail once this step is undone, given the carry that was rebuilt and its cotangents."""
         return self._replace(
             remainders=added(self.remainders, carry, step, -1),
             swings=_larger(self.swings, [x - end for x, end in zip(carry, self.ends, strict=True)]),
@@ -73,8 +79,9 @@ class Trail(NamedTuple):
 
 
 def _worst(errors: Arrays, trail: Trail, steps: int, rtol: float | None) -> jax.Array:
-    """Each element is measured by its own swing, since its size may be a mere offset, as a Julian date's is.
+    """The worst error of any element, in tolerances.
 
+    Each element is measured by its own swing, since its size may be a mere offset, as a Julian date's is.
     But one that hardly moves, as a standing wave's node, holds only rounding: its own, and its neighbours'.
     So an error is excused if it is as small as those of the sound elements, both as it stands and times its
     cotangent. The second comparison has no units, so it holds for a state of metres and microns too.
@@ -109,13 +116,13 @@ def _largest(arrays: Arrays) -> jax.Array:
 
 
 def _finite(x: jax.Array) -> jax.Array:
-    """A carry may rightly hold -inf, as the logarithm of a probability does."""
+    """x with 0 for what isn't finite. A carry may rightly hold -inf, as a log probability does."""
     return jnp.where(jnp.isfinite(x), x, 0)
 
 
 @jax.custom_jvp
 def _larger(peaks: Arrays, arrays: Arrays) -> Arrays:
-    """Its tangent is the same of the tangents."""
+    """The peaks, raised to the arrays' magnitudes. Its tangent is the same of the tangents."""
     return [jnp.maximum(peak, jnp.abs(_finite(x))) for peak, x in zip(peaks, arrays, strict=True)]
 
 

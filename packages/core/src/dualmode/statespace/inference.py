@@ -31,7 +31,10 @@ _REJECTED = (
 
 
 class Moments(NamedTuple):
-    """A normal distribution for each step."""
+    """A normal distribution for each step: `mean` is (..., steps, k), and `cov` is (..., steps, k, k).
+
+    k is the number of states, or of observed series.
+    """
 
     mean: Operand
     """(..., steps, k)"""
@@ -40,7 +43,7 @@ class Moments(NamedTuple):
 
 
 class Path(NamedTuple):
-    """A draw from a system."""
+    """A draw from a system: its `states`, (..., steps, n), and its observations `y`, (..., steps, m)."""
 
     states: Operand
     y: Operand
@@ -48,6 +51,9 @@ class Path(NamedTuple):
 
 def logpdf(system: System, y: Operand, *, per_step: bool = False) -> Operand:
     """The log density of the entries of `y` that are present. It is -inf if a covariance is invalid.
+
+    `y` has the shape (..., steps, m), with NaN where an entry is missing, and the result has (...). One
+    series may be a vector.
 
     With `per_step`, it is that of each step given those before, and NaN if a covariance is invalid.
 
@@ -63,13 +69,20 @@ def logpdf(system: System, y: Operand, *, per_step: bool = False) -> Operand:
 
 
 def filter(system: System, y: Operand) -> Moments:
-    """The state at each step, given `y` up to and with that step."""
+    """The distribution of the state at each step, given `y` up to and with that step.
+
+    `y` is as in `logpdf`. The means have the shape (..., steps, n), and the covariances (..., steps, n, n).
+
+    >>> from dualmode import statespace
+    >>> filter(statespace.local_level(1.0, initial_sd=10.0), [1.0, np.nan, 2.0]).mean.round(6).tolist()
+    [[1.0], [1.0], [2.0]]
+    """
     mean, cov, _, _ = run("filter", *_checked(system, y))
     return _accepted(mean, cov)
 
 
 def smooth(system: System, y: Operand) -> Moments:
-    """The state at each step, given all of `y`.
+    """The distribution of the state at each step, given all of `y`. The shapes are as in `filter`.
 
     >>> from dualmode import statespace
     >>> smooth(statespace.local_level(1.0, initial_sd=10.0), [1.0, np.nan, 2.0]).mean.round(6).tolist()
@@ -79,13 +92,31 @@ def smooth(system: System, y: Operand) -> Moments:
 
 
 def one_step_ahead(system: System, y: Operand) -> Moments:
-    """The observation at each step, noise included, given those before it. Residuals come from these."""
+    """The distribution of the observation at each step, noise included, given those before it.
+
+    The means have the shape (..., steps, m), and the covariances (..., steps, m, m). Residuals come from
+    these.
+
+    >>> from dualmode import statespace
+    >>> walk = statespace.local_level(1.0, initial_sd=10.0, initial_level=5.0)
+    >>> one_step_ahead(walk, [1.0, 2.0, 4.0]).mean.round(6).tolist()
+    [[5.0], [1.0], [2.0]]
+    """
     _, _, mean, cov = run("filter", *_checked(system, y))
     return _accepted(mean, cov)
 
 
 def forecast(system: System, y: Operand, steps: int) -> Moments:
-    """The next observations, noise included. What varies with time must be given for these steps too."""
+    """The distributions of the next `steps` observations after `y`, noise included.
+
+    The means have the shape (..., steps, m), and the covariances (..., steps, m, m). What varies with time
+    must be given for these steps too.
+
+    >>> from dualmode import statespace
+    >>> mean, cov = forecast(statespace.local_level(1.0, initial_sd=10.0), [1.0, 2.0], steps=2)
+    >>> mean.ravel().round(6).tolist(), cov.ravel().round(6).tolist()
+    ([2.0, 2.0], [1.0, 2.0])
+    """
     arrays = arrays_of(system)
     y = as_observations(y, arrays)
     extended = padded(y, axis=-2, before=0, after=as_steps(steps), fill=np.nan)
@@ -96,7 +127,15 @@ def forecast(system: System, y: Operand, steps: int) -> Moments:
 
 
 def draw_states(key: Key, system: System, y: Operand, shape: int | Shape = ()) -> Operand:
-    """A joint draw of all the states given `y`, or `shape` of them. `key` is JAX's, or a NumPy generator."""
+    """A joint draw of all the states given `y`, or `shape` of them.
+
+    `key` is JAX's, or a NumPy generator. The result has the shape (*shape, ..., steps, n).
+
+    >>> from dualmode import statespace
+    >>> walk = statespace.local_level(1.0, initial_sd=10.0) + statespace.noise(0.5)
+    >>> draw_states(np.random.default_rng(0), walk, [1.0, np.nan, 2.0], shape=4).shape
+    (4, 3, 1)
+    """
     arrays, y = _checked(system, y)
     batch = (*as_shape(shape), *_batch_of(arrays, y.shape[:-2]))
     [states] = run("draw_states", arrays, y, *_noises(key, batch, arrays, y.shape[-2]))
@@ -105,7 +144,16 @@ def draw_states(key: Key, system: System, y: Operand, shape: int | Shape = ()) -
 
 
 def simulate(key: Key, system: System, steps: int, shape: int | Shape = ()) -> Path:
-    """A draw of the states and the observations from the system alone, or `shape` of them."""
+    """A draw of the states and the observations from the system alone, or `shape` of them.
+
+    `key` is JAX's, or a NumPy generator. The axes of `shape` come before those of the system's batch.
+
+    >>> from dualmode import statespace
+    >>> trend = statespace.local_trend(1.0, 0.1, initial_sd=10.0) + statespace.noise(0.5)
+    >>> states, y = simulate(np.random.default_rng(0), trend, steps=10)
+    >>> states.shape, y.shape
+    ((10, 2), (10, 1))
+    """
     arrays = arrays_of(system)
     steps = as_steps(steps)
     require_steps(arrays, steps, "the simulation")
@@ -113,6 +161,7 @@ def simulate(key: Key, system: System, steps: int, shape: int | Shape = ()) -> P
 
 
 def simulate_batch(key: Key, batch: Shape, arrays: Arrays, steps: int) -> Path:
+    """A path for each element of `batch`, from arguments that are checked already."""
     states, y = run("simulate", arrays, *_noises(key, batch, arrays, steps))
     require_accepted(y, _REJECTED)
     return Path(states, y)

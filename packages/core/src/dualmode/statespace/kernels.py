@@ -25,6 +25,7 @@ def _by_reference(name: str, options: object, *primals: Operand) -> list[Operand
 
 
 def stationary_moments(transition: Operand, transition_cov: Operand, intercept: Operand) -> list[Operand]:
+    """The mean and covariance of the state that a transition leaves unchanged, or NaN if there is none."""
     kernel = Kernel(
         "statespace.stationary",
         core_shapes=((None, None), (None, None), (None,)),

@@ -17,7 +17,10 @@ from dualmode.statespace.system import CORES, Arrays, System, arrays_of, as_obse
 
 @dataclass(frozen=True)
 class _SystemLaw:
-    """Its parameters are a system's `Arrays`, and then a zero for each step, whose number may be symbolic."""
+    """The `Law` of a system's observations.
+
+    Its parameters are a system's `Arrays`, and then a zero for each step, whose number may be symbolic.
+    """
 
     is_vector: bool
     name = "StateSpace"

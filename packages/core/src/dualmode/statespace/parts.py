@@ -18,7 +18,7 @@ from dualmode.statespace.system import System, arrays_of, padded
 
 
 def noise(sd: Operand) -> System:
-    """Independent noise on each observation. It has no state."""
+    """Independent noise on each observation, with the standard deviation `sd`. It has no state."""
     none = np.zeros((0, 0))
     return System(
         transition=none,
@@ -31,14 +31,23 @@ def noise(sd: Operand) -> System:
 
 
 def local_level(sd: Operand, *, initial_sd: Operand, initial_level: Operand = 0.0) -> System:
-    """A random walk, with steps of the size `sd`. Its state is the level."""
+    """A random walk, with steps of the size `sd`. Its state is the level.
+
+    That starts at `initial_level`, give or take `initial_sd`, in the units of the series.
+    """
     return _structural(np.eye(1), _constant_cov("sd", sd, np.eye(1)), np.ones(1), initial_sd, initial_level)
 
 
 def local_trend(
     level_sd: Operand, slope_sd: Operand, *, initial_sd: Operand, initial_level: Operand = 0.0
 ) -> System:
-    """A level that walks, and moves by a slope that walks too. Its states are those two."""
+    """A level that walks, and moves by a slope that walks too. Its states are those two.
+
+    They start at `initial_level` and 0, each give or take `initial_sd`.
+
+    >>> local_trend(1.0, 0.1, initial_sd=10.0).transition.tolist()
+    [[1.0, 1.0], [0.0, 1.0]]
+    """
     of_level = _constant_cov("level_sd", level_sd, np.diag([1.0, 0.0]))
     of_slope = _constant_cov("slope_sd", slope_sd, np.diag([0.0, 1.0]))
     transition = np.array([[1.0, 1.0], [0.0, 1.0]])
@@ -50,6 +59,9 @@ def seasonal(period: float, sd: Operand, *, initial_sd: Operand, harmonics: int 
 
     By default its states are the last period - 1 effects, the present one first. With `harmonics` they are
     pairs, one for each of so many sine waves, and the period needn't be whole.
+
+    >>> seasonal(4, 0.1, initial_sd=10.0).transition.tolist()
+    [[-1.0, -1.0, -1.0], [1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
     """
     if not (isinstance(period, int | float | np.number) and 2 <= period < math.inf):
         raise InputError(f"period must be a fixed number of steps, at least 2, not {period!r:.60}")
@@ -73,6 +85,9 @@ def arma(ar: Operand = (), ma: Operand = (), *, sd: Operand) -> System:
 
     The lags are the entries of a list, or lie along the last axis of an array. It has max(p, q + 1) states,
     and the first is its value. `stationary` says what becomes of coefficients that aren't stationary.
+
+    >>> arma(ar=[0.6], sd=0.8).initial_cov.round(6).item()  # sd² / (1 - 0.6²)
+    1.0
     """
     ar, p = _coefficients("ar", ar)
     ma, q = _coefficients("ma", ma)
@@ -99,6 +114,11 @@ def stationary(
 
     There is none unless the eigenvalues of `transition` are all inside the unit circle. Then NumPy's arrays
     get an error, and a framework's a system whose density is -inf.
+
+    The arguments are those of `System`.
+
+    >>> stationary(0.5, 3.0, 1.0, 0.0).initial_cov.round(6).item()  # 3 / (1 - 0.5²)
+    4.0
     """
     system = System(
         transition,
@@ -139,6 +159,7 @@ def _constant_cov(name: str, sd: Operand, pattern: Operand) -> Operand:
 def _structural(
     transition: np.ndarray, cov: Operand, observation: np.ndarray, initial_sd: Operand, level: Operand = 0.0
 ) -> System:
+    """A part with no noise on its observation, whose first state starts at `level` and the others at 0."""
     identity = np.eye(len(transition))
     initial_mean = as_real("initial_level", level)[..., None] * identity[0]
     initial_cov = as_real("initial_sd", initial_sd)[..., None, None] ** 2 * identity
@@ -146,13 +167,13 @@ def _structural(
 
 
 def _rotation(turns: float) -> np.ndarray:
-    """Half a turn needs no second state."""
+    """The transition of a sine wave that makes so many turns a step. Half a turn needs only one state."""
     cos, sin = math.cos(2 * math.pi * turns), math.sin(2 * math.pi * turns)
     return -np.eye(1) if turns == 0.5 else np.array([[cos, sin], [-sin, cos]])
 
 
 def _coefficients(name: str, given: Operand) -> tuple[Operand, int]:
-    """Along a last axis, and how many they are."""
+    """The lags' coefficients along a last axis, and how many they are."""
     if isinstance(given, list | tuple) and given:  # the entries are the lags, and each may be a batch
         entries = {f"{name}[{lag}]": as_real(f"{name}[{lag}]", x) for lag, x in enumerate(given)}
         require_batch(**{place: static_shape(x) for place, x in entries.items()})

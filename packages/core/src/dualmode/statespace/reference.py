@@ -13,6 +13,8 @@ from dualmode.statespace.system import Arrays
 
 
 class _Step(NamedTuple):
+    """A system's matrices at one step, or stacked over all of them."""
+
     transition: jax.Array
     transition_cov: jax.Array
     state_intercept: jax.Array
@@ -22,6 +24,8 @@ class _Step(NamedTuple):
 
 
 class _Update(NamedTuple):
+    """What the filter finds at one step: the state given this observation, and what it expected of that."""
+
     density: jax.Array
     mean: jax.Array
     cov: jax.Array

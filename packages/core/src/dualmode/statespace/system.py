@@ -122,6 +122,7 @@ def arrays_of(system: System) -> Arrays:
 
 
 def _with_all_axes(name: str, x: Operand, lengths: dict[str, Operand]) -> Operand:
+    """One of a system's arrays, checked, with the axes that `CORES` gives it. `lengths` has n and m."""
     dims = CORES[name].removeprefix("t")
     wanted = [lengths[dim] if isinstance(lengths[dim], int) else None for dim in dims]
     given = static_shape(x)
@@ -141,7 +142,10 @@ def _with_all_axes(name: str, x: Operand, lengths: dict[str, Operand]) -> Operan
 
 
 def _require_symmetric(name: str, x: Operand) -> None:
-    """As `csrc/kernels/statespace/covariances.h` does, which can only reject the point."""
+    """Refuses a NumPy covariance that isn't symmetric.
+
+    `csrc/kernels/statespace/covariances.h` makes the same test, but can only reject the point.
+    """
     if not isinstance(x, np.ndarray) or x.ndim < 2 or x.size == 0:
         return
     if np.abs(x - x.mT).max() > 0.05 * np.abs(x).max():
@@ -169,7 +173,7 @@ def require_steps(arrays: Arrays, steps: int | None, series: str) -> None:
 
 
 def as_observations(y: Operand, arrays: Arrays) -> Operand:
-    """With the shape (..., steps, m). A single series may lack the last axis."""
+    """Checks `y`, and returns it with the shape (..., steps, m). A single series may lack the last axis."""
     y = as_real("y", y)
     n_observed = static_shape(arrays.observation)[-2]
     given = static_shape(y)
@@ -186,7 +190,7 @@ def as_observations(y: Operand, arrays: Arrays) -> Operand:
 
 
 def padded(x: Operand, axis: int, before: Operand, after: Operand, fill: float = 0.0) -> Operand:
-    """With so many more entries at each end of an axis."""
+    """x with so many more entries at each end of an axis."""
     xp = frontend_of(x, before, after).xp
 
     def margin(length: Operand) -> list[Operand]:
@@ -198,6 +202,7 @@ def padded(x: Operand, axis: int, before: Operand, after: Operand, fill: float =
 
 
 def _joined(first: Arrays, second: Arrays) -> System:
+    """The model of the sum of two systems' series."""
     counts = [static_shape(arrays.observation)[-2] for arrays in (first, second)]
     if differ(*counts):
         raise InputError(f"systems of {counts[0]} and {counts[1]} observed series can't be added")
