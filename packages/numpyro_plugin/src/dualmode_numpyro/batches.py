@@ -31,6 +31,7 @@ class Batched(Distribution):
         raise NotImplementedError
 
     def current_batch_shape(self) -> tuple[int, ...]:
+        """The batch shape that the leaves have now, which `batch_shape` may lag behind."""
         return jnp.broadcast_shapes(*self.leaf_batch_shapes())
 
     def shape_of_draws(self, sample_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -78,6 +79,7 @@ def bounds_with_batch_rank(
 
 
 def batch_shapes_of_bounds(support: constraints.Constraint, event_rank: int) -> list[tuple[int, ...]]:
+    """The batch shape of each array that the support holds."""
     return [
         leading_shape(array, _event_axes(bound, event_rank))
         for bound in jax.tree.leaves(support, is_leaf=_is_total)
@@ -86,6 +88,7 @@ def batch_shapes_of_bounds(support: constraints.Constraint, event_rank: int) -> 
 
 
 def leading_shape(array: ArrayLike, event_rank: int) -> tuple[int, ...]:
+    """An array's shape, without the axes of one event."""
     return np.shape(array)[: max(0, np.ndim(array) - event_rank)]
 
 

@@ -62,7 +62,7 @@ class _Latent(NamedTuple):
 
 
 def _latent_sites(model: Callable[[], object]) -> dict[str, _Latent]:
-    """The model is traced for its shapes alone, so nothing is computed."""
+    """The unobserved sample sites, by name. The model is traced for shapes alone, so nothing is computed."""
     latent = {}
 
     def find() -> None:

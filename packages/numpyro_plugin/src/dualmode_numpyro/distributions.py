@@ -86,31 +86,39 @@ class KernelDistribution(Batched):
         return self.params[names.index(name)]
 
     def get_args(self) -> dict[str, jax.Array]:
+        """The parameters that have names, by name."""
         return dict(zip(self.names or (), self.params, strict=False))
 
     @property
     def support(self) -> constraints.Constraint:
+        """The constraint on one event."""
         return self._support
 
     @property
     def has_rsample(self) -> bool:
+        """Whether draws have derivatives, as NumPyro takes those of a continuous distribution to have."""
         return not self.support.is_discrete
 
     @validate_sample
     def log_prob(self, value: ArrayLike) -> jax.Array:
+        """The log density of each event. The value's leading axes broadcast with the batch."""
         return self._per_event(self.op, self._as_value(value))
 
     def log_cdf(self, value: ArrayLike) -> jax.Array:
+        """The logarithm of the distribution function. It needs `distribution`'s `logcdf`."""
         return self._per_event(_required(self._logcdf, "logcdf"), self._as_value(value))
 
     def cdf(self, value: ArrayLike) -> jax.Array:
+        """The distribution function. It needs `distribution`'s `logcdf`."""
         return jnp.exp(self.log_cdf(value))
 
     def icdf(self, q: ArrayLike) -> jax.Array:
+        """The quantile at the level q. It needs `distribution`'s `icdf`."""
         return self._per_event(_required(self._icdf, "icdf"), _as_array(q))
 
     @property
     def mean(self) -> jax.Array:
+        """The mean, of the shape `batch_shape + event_shape`. It needs `distribution`'s `mean`."""
         function = _required(self._mean, "mean")
         if not self.params:
             return jnp.broadcast_to(_without_aux(function)(), self.shape())
@@ -118,6 +126,7 @@ class KernelDistribution(Batched):
         return jnp.broadcast_to(means, self.current_batch_shape() + self.event_shape)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        """Draws of the shape `sample_shape + batch_shape + event_shape`, from `random` or else `icdf`."""
         shape = self.shape_of_draws(sample_shape)
         if self.random is None:
             if self._icdf is None or self.event_shape:
@@ -135,9 +144,11 @@ class KernelDistribution(Batched):
 
     @property
     def has_enumerate_support(self) -> bool:
+        """Whether its values can be listed, as those of a boolean or `integer_interval` support can."""
         return self.support is constraints.boolean or isinstance(self.support, constraints.integer_interval)
 
     def enumerate_support(self, expand: bool = True) -> jax.Array:
+        """All its values, along a first axis. The batch's axes follow, of length 1 unless `expand`."""
         if not self.has_enumerate_support:
             raise NotImplementedError("only a boolean or integer_interval support can be enumerated")
         ends = (0, 1) if self.support is constraints.boolean else jax.tree.leaves(self.support)
@@ -149,7 +160,7 @@ class KernelDistribution(Batched):
         return jnp.broadcast_to(values, (len(values), *self.batch_shape)) if expand else values
 
     def _as_value(self, value: ArrayLike) -> jax.Array:
-        """Integers become floats, unless the distribution is discrete."""
+        """A value as an array. Integers become floats, unless the distribution is discrete."""
         array = jnp.asarray(value)
         keeps_dtype = self.support.is_discrete or jnp.issubdtype(array.dtype, jnp.inexact)
         return array if keeps_dtype else array * 1.0
@@ -176,7 +187,7 @@ def _required(function: Function | None, keyword: str) -> Function:
 
 
 def _as_array(param: ArrayLike) -> jax.Array:
-    """A bare Python integer means a real number, as in `Normal(0, 1)`."""
+    """A parameter as an array. A bare Python integer means a real number, as in `Normal(0, 1)`."""
     return jnp.asarray(float(param) if type(param) is int else param)
 
 
@@ -208,9 +219,10 @@ def _is_loc_scale(definition: _Definition, support: constraints.Constraint) -> b
 
 @functools.cache
 def _loc_scale_class(definition: _Definition) -> type[KernelDistribution]:
-    """`LocScaleReparam` calls `type(d)(loc=..., scale=...)`, so the class must know the definition.
+    """The class of one family that has a location and a scale.
 
-    JAX keeps every class of distribution for good, which is why other families share one.
+    `LocScaleReparam` calls `type(d)(loc=..., scale=...)`, so the class must know the definition. JAX keeps
+    every class of distribution for good, which is why other families share one.
     """
 
     class LocScaleKernelDistribution(KernelDistribution):
@@ -224,7 +236,7 @@ def _loc_scale_class(definition: _Definition) -> type[KernelDistribution]:
 
 
 def _loc_scale(definition: _Definition, /, *params: ArrayLike, **keywords: Any) -> KernelDistribution:
-    """A function, because the class can't be pickled."""
+    """A distribution of `_loc_scale_class`. This function can be pickled, and that class can't."""
     return _loc_scale_class(definition)(*params, **keywords)
 
 
@@ -256,9 +268,8 @@ def distribution(
 
     `op` handles one event; further leading axes are the batch, which is one native call. `signature`
     gives the event shapes, as `"(n),(n),()->()"` does for a vector with a vector and a scalar
-    parameter; by default it is the kernel's own, or all are scalars.
-    `params` names the parameters, so that they can be given as
-    keywords; a dict also gives each the constraint that NumPyro checks.
+    parameter; by default it is the kernel's own, or all are scalars. `params` names the parameters, so that
+    they can be given as keywords; a dict also gives each the constraint that NumPyro checks.
 
     The other functions handle one event too. `random(key, *params)` makes a draw. `logcdf(value, *params)`
     allows censoring and truncation. `icdf(q, *params)` is the quantile function, which makes the draws if

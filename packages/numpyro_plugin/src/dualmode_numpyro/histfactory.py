@@ -139,6 +139,11 @@ class HistFactory(Batched):
 
     Leading axes of `pars` are the batch shape. Counts are floats, and may be fractional. The constraint
     terms are not part of it: `priors` carries them.
+
+    >>> from dualmode import histfactory
+    >>> model = histfactory.load(histfactory.example())
+    >>> HistFactory(model, model.init).event_shape
+    (36,)
     """
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {"pars": constraints.real_vector}
@@ -166,28 +171,34 @@ class HistFactory(Batched):
 
     @property
     def model(self) -> Model:
+        """The workspace."""
         return self._model if self._table is None else replace(self._model, table=self._table.value)
 
     @validate_sample
     def log_prob(self, value: ArrayLike) -> jax.Array:
+        """The Poisson log-likelihood of counts of the shape (..., n_bins), summed over the bins."""
         return self.model.main_logpdf(self.pars, value)
 
     def log_prob_by_bin(self, value: ArrayLike) -> jax.Array:
-        """The terms that `log_prob` adds up."""
+        """The terms that `log_prob` adds up, of the shape (..., n_bins)."""
         return log_poisson(jnp.asarray(value, float), self.mean, jnp, jax.lax.lgamma)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        """Poisson counts, as floats of the shape `sample_shape + batch_shape + (n_bins,)`."""
         shape = self.shape_of_draws(sample_shape) + self.event_shape
         return draw_counts(key, jnp.broadcast_to(self.mean, shape))
 
     @property
     def mean(self) -> jax.Array:
+        """The expected yields, of the shape `batch_shape + (n_bins,)`."""
         return self.model.expected_yields(self.pars)
 
     @property
     def variance(self) -> jax.Array:
+        """The variance of each count, which is its mean."""
         return self.mean
 
     @property
     def labels(self) -> dict[str, list[str]]:
+        """The name of the event's axis, "bin", with the labels that a posterior gives it."""
         return {"bin": self.model.bin_names}

@@ -73,7 +73,7 @@ class Sites:
 
     @functools.cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of each variable, whether it is recorded or observed."""
+        """The shape of each variable, whether it is recorded or observed."""
         arrays = self.variables({name: site["value"] for name, site in self.trace.items()})
         return {name: np.shape(array) for name, array in arrays.items()}
 
@@ -136,7 +136,7 @@ def _terms(distribution: Distribution, value: ArrayLike) -> jax.Array:
 
 
 def _terms_by_bin(distribution: Distribution, counts: ArrayLike) -> jax.Array:
-    """Of a `HistFactory` within any wrappers. A masked term is 0, as in `log_prob`."""
+    """The terms of a `HistFactory` within any wrappers. A masked term is 0, as in `log_prob`."""
     if not isinstance(distribution, _WRAPPERS):
         return distribution.log_prob_by_bin(counts)
     terms = _terms_by_bin(distribution.base_dist, counts)
@@ -153,5 +153,5 @@ def _unwrapped(distribution: Distribution | None) -> Distribution | None:
 
 
 def _is_factor(site: Site) -> bool:
-    """NumPyro writes a factor as an empty observation."""
+    """Whether the site is a factor, which NumPyro writes as an empty observation."""
     return bool(site.get("is_observed") and not np.size(site["value"]))

@@ -48,17 +48,21 @@ class LawDistribution(Batched):
 
     @property
     def support(self) -> constraints.Constraint:
+        """Real arrays, in which NaN is allowed if the law leaves out what is missing."""
         entries = _RealOrMissing() if self.law.allows_missing else constraints.real
         return constraints.independent(entries, len(self.law.events.value))
 
     def log_prob(self, value: ArrayLike) -> jax.Array:
+        """The log density, with one number for each event."""
         return self.law.logpdf(jnp.asarray(self.law.as_value(value, *self.params)), *self.params)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        """Draws of the shape `sample_shape + batch_shape + event_shape`."""
         return self.law.draw(key, self.shape_of_draws(sample_shape), *self.params)
 
     @property
     def mean(self) -> jax.Array:
+        """The mean, of the shape `batch_shape + event_shape`."""
         return jnp.broadcast_to(self.law.mean(*self.params), self.current_batch_shape() + self.event_shape)
 
 

@@ -27,9 +27,10 @@ class _Group(NamedTuple):
 
 
 def starting_values(latent: Mapping[str, Site], init: Mapping[str, ArrayLike]) -> dict[str, Floats]:
-    """A key of `init` names a latent site; or one, some or all of the parameters from `priors`.
+    """The starting value of each latent site that `init` concerns.
 
-    Where two keys concern one parameter, the later one holds.
+    A key of `init` names a latent site; or one, some or all of the parameters from `priors`. Where two keys
+    concern one parameter, the later one holds.
     """
     groups = _parameter_groups(latent)
     values: dict[str, Floats] = {}
@@ -76,7 +77,7 @@ def _parameter_groups(latent: Mapping[str, Site]) -> dict[str, _Group]:
 
 
 def _indices_by_name(held: Parameters) -> dict[str, list[int]]:
-    """For each per-bin modifier, for each parameter, and for the whole vector."""
+    """The indices that each name stands for: a per-bin modifier's, a parameter's, or the whole vector's."""
     modifiers = defaultdict(list)
     for index, name in enumerate(held.names):
         if name.endswith("]"):
@@ -87,7 +88,7 @@ def _indices_by_name(held: Parameters) -> dict[str, list[int]]:
 
 
 def _broadcast(name: str, given: ArrayLike, shape: tuple[int, ...]) -> Floats:
-    """A copy that can be written to."""
+    """`init[name]` as floats of this shape, in a copy that can be written to."""
     try:
         value = np.asarray(given, float)
     except (TypeError, ValueError):

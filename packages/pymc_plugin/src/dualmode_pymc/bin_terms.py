@@ -109,6 +109,7 @@ def _vectorize(op: BinTerms, node: Apply, *batched: TensorVariable) -> Apply:
 @register_canonicalize
 @node_rewriter([Sum])
 def fuse_summed_bins(fgraph: FunctionGraph, node: Apply) -> list[TensorVariable] | None:
+    """Replaces a sum over the bins' terms with the fused kernel."""
     [terms] = node.inputs
     axes = range(terms.ndim) if node.op.axis is None else node.op.axis
     if not (terms.owner and isinstance(terms.owner.op, BinTerms) and terms.ndim - 1 in axes):
@@ -119,6 +120,7 @@ def fuse_summed_bins(fgraph: FunctionGraph, node: Apply) -> list[TensorVariable]
 
 @node_rewriter([BinTerms])
 def spell_out_bins(fgraph: FunctionGraph, node: Apply) -> list[TensorVariable]:
+    """Replaces the terms that no sum has taken with their formula."""
     return [node.op.apart(*node.inputs)]
 
 

@@ -41,10 +41,12 @@ class KernelDistribution:
     mean: Function | None = None
 
     def __call__(self, /, name: str, *args: TensorLike, **keywords: object) -> TensorVariable:
+        """Adds a variable of this name to the current model. The keywords are parameters, or PyMC's own."""
         params, options = self._split(args, keywords)
         return FamilyDistribution(name, self._family(len(params)), *params, **options)
 
     def dist(self, /, *args: TensorLike, **keywords: object) -> TensorVariable:
+        """A variable with no name, which belongs to no model."""
         params, options = self._split(args, keywords)
         return FamilyDistribution.dist(self._family(len(params)), *params, **options)
 
@@ -176,14 +178,15 @@ def distribution(
     icdf: Function | None = None,
     mean: Function | None = None,
 ) -> KernelDistribution:
-    """A family of distributions with the log density `op(value, *params)`.
+    """A family of distributions with the log density `op(value, *params)`, to use as PyMC's own are used.
 
     `op` handles one event; further leading axes are the batch, which is one native call. `signature`
     gives the event shapes, as `"(n),(n),()->()"` does for a vector with a vector and a scalar
     parameter; by default it is the kernel's own, or all are scalars.
-    `support` is "real", "positive", "unit_interval", "simplex",
-    "nonnegative_integer", a pair of bounds, or a PyMC transform. `random(*params, rng, size)` makes
-    draws, as for `pm.CustomDist`. `params` names the parameters, which can then be given as keywords.
+
+    `support` is "real", "positive", "nonnegative", "unit_interval", "simplex", "nonnegative_integer", a tuple
+    of two bounds, or a PyMC transform. `random(*params, rng, size)` makes draws, as for `pm.CustomDist`.
+    `params` names the parameters, which can then be given as keywords.
 
     `logcdf(value, *params)`, `icdf(q, *params)` and `mean(*params)` are kernels or PyTensor functions of
     one event too. `pm.Censored` and `pm.Truncated` need `logcdf`, and sampling starts at `mean`.

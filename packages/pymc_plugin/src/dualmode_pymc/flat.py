@@ -57,7 +57,7 @@ class FlatModel:
 
 
 def brief_mode() -> pytensor.compile.mode.Mode:
-    """Without Numba, for a function that is called too few times to repay it."""
+    """A mode of compilation without Numba, for a function that is called too few times to repay it."""
     return pytensor.compile.mode.Mode("py", "fast_run").excluding("fusion", "inplace", "cxx_only", "BlasOpt")
 
 

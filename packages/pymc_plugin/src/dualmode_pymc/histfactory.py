@@ -144,6 +144,13 @@ class HistFactory(FamilyDistribution):
 
     Counts are floats, because published ones can be fractional, and `pm.Poisson` would round them without
     a word. The constraint terms are not part of it: `priors` carries them.
+
+    >>> from dualmode import histfactory
+    >>> workspace = histfactory.load(histfactory.example())
+    >>> with pm.Model() as model:
+    ...     counts = HistFactory("counts", workspace, priors(workspace), observed=workspace.counts)
+    >>> len(model.coords["bin"])
+    36
     """
 
     rv_op = staticmethod(FamilyDistribution.rv_op)  # PyMC's metaclass doesn't let it be inherited
@@ -166,6 +173,7 @@ class HistFactory(FamilyDistribution):
 
     @classmethod
     def dist(cls, model: Model, pars: TensorLike, **options: object) -> TensorVariable:  # type: ignore[override]
+        """The counts as a variable with no name, of the shape (..., n_bins) for `pars` of (..., n_pars)."""
         model, pars = _flattened(model, pars)
         return super().dist(_counts_family(model, pars), pars, **options)
 

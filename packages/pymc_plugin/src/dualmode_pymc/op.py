@@ -74,15 +74,18 @@ class KernelOp(VersionedOp):
         return f"Kernel{{{self.call}}}"
 
     def make_node(self, *operands: TensorLike) -> Apply:
+        """A node that applies the rule to these operands, with an output for each wanted result."""
         inputs = [pt.as_tensor_variable(x) for x in operands]
         return Apply(self, inputs, [kind() for kind in result_types(self.call, inputs, self.batch_rank)])
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], storage: Storage) -> None:
+        """Runs the rule on NumPy arrays, for PyTensor's Python back end."""
         check_batch(self.call.kernel.label, node.inputs, [x.shape for x in inputs], self.batch_rank)
         for cell, result in zip(storage, evaluate(self.call.bind(inputs), self.batch_rank), strict=True):
             cell[0] = result
 
     def shapes(self, node: Apply, input_shapes: Sequence[SymbolicShape]) -> list[SymbolicShape]:
+        """The outputs' symbolic shapes, as far as they follow from the inputs' without a call."""
         batch = batch_shape(node.inputs, input_shapes, self.batch_rank)
         of_primals = [shape[self.batch_rank :] for shape in self.call.bind(input_shapes).primals]
         cores, unknown = [], []
@@ -103,6 +106,7 @@ class KernelOp(VersionedOp):
         return [tuple(pt.as_tensor_variable(n, dtype="int64") for n in (*batch, *core)) for core in cores]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        """For each input, which of the outputs have a derivative by it."""
         call = self.call
         term = call.bind(node.inputs)
         smooth_outputs = [
@@ -117,6 +121,7 @@ class KernelOp(VersionedOp):
         return [[moves and smooth for smooth in smooth_outputs] for moves in moving_inputs]
 
     def pullback(self, inputs: Variables, outputs: Variables, cotangents: Derivatives) -> list[Variable]:
+        """Reverse mode: the inputs' cotangents, from those of the outputs."""
         term, rank = self.call.bind(inputs), self.batch_rank
         weights = self._weights(outputs, cotangents)
         pulled = self.call.bind([None] * len(inputs))
@@ -151,6 +156,7 @@ class KernelOp(VersionedOp):
         return {i: grad_not_implemented(self, i, term.primals[i], _THIRD_ORDER) for i in moving}
 
     def pushforward(self, inputs: Variables, outputs: Variables, tangents: Derivatives) -> list[Variable]:
+        """Forward mode: the outputs' tangents, from those of the inputs."""
         term, rank = self.call.bind(inputs), self.batch_rank
         by_operand = self.call.bind(
             tangent.astype(operand.dtype) if _is_connected(tangent) else None
@@ -199,7 +205,7 @@ class _Results(NamedTuple):
 
 
 def _all_results(term: Term, outputs: Variables, rank: int) -> _Results:
-    """They are the node's own outputs, unless some were pruned."""
+    """All the results of a value node. They are its own outputs, unless some of those were pruned."""
     complete = term.complete([x.dtype for x in term.primals])
     n_values = term.call.n_values
     is_whole = complete.call == term.call

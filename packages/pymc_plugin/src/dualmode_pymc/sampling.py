@@ -153,7 +153,7 @@ def _sample_model(model: pm.Model, run: Run, init: dict[str, np.ndarray], log_li
 
 
 def _initial_point(model: pm.Model, init: dict[str, np.ndarray], seed: int) -> dict[str, np.ndarray]:
-    """Unconstrained, and without jitter."""
+    """The model's starting point, unconstrained and without jitter. Its density must be finite."""
     point = make_initial_point_fn(model=model, overrides=init, return_transformed=True)(seed)
     try:
         model.check_start_vals(point, mode=brief_mode())
@@ -167,7 +167,7 @@ def _initial_point(model: pm.Model, init: dict[str, np.ndarray], seed: int) -> d
 
 
 def _check_for_step_methods(model: pm.Model, sampler: str, naming: Naming) -> None:
-    """`pm.sample` lays out the posterior itself, so what it can't store must be refused before its run."""
+    """Refuses, before the run, what `pm.sample` can't sample or store. It lays out the posterior itself."""
     if sampler != "pymc":
         raise InputError(f"{sampler} can't sample a model with discrete variables; use nuts_sampler='pymc'")
     reason = "pm.sample, which samples a model with discrete variables, would lose the draws"
@@ -209,7 +209,10 @@ def _sample_with_step_methods(
 
 
 def _evidence(model: pm.Model, result: Posterior, settings: Settings) -> Evidence:
-    """Of the continuous variables. A discrete one may rightly never move, and PyMC has checked those."""
+    """What the diagnostics need, for the continuous variables.
+
+    A discrete one may rightly never move, and PyMC has checked those.
+    """
     draws = {rv.name: np.asarray(result["posterior"][rv.name]) for rv in model.free_RVs}
     draws = {name: values for name, values in draws.items() if values.dtype.kind == "f"}
     statistics = result["sample_stats"]

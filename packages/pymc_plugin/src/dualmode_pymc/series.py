@@ -49,6 +49,7 @@ class GaussianProcess:
         mean: TensorLike = 0.0,
         **options: Any,
     ) -> TensorVariable:
+        """The measurements as a variable with no name, of the shape (..., n) for `t` of (..., n)."""
         law, params = process_law(term, t, diag, mean)
         return FamilyDistribution.dist(_family(law), *map(as_tensor, params), **options)
 
@@ -78,6 +79,7 @@ class StateSpace:
 
     @classmethod
     def dist(cls, system: System, steps: int | TensorVariable, **options: Any) -> TensorVariable:
+        """The observations as a variable with no name, of the shape (..., steps, m)."""
         law, params = system_law(system, steps)
         return FamilyDistribution.dist(_family(law), *map(as_tensor, params), **options)
 
@@ -89,6 +91,7 @@ def _shape_of(observed: TensorLike) -> tuple[int | TensorVariable, ...]:
 
 
 def _variable(name: str, law: Law, params: Sequence[TensorLike], options: dict[str, Any]) -> TensorVariable:
+    """Adds the law's variable to the current model, once any observations are checked."""
     if law.allows_missing and options.get("observed") is not None:
         observed = law.as_value(options["observed"], *params)
         # PyMC would impute the NaNs of an array, but leaves those of a constant alone.
@@ -127,7 +130,7 @@ def _random(law: Law, *params: np.ndarray, rng: np.random.Generator, size: Shape
 
 
 def _mean(law: Law, *params: TensorVariable) -> TensorVariable:
-    """With the batch axes of every parameter."""
+    """The law's mean, with the batch axes of every parameter."""
     pairs = zip(params, law.events.params, strict=True)
     batches = [
         pt.zeros_like(param).sum(range(-len(dims), 0)) for param, dims in pairs if param.ndim > len(dims)

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 def result_types(call: Call, operands: Sequence[TensorVariable], batch_rank: int) -> list[TensorType]:
+    """The type of each wanted result, with every length that the operands' types decide."""
     primals = call.bind(operands).primals
     batch = [_static_length(call, operands, axis) for axis in range(batch_rank)]
     cores = [x.type.shape[batch_rank:] for x in primals]
@@ -64,7 +65,7 @@ def _declared_specs(
 
 
 def _static_length(call: Call, operands: Sequence[TensorVariable], axis: int) -> int | None:
-    """Of a batch axis, once the operands have broadcast. None if no type knows it."""
+    """The length of a batch axis, once the operands have broadcast. None if no type knows it."""
     lengths = {x.type.shape[axis] for x in operands} - {1}
     known = lengths - {None}
     if len(known) > 1:

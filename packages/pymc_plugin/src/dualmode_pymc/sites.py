@@ -77,6 +77,11 @@ def Potential(
     """Adds `op(*args, **options)` to the model's log density, as `pm.Potential` does.
 
     Aux outputs are recorded as `name_aux`, or `name_aux_key` for the entries of a dict.
+
+    >>> with pm.Model() as model:
+    ...     _ = Potential("penalty", lambda x: -(x**4), pm.Normal("x"))
+    >>> [each.name for each in model.potentials]
+    ['penalty']
     """
     return pm.Potential(name, _recording_aux(name, op, args, options), dims=dims)
 
@@ -93,6 +98,11 @@ def Deterministic(
 
     Several outputs are recorded as `name_0` or `name_key`, and aux outputs as in `Potential`. For those,
     `dims` may be a dict by recorded name.
+
+    >>> with pm.Model() as model:
+    ...     _ = Deterministic("range", lambda x: {"max": x.max(), "min": x.min()}, pm.Normal("x", shape=3))
+    >>> [each.name for each in model.deterministics]
+    ['range_max', 'range_min']
     """
     value = _recording_aux(name, op, args, options)
     leaves = [
@@ -111,6 +121,7 @@ def _recording_aux(name: str, op: Function, args: Sequence[PyTree], options: Map
 
 
 def as_tensor(x: TensorLike) -> TensorVariable:
+    """An operand as a variable of its own dtype. Tables and large arrays become shared variables."""
     if isinstance(x, Variable):
         return pt.as_tensor_variable(x)
     if isinstance(x, list | tuple) and any(isinstance(leaf, Variable) for leaf in jax.tree.leaves(x)):
@@ -130,6 +141,7 @@ def as_tensor(x: TensorLike) -> TensorVariable:
 
 
 def as_float_tensor(x: TensorLike) -> TensorVariable:
+    """An operand as a variable, with integers cast to `floatX`."""
     x = as_tensor(x)
     return x if x.type.numpy_dtype.kind in "fc" else x.astype(pytensor.config.floatX)
 

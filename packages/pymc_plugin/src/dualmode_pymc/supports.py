@@ -58,6 +58,7 @@ _SUPPORTS = {
 
 
 def read_support(support: str | tuple[float | None, float | None] | Transform) -> Support:
+    """The support that a name, a tuple of two bounds or a transform stands for."""
     if isinstance(support, tuple):
         return _interval(*(None if end is None or np.isinf(end) else float(end) for end in support))
     if isinstance(support, Transform):
@@ -68,7 +69,7 @@ def read_support(support: str | tuple[float | None, float | None] | Transform) -
 
 
 def _interval(lower: float | None, upper: float | None) -> Support:
-    """Its inner point is the one that the transform takes to 0."""
+    """The support between two bounds. Its inner point is the one that the transform takes to 0."""
     if lower is not None and upper is not None:
         return Support(transforms.Interval(lower, upper), (lower + upper) / 2, lower, upper)
     if lower is not None:
