@@ -7,6 +7,7 @@ import pytest
 
 import dualmode as dm
 from dualmode import histfactory
+from support import formats
 from support.agreement import assert_agree
 from support.workspaces import LUMI, MU, modifier, random_point, random_workspace, sample, small, workspace
 
@@ -86,3 +87,12 @@ def test_asimov_data_give_back_their_parameters():
     assert_agree(model.asimov(model.init).data, pyhf.Workspace(small()).model().expected_data(model.init))
     with pytest.raises(dm.InputError, match=r"SR\[0\] expects -"):
         model.asimov({"mu": -20.0})
+
+
+def test_combined_datacards_keep_their_groups(tmp_path):
+    rates = "bin a\nobservation 14\nbin a a\nprocess s b\nprocess 0 1\nrate 6 8\n"
+    nuisances = "jes lnN - 1.1\nlumi lnN 1.05 1.05\nexp group = jes lumi\n"
+    card = formats.loaded(tmp_path, rates + nuisances)
+    both = histfactory.combine({"x": card, "y": card}, apart="lumi").with_bounds({"r": (-5, 5)})
+    by_hand = dm.breakdown(both, {"exp": ["jes", "x/lumi", "y/lumi"]})
+    assert dm.breakdown(both)["exp"] == by_hand["exp"]

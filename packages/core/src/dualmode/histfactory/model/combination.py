@@ -76,6 +76,7 @@ def combine(
         raise InputError(f"the POI must be one parameter, and {poi!r} has one for each bin")
     counts = np.concatenate([data[: model.n_bins] for model, data in parts.values()])
     source = _source(parts, poi).changed(label_channels, sorted(separate))
+    source = source._replace(groups=_groups(parts, own, new_names))
     poi_index = None if poi is None else parameters.find(poi)[0]
     return BinnedModel(channels, parameters, counts, poi_index, source)
 
@@ -191,6 +192,20 @@ def _require_distinct(channels: list[Channel]) -> None:
         )
 
 
+def _groups(
+    parts: Mapping[str, Part], old_names: Mapping[str, Iterable[str]], new_names: Mapping[str, list[str]]
+) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """Groups of the same name become one. There are none unless every model has some."""
+    if not all(model.source.groups for model, _ in parts.values()):
+        return ()
+    groups: dict[str, list[str]] = {}
+    for label, (model, _) in parts.items():
+        renamed = dict(zip(old_names[label], new_names[label], strict=True))
+        for name, members in model.source.groups:
+            groups.setdefault(name, []).extend(renamed[member] for member in members)
+    return tuple((name, tuple(dict.fromkeys(members))) for name, members in groups.items())
+
+
 def _source(parts: Mapping[str, Part], poi: str | None) -> Source:
     sources = [model.source for model, _ in parts.values()]
     interpolations = dict(sources[0].interpolations)
@@ -203,7 +218,8 @@ def _source(parts: Mapping[str, Part], poi: str | None) -> Source:
                 )
     measurement = " + ".join(source.measurement for source in sources)
     modifiers = sum((Counter(source.modifiers) for source in sources), Counter[str]())
-    empty = Source(measurement, (measurement,), poi, modifiers, interpolations, (), ())
+    formulas = tuple(name for source in sources for name in source.formulas)
+    empty = Source(measurement, (measurement,), poi, modifiers, interpolations, (), (), formulas=formulas)
     return empty.changed(
         poi, [(label, model.digest, data.tolist()) for label, (model, data) in parts.items()]
     )
