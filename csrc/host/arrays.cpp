@@ -10,6 +10,7 @@ namespace {
 int32_t dtype_of(nb::dlpack::dtype type) {
   using Code = nb::dlpack::dtype_code;
   const int doublings = __builtin_ctz(type.bits | 256u) - 3;  // 0 for one byte
+  if (doublings < 0) return 0;
   switch (Code(type.code)) {
     case Code::Bool: return DM_BOOL;
     case Code::Int: return doublings <= 3 ? DM_INT8 + doublings : 0;

@@ -137,3 +137,8 @@ def test_a_censored_model_pickles():
         pm.Censored("t", lifetime, None, 1.5, observed=[0.5, 1.5])
     logp = cloudpickle.loads(cloudpickle.dumps(model)).compile_logp(jacobian=False, **QUICK)
     assert_agree(logp({"rate_log__": np.log(2)}), np.log(2) - 1 - 3)
+
+
+def test_bounds_may_be_a_list_and_must_rise():
+    with pytest.raises(ValueError, match="lower bound comes first"):
+        dp.distribution(lambda x, rate: -rate * x, support=[1, 0])

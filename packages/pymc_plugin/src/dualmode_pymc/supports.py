@@ -10,7 +10,7 @@ from pymc.distributions import transforms
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
-from dualmode.plugin import unknown_name
+from dualmode.plugin import InputError, unknown_name
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ _SUPPORTS = {
 
 def read_support(support: str | tuple[float | None, float | None] | Transform) -> Support:
     """The support that a name, a tuple of two bounds or a transform stands for."""
-    if isinstance(support, tuple):
+    if isinstance(support, tuple | list):
         return _interval(*(None if end is None or np.isinf(end) else float(end) for end in support))
     if isinstance(support, Transform):
         return Support(support, functools.partial(_origin_of_transform, support))
@@ -71,6 +71,8 @@ def read_support(support: str | tuple[float | None, float | None] | Transform) -
 def _interval(lower: float | None, upper: float | None) -> Support:
     """The support between two bounds. Its inner point is the one that the transform takes to 0."""
     if lower is not None and upper is not None:
+        if not lower < upper:
+            raise InputError(f"a support's lower bound comes first, and ({lower:g}, {upper:g}) is empty")
         return Support(transforms.Interval(lower, upper), (lower + upper) / 2, lower, upper)
     if lower is not None:
         return Support(transforms.Interval(lower, None), lower + 1, lower=lower)

@@ -1,6 +1,7 @@
 """`kernel` and `linear`: a function and its rules, written in Python."""
 
 import threading
+import numbers
 from collections.abc import Hashable, Sequence
 from typing import Literal, SupportsIndex, get_args
 
@@ -94,7 +95,7 @@ def kernel(
     _validate(rules, out, backend)
     if residuals and (value is None or value_and_grad is not None):
         raise TypeError("residuals are saved by value for jvp and vjp; value_and_grad has no use for them")
-    positions = (nondiff,) if isinstance(nondiff, int) else tuple(nondiff)
+    positions = (int(nondiff),) if isinstance(nondiff, int | numbers.Integral) else tuple(nondiff)
     return Op(
         rules,
         out,

@@ -1,5 +1,6 @@
 """`dualmode.blackjax.sample`"""
 
+import warnings
 from collections.abc import Callable
 
 import jax
@@ -52,6 +53,8 @@ def sample(
     )
     warn_unless_float64("sampling")
     if not callable(model):
+        if constrain is not None:
+            warnings.warn("constrain= is for a log density, and has no effect on this model.", stacklevel=2)
         return sample_problem(model, BLACKJAX, settings, init, log_likelihood)
     if init is None:
         raise InputError("a log density needs a starting point; pass init=")
