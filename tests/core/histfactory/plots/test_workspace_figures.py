@@ -8,7 +8,8 @@ from matplotlib.image import imread
 from scipy import stats
 
 import dualmode as dm
-from dualmode import histfactory, plots
+from dualmode import histfactory, native, plots
+from dualmode.figures.canvas import as_png
 from dualmode.histfactory.analysis.predictions import predictive_check
 from support import formats
 from support.figures import posterior_of, row_names, steps, texts
@@ -217,3 +218,29 @@ def test_a_style_that_does_not_fit_is_refused_before_the_work(dualmode, tmp_path
     assert (status, out) == (2, "")
     assert "style.toml: channel 'SR' has 2 bins" in err
     assert not (tmp_path / "plots").exists()
+
+
+def test_asimov_data_are_called_so(model):
+    blind = model.asimov({"mu": 2.0}).without("CR").with_bounds({"mu": (0, 20)})
+    assert {"Asimov data", "Data"} & set(texts(plots.yields(blind))) == {"Asimov data"}
+    assert any(text.startswith("Asimov data: <") for text in texts(plots.cls_curve(dm.cls_curve(blind))))
+    assert histfactory.combine({"a": blind, "b": model}).is_asimov
+    assert not blind.with_data(blind.data).is_asimov
+
+
+@pytest.mark.filterwarnings("ignore::dualmode.ConvergenceWarning")
+@pytest.mark.parametrize("run", [dm.fit, lambda model: native.sample(model, draws=20, progress=False)])
+def test_the_heading_says_if_a_result_is_of_something_else(model, run):
+    stronger = small()
+    stronger["channels"][0]["samples"][0]["data"] = [60.0, 20.0]
+    for other in (model, model.asimov(), model.without("SR"), histfactory.load(stronger)):
+        heading = plots.yields(model, run(other), "CR").get_suptitle()
+        assert ("other" in heading) == (other is not model)
+
+
+def test_blinded_data_leave_no_trace(model):
+    def picture(counts):
+        observed = model.with_data(np.append(counts, model.data[3:]))
+        return as_png(plots.yields(observed, show_data=False))
+
+    assert picture([190, 58, 44]) == picture([190, 777, 3])

@@ -96,6 +96,8 @@ def style_of(arguments: argparse.Namespace, model: Likelihood) -> "Style":
     style = read_style(arguments.style) if arguments.style else PLAIN
     with errors_in(arguments.style):
         check_style(style, model)
+    if model.is_asimov:  # a figure is passed on without its command
+        return dataclasses.replace(style, status=f"{style.status} (Asimov data)".strip())
     return style
 
 

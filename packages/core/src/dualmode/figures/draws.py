@@ -25,6 +25,8 @@ class Draws(NamedTuple):
     """(chain, draw, parameter)"""
     diverging: Mask
     """(chain, draw)"""
+    caveat: str = ""
+    """For the heading of a figure that shows them beside a model's data."""
 
     @classmethod
     def of(cls, posterior: "Posterior | Draws") -> "Draws":

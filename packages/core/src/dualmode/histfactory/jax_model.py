@@ -92,7 +92,7 @@ class Model(ReleasedMembers):
 
 
 jax.tree_util.register_dataclass(
-    Model, data_fields=["table", "data", "yields"], meta_fields=["binned", "sizes"]
+    Model, data_fields=["table", "data", "yields"], meta_fields=["binned", "sizes", "is_asimov"]
 )
 
 

@@ -41,6 +41,8 @@ class Likelihood:
     """The observed counts and then the auxiliary data; None if the source had no observations."""
     yields: tuple[Tensor, ...] = ()
     """What `with_yields` was given, in the order of `binned.replaced`."""
+    is_asimov: bool = False
+    """Whether the data came from `asimov`, so that a figure can say so."""
 
     @classmethod
     def of(cls, binned: BinnedModel) -> Self:
@@ -57,7 +59,7 @@ class Likelihood:
         array = _as_floats(data)
         if array.shape != (self.sizes.data,):
             raise self._wrong_data(array)
-        return replace(self, data=array)
+        return replace(self, data=array, is_asimov=False)
 
     def with_yields(self, yields: Mapping[str, replacement.Yields]) -> Self:
         """Returns the same model with other nominal yields for some samples, differentiable in those.
@@ -71,7 +73,7 @@ class Likelihood:
             merged.pop(place, None)  # where two overlap, the later one counts
             merged[place] = values
         binned, packed = replacement.repacked(self.binned, tuple(merged))
-        return type(self)(binned, *packed, self.data, tuple(merged.values()))
+        return type(self)(binned, *packed, self.data, tuple(merged.values()), self.is_asimov)
 
     def with_priors(self, priors: Mapping[str, str | float]) -> Self:
         """Returns the same model with priors such as `"HalfNormal(2)"`, or fixed values, by parameter name.
@@ -88,7 +90,8 @@ class Likelihood:
         binned = overrides.with_priors(self.binned, priors)
         remaining = {term.index for term in binned.parameters.constraints}
         kept = np.array([True] * self.n_bins + [term.index in remaining for term in self.constraints])
-        return type(self)(binned, *pack(binned), None if self.data is None else self.data[kept], self.yields)
+        data = None if self.data is None else self.data[kept]
+        return type(self)(binned, *pack(binned), data, self.yields, self.is_asimov)
 
     def with_bounds(self, bounds: ByName) -> Self:
         """Returns the same model with other bounds. Each start moves inside them.
@@ -114,7 +117,8 @@ class Likelihood:
             raise InputError("mask the channels first, and then replace yields in those that are left")
         binned, is_kept = masking.without(self.binned, channels)
         kept = np.append(is_kept, np.ones(len(self.constraints), bool))
-        return type(self)(binned, *pack(binned), None if self.data is None else self.data[..., kept])
+        data = None if self.data is None else self.data[..., kept]
+        return type(self)(binned, *pack(binned), data, is_asimov=self.is_asimov)
 
     def asimov(self, pars: ByName | None = None) -> Self:
         """Returns the same model with the data that it expects, so that no result depends on the observed.
@@ -129,7 +133,7 @@ class Likelihood:
                 f"{self.bin_names[place]} expects {data[place]:g} events, so there are no Asimov data; give "
                 "other values of the parameters"
             )
-        return self.with_data(data)
+        return replace(self.with_data(data), is_asimov=True)
 
     def as_problem(self, data: ArrayLike | None = None) -> WorkspaceProblem:
         """Returns the `Problem` that fits and samplers work on, by default with the observed data.
@@ -409,14 +413,16 @@ def combined(
     if isinstance(models, str) or not isinstance(models, Iterable):
         raise TypeError(f"combine takes a list or a dict of models, not one {type(models).__name__}")
     labelled = models.items() if isinstance(models, Mapping) else enumerate(models, 1)
-    parts = {}
+    parts, is_asimov = {}, False
     for label, model in labelled:
         if require_workspace(model, "combine").yields or model.binned.priors:
             raise InputError(
                 f"model {label} has priors or replaced yields; combine first, and then set those"
             )
         parts[str(label)] = combination.Part(model.binned, np.asarray(model.observed()))
-    return kind.of(combination.combine(parts, isinstance(models, Mapping), apart, poi))
+        is_asimov |= model.is_asimov
+    whole = kind.of(combination.combine(parts, isinstance(models, Mapping), apart, poi))
+    return replace(whole, is_asimov=is_asimov)
 
 
 @functools.lru_cache(maxsize=4)

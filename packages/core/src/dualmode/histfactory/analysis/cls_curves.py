@@ -31,6 +31,8 @@ class CLsCurve(Tabular):
     """(values, 5), from -2σ to +2σ."""
     level: float
     limit: CLs
+    is_asimov: bool
+    """Whether `observed` is of Asimov data."""
 
     def to_frame(self) -> "pd.DataFrame":
         return frame(dict(zip(ROWS, [self.observed, *self.expected.T], strict=True)), {self.poi: self.values})
@@ -56,4 +58,6 @@ def cls_curve(
     tested = np.linspace(0, last, _POINTS) if given is None else given
     test = AsymptoticTest(model)
     rows = np.reshape([test.cls(mu) for mu in tested.tolist()], (-1, len(ROWS)))
-    return CLsCurve(model.par_names[model.free_poi()], tested, rows[:, 0], rows[:, 1:], level, limit)
+    return CLsCurve(
+        model.par_names[model.free_poi()], tested, rows[:, 0], rows[:, 1:], level, limit, model.is_asimov
+    )

@@ -23,7 +23,7 @@ from dualmode.histfactory.analysis.stacks import Stack, fitted_stack, posterior_
 from dualmode.histfactory.likelihood import Likelihood, require_workspace
 from dualmode.histfactory.model.binned import POOLED_ERRORS
 from dualmode.histfactory.plots import panels
-from dualmode.histfactory.plots.estimates import Result, draws_for, values_and_errors
+from dualmode.histfactory.plots.estimates import Result, caveat_of, draws_for, values_and_errors
 from dualmode.histfactory.plots.panels import Layout, Panel
 from dualmode.optimize.result import Fit
 
@@ -54,6 +54,7 @@ def yields(
     result: "Result | None" = None,
     channels: Names = None,
     *,
+    show_data: bool = True,
     caveat: str = "",
     style: Style = PLAIN,
 ) -> Figure:
@@ -61,16 +62,18 @@ def yields(
 
     The yields are those before any fit, or those of `result`: a fit or a posterior. `channels` chooses some
     by name or pattern. The signal is on top in red, and a small one is also a dashed line at its nominal
-    size. Negative yields hang below 0. `caveat` is a line to add to the heading.
+    size. Negative yields hang below 0. `show_data=False` keeps blinded channels unseen, and `caveat` is a
+    line to add to the heading.
     """
     require_style(style)
     require_workspace(model, "this figure")
-    layout, (stack, stage) = Layout.of(model, channels, style), _stack_of(model, result)
+    layout = Layout.of(model, channels, style)
+    stack, stage, mismatch = _stack_of(model, result)
     shown = [stack.samples[channel] for panel in layout.panels for channel in panel.channels]
     signals = _signals(model, style)
     layers, nominal = _layers(shown, signals, style), _nominal_stack(model) if signals else None
-    counts = None if model.data is None else np.asarray(model.counts)
-    caption = f"{stage}{layout.remark}\n{plain(caveat)}"
+    counts = np.asarray(model.counts) if show_data and model.data is not None else None
+    caption = f"{stage}{layout.remark}\n{mismatch}\n{plain(caveat)}"
     with drawing(style, layout.width, layout.height, caption) as figure:
         has_line = False
         for panel, top, bottom in layout.add_axes(figure):
@@ -84,7 +87,7 @@ def yields(
             if nominal:
                 has_line |= _draw_signal(top, panel, _summed(nominal, panel, signals), total)
         handles = [
-            *([] if counts is None else [panels.data_handle()]),
+            *([] if counts is None else [panels.data_handle(model)]),
             *([Line2D([], [], label="Signal, nominal", **_SIGNAL_LINE)] if has_line else []),
             *(layer.handle() for layer in layers[::-1]),
             *([] if stack.band is None else [Patch(label="Uncertainty", **_BAND)]),
@@ -110,9 +113,10 @@ def predictive(
     require_style(style)
     require_workspace(model, "this figure")
     layout = Layout.of(model, channels, style)
-    check, counts = predictive_check(model, draws_for(model, posterior).flat, seed), np.asarray(model.counts)
+    draws = draws_for(model, posterior)
+    check, counts = predictive_check(model, draws.flat, seed), np.asarray(model.counts)
     p_value = f"= {check.p_value:.2f}" if check.p_value >= 0.01 else "< 0.01"
-    caption = f"Posterior predictive check, p {p_value}{layout.remark}\n{plain(caveat)}"
+    caption = f"Posterior predictive check, p {p_value}{layout.remark}\n{draws.caveat}\n{plain(caveat)}"
     with drawing(style, layout.width, layout.height, caption) as figure:
         for panel, top, bottom in layout.add_axes(figure):
             outer_low, low, high, outer_high = check.quantiles[:, panel.bins]
@@ -130,7 +134,7 @@ def predictive(
             bottom.set_ylabel("σ", loc="center")
             panels.mark_outside(bottom, panel, distances)
         handles = [
-            panels.data_handle(),
+            panels.data_handle(model),
             Line2D([], [], color=BLUE, label="Predicted mean"),
             Patch(color=PALE_BLUE, label="68% of repeats"),
             Patch(color=_PALEST_BLUE, label="95% of repeats"),
@@ -139,14 +143,21 @@ def predictive(
     return figure
 
 
-def _stack_of(model: Likelihood, result: "Result | None") -> tuple[Stack, str]:
+def _stack_of(model: Likelihood, result: "Result | None") -> tuple[Stack, str, str]:
+    """The yields, what they are, and any caveat on where they came from."""
     if result is None:
-        return fitted_stack(model, None), "Pre-fit"
+        return fitted_stack(model, None), "Pre-fit", ""
+    if isinstance(result, str | list):
+        raise TypeError(
+            f"the second argument is a fit or a posterior; for channels, write channels={result!r}"
+        )
     if isinstance(result, Fit):
         values_and_errors(model, result)  # refuses a fit that can't be drawn
         stack = fitted_stack(model, result)
-        return stack, "Post-fit, of too many parameters for a band" if stack.band is None else "Post-fit"
-    return posterior_stack(model, draws_for(model, result).flat), "Posterior mean, with its 68% interval"
+        stage = "Post-fit, of too many parameters for a band" if stack.band is None else "Post-fit"
+        return stack, stage, caveat_of(model, result)
+    draws = draws_for(model, result)
+    return posterior_stack(model, draws.flat), "Posterior mean, with its 68% interval", draws.caveat
 
 
 def _signals(model: Likelihood, style: Style) -> list[str]:
@@ -255,7 +266,7 @@ def _compare(
     bottom.axhline(1, color="0.3", linewidth=0.7)
     bottom.set(ylim=(max(1 - reach, 0), min(1 + reach, 2.4)), xlim=panel.edges[[0, -1]])
     bottom.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], prune="upper"))
-    bottom.set_ylabel("Data / model", loc="center", fontsize=10)
+    bottom.set_ylabel("Ratio" if counts is None else "Data / model", loc="center", fontsize=10)
     panels.mark_outside(bottom, panel, ratios)
     return highs
 

@@ -27,7 +27,27 @@ def draws_for(model: Likelihood, posterior: "Posterior | Draws") -> Draws:
     if isinstance(posterior, Draws):
         return posterior
     chains = np.asarray(draws_of(model.par_names, posterior))
-    return Draws(model.par_names, chains, divergences_in(posterior, chains))
+    return Draws(model.par_names, chains, divergences_in(posterior, chains), _mismatch(model, posterior))
+
+
+def _mismatch(model: Likelihood, posterior: "Posterior") -> str:
+    """Another model's posterior may be meant, as when control regions predict the rest. But it must show."""
+    if model.data is not None and "observed_data" in posterior and "counts" in posterior["observed_data"]:
+        sampled, own = np.asarray(posterior["observed_data"]["counts"]), np.asarray(model.counts)
+        if sampled.shape != own.shape or not np.allclose(sampled, own):
+            return "The posterior is of other data or channels"
+    if posterior["posterior"].attrs.get("workspace_digest", model.binned.digest) != model.binned.digest:
+        return "The posterior is of another model, or of other priors"
+    return ""
+
+
+def caveat_of(model: Likelihood, fit: Fit) -> str:
+    """Says so if the fit's maximum is not this model's value at its parameters."""
+    if model.data is None or any(rows.ndim > 1 for rows in model.yields):
+        return ""
+    value, _ = model.as_problem().density().value_and_grad(np.asarray(fit.pars, float))
+    is_own = np.isclose(value, float(fit.logpdf), rtol=1e-5, atol=1e-3)
+    return "" if is_own else "The fit is of other data, channels or yields"
 
 
 def values_and_errors(model: Likelihood, result: Result) -> tuple[Floats, Floats]:

@@ -16,7 +16,8 @@ def cls_curve(result: CLsCurve, *, style: Style = PLAIN) -> Figure:
     minus2, minus1, median, plus1, plus2 = result.expected.T
     with drawing(style, 6.4, 4.8) as figure:
         axes = figure.subplots()
-        axes.plot(x, result.observed, color="black", linewidth=2, label=f"Observed: < {limit.observed:#.3g}")
+        data = "Asimov data" if result.is_asimov else "Observed"
+        axes.plot(x, result.observed, color="black", linewidth=2, label=f"{data}: < {limit.observed:#.3g}")
         axes.plot(x, median, "k--", linewidth=1.5, label=f"Expected: < {limit.expected[2]:#.3g}")
         axes.fill_between(x, minus1, plus1, color=GREEN, linewidth=0, zorder=0.5, label="Expected ± 1σ")
         axes.fill_between(x, minus2, plus2, color=YELLOW, linewidth=0, zorder=0, label="Expected ± 2σ")

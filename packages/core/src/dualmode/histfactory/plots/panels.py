@@ -160,8 +160,9 @@ def draw_points(axes: Axes, panel: Panel, values: Floats, errors: Floats | None 
     axes.errorbar(centres, values, errors, fmt="o", color="black", zorder=5, **look)
 
 
-def data_handle() -> Line2D:
-    return Line2D([], [], color="black", marker="o", markersize=4, linestyle="", label="Data")
+def data_handle(model: Likelihood) -> Line2D:
+    label = "Asimov data" if model.is_asimov else "Data"
+    return Line2D([], [], color="black", marker="o", markersize=4, linestyle="", label=label)
 
 
 def poisson_errors(counts: Floats) -> Floats:
