@@ -99,6 +99,11 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if _FORMULA_START.match(text) else text
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 bin" and "2 bins"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def some_of(texts: Sequence[str], most: int = 5) -> str:
     """A list that stays short."""
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")

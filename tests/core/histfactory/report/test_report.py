@@ -12,7 +12,7 @@ import dualmode as dm
 from dualmode import histfactory
 from dualmode.cli import main
 from support import formats
-from support.workspaces import MU, modifier, sample, saved, small, workspace
+from support.workspaces import MU, counting, modifier, sample, saved, small, workspace
 
 MARKUP = "</td><script>document.title='run'</script><img src=x>"
 MACRO = r"\input{x} $a_1^2$ 5% & #~ [γ] a--b"
@@ -130,3 +130,30 @@ def test_a_masked_channel_stays_unseen_and_nothing_of_an_earlier_report_stays(du
     figures = {path.stem for path in (tmp_path / "out/figures").iterdir()}
     assert figures == {"prefit", "postfit", "pulls", "correlations", "mine"}
     assert "<dt>Masked channels</dt><dd>SR</dd>" in (tmp_path / "out/index.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_poi_that_the_data_leave_open_gets_no_numbers(dualmode, small_file, tmp_path):
+    found = dualmode(
+        "report", small_file, "--out", tmp_path, "--mask", "SR", "--skip", "posterior", "--json"
+    ).json
+    assert list(found["findings"]) == ["Fit", "Goodness of fit", "mu"]
+    assert found["findings"]["mu"].startswith("not measured")
+    for answer in (dm.ranking, dm.breakdown):
+        with pytest.raises(dm.InputError, match="the data leave 'mu' open"):
+            answer(histfactory.load(small_file).without("SR"))
+
+
+@pytest.mark.slow
+def test_a_counting_experiment_with_a_deficit(dualmode, tmp_path):
+    [file] = saved(tmp_path, one=counting(80, 20.0, 100.0))
+    assert dualmode("report", file, "--out", tmp_path, "--draws", 100, "--json").json["missing"] == []
+    assert rows_of(tmp_path / "tables/breakdown.csv")[-1]["error"] == ""
+    assert "1 channel, 1 bin, 1 parameter<" in (tmp_path / "index.html").read_text()
+
+
+def test_somebody_elses_page_is_not_replaced(dualmode, small_file, tmp_path):
+    (tmp_path / "index.html").write_text("my home page")
+    status, _, err = dualmode("report", small_file, "--out", tmp_path)
+    assert (status, (tmp_path / "index.html").read_text()) == (2, "my home page")
+    assert "is not a report" in err

@@ -17,12 +17,11 @@ from dualmode.histfactory.analysis.samplers import Draw, quietly, ready_sampler
 from dualmode.histfactory.likelihood import Likelihood
 from dualmode.histfactory.plots.sets import free_poi_name
 from dualmode.histfactory.report import sections
-from dualmode.histfactory.report.page import write_report
+from dualmode.histfactory.report.page import report_folder, write_report
 from dualmode.histfactory.report.sections import Section
 from dualmode.optimize.fitting import caveats, fit_problem
 from dualmode.sampling.registry import default_sampler
 from dualmode.sampling.settings import Settings
-from dualmode.storage import writable_folder
 
 _MOST_RANKED = 1_000  # parameters, each of which takes four fits
 
@@ -57,15 +56,14 @@ def run(arguments: argparse.Namespace) -> int:
         model = whole.without(arguments.mask) if arguments.mask else whole
         with_priors = model.with_priors(priors_of(arguments))
         style = style_of(arguments, whole)
-        folder = writable_folder(arguments.out)
+        folder = report_folder(arguments.out)
 
-        parts = [_fit(attempts, model, style)]
-        if not attempts.failed:
-            attempts.run("goodness of fit", lambda: sections.add_goodness(parts[0], model))
-            if free_poi_name(model) is not None:
-                parts.append(_tests(attempts, model, style, with_limits="limits" not in arguments.skip))
-                if "ranking" not in arguments.skip:
-                    parts.append(_ranking(attempts, model, style))
+        fitting, is_poi_measured = _fit(attempts, model, style)
+        parts = [fitting]
+        if is_poi_measured:
+            parts.append(_tests(attempts, model, style, with_limits="limits" not in arguments.skip))
+        if is_poi_measured and "ranking" not in arguments.skip:
+            parts.append(_ranking(attempts, model, style))
         if "posterior" not in arguments.skip:
             parts.append(_posterior(attempts, with_priors, sampler, settings, style))
         if any("--toys" in note for note in notes):
@@ -84,19 +82,26 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if attempts.failed else 0
 
 
-def _fit(attempts: _Attempts, model: Likelihood, style: Style) -> Section:
-    section = Section("Fit")
+def _fit(attempts: _Attempts, model: Likelihood, style: Style) -> tuple[Section, bool]:
+    """The section, and whether the fit measured a POI."""
+    section, poi, is_poi_measured = Section("Fit"), free_poi_name(model), False
 
     def step() -> None:
+        nonlocal is_poi_measured
         fit = fit_problem(model.as_problem())
         for caveat in caveats(model.as_problem(), fit):
             warnings.warn(caveat, FitWarning, stacklevel=1)
         sections.add_fit(section, model, fit, style)
         if not fit.converged:
             raise InputError("it did not converge, so nothing that depends on it follows")
+        sections.add_goodness(section, model)
+        if poi in fit.open:
+            section.findings[str(poi)] = "not measured, since the data leave it open"
+        else:
+            is_poi_measured = poi is not None
 
     attempts.run("fit", step)
-    return section
+    return section, is_poi_measured
 
 
 def _tests(attempts: _Attempts, model: Likelihood, style: Style, *, with_limits: bool) -> Section:

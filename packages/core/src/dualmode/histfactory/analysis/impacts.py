@@ -87,6 +87,7 @@ def ranking(model: Likelihood, *, data: ArrayLike | None = None, bounds: ByName 
     best = profiler.best.pars
     lower, upper = profiler.box.T
     errors = profiler.errors()
+    _require_measured(model, errors)
     widths = model.binned.parameters.constraint_widths()
     measured = np.where(np.isfinite(errors), errors, 0)
     values = np.clip(best + np.array([-widths, widths, -measured, measured]), lower, upper).T
@@ -130,6 +131,7 @@ def breakdown(
     poi, members = model.free_poi(), members_of(model, groups)
     profiler = start_profiler(model.as_problem(), bounds)
     ends = interval_of(profiler, poi, ONE_SIGMA)  # first, since it may find a better maximum
+    _require_measured(model, profiler.errors())
     _warn_if_bounded(model, profiler, np.array(ends), "its uncertainties")
 
     def share_without(is_held: Mask) -> Share:
@@ -159,6 +161,16 @@ def _refitted_poi(profiler: Profiler, poi: int, indices: Indices, values: Floats
     pois = np.full(values.shape, best[poi])
     pois[rows, columns] = np.where(fits.converged, fits.pars[:, poi], np.nan)
     return pois
+
+
+def _require_measured(model: Likelihood, errors: Floats) -> None:
+    """An open POI stays wherever a refit starts, which would pass for an impact of 0."""
+    poi = model.free_poi()
+    if np.isinf(errors[poi]):
+        raise InputError(
+            f"the data leave {model.par_names[poi]!r} open, so nothing has an impact on it; add a channel "
+            "that measures it, or fix a parameter that can stand in for it"
+        )
 
 
 def _warn_if_bounded(model: Likelihood, profiler: Profiler, values: Floats, what: str) -> None:

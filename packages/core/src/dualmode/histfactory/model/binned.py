@@ -26,6 +26,7 @@ from dualmode.arrays import Floats, Indices, Mask
 from dualmode.density.priors import Distribution
 from dualmode.histfactory.model.formulas import Formula, Operation
 from dualmode.histfactory.model.parameters import Parameters
+from dualmode.tables import counted
 
 LARGEST = 1e100
 """Any number in a model is smaller, so that squares and sums can't overflow."""
@@ -305,4 +306,5 @@ class BinnedModel:
         return f"BinnedModel({self.describe()})"
 
     def describe(self) -> str:
-        return f"{len(self.channels)} channels, {self.n_bins} bins, {len(self.parameters.names)} parameters"
+        sizes = {"channel": len(self.channels), "bin": self.n_bins, "parameter": len(self.parameters.names)}
+        return ", ".join(counted(count, noun) for noun, count in sizes.items())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from dualmode.errors import printable
+from dualmode.errors import InputError, printable
 from dualmode.figures.canvas import as_png, save
 from dualmode.histfactory.report.sections import Picture, Section
 from dualmode.storage import writable_folder, write_text
@@ -17,6 +17,7 @@ from dualmode.version import __version__
 
 _PIXELS_AN_INCH = 92  # on the page
 _MOST_ROWS = 500  # likewise; the files have all
+_MARK = b'<meta name="generator" content="dualmode">'
 _OWN_FILE = re.compile(r'<a class="file" href="((?:figures|tables)/\w+\.\w+)">')
 
 
@@ -24,6 +25,14 @@ class _Image(NamedTuple):
     png: str
     """In base 64, so that the page is whole without the folder."""
     width: int
+
+
+def report_folder(path: str) -> Path:
+    """Makes the folder, unless writing a report there would replace somebody's own page."""
+    index = Path(path) / "index.html"
+    if index.is_file() and _MARK not in index.read_bytes():
+        raise InputError(f"{index} is not a report, and would be replaced; give --out another folder")
+    return writable_folder(path)
 
 
 def write_report(

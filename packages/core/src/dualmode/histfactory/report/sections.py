@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from dualmode.errors import InputError
 from dualmode.figures.draws import Draws
 from dualmode.figures.profiles import profile as draw_profile
 from dualmode.figures.style import Style
@@ -28,7 +29,7 @@ from dualmode.histfactory.report.sheets import Cell, Measured, Number, Sheet
 from dualmode.optimize.profiles import interval, profile
 from dualmode.optimize.result import Fit
 from dualmode.sampling.sampled import Sampled
-from dualmode.tables import rounded_to, with_error
+from dualmode.tables import counted, rounded_to, with_error
 
 _PROFILE_POINTS, _PROFILE_REACH = 25, 2.7  # the latter in lengths of the 68% interval's sides
 
@@ -82,10 +83,14 @@ def add_fit(section: Section, model: Likelihood, fit: Fit, style: Style) -> None
 
 
 def add_goodness(section: Section, model: Likelihood) -> None:
-    found = goodness_of_fit(model)
-    if np.isfinite(found.p_value):
-        basis = f"{found.statistic:.3g} for {found.dof} degrees of freedom"
-        section.findings["Goodness of fit"] = f"p = {found.p_value:.2g} ({basis})"
+    """A model that can match every bin has none, which is no fault."""
+    try:
+        found = goodness_of_fit(model)
+    except InputError as error:
+        section.findings["Goodness of fit"] = f"not tested: {error}"
+        return
+    basis = f"{found.statistic:.3g} for {counted(found.dof, 'degree')} of freedom"
+    section.findings["Goodness of fit"] = f"p = {found.p_value:.2g} ({basis})"
 
 
 def add_profile(section: Section, model: Likelihood, style: Style) -> None:
@@ -127,6 +132,8 @@ def add_limit(section: Section, model: Likelihood, style: Style) -> None:
 
 def add_ranking(section: Section, model: Likelihood, style: Style) -> None:
     found = ranking(model)
+    if not found:
+        return
     caption = "How far the parameter of interest moves when another is held above or below its best value."
     section.pictures.append(Picture("ranking", caption, partial(impacts.ranking, model, found, style=style)))
     precision = np.nanmax(np.abs([0, *(shift for each in found.values() for shift in each[2:])])) / 10
@@ -140,8 +147,13 @@ def add_ranking(section: Section, model: Likelihood, style: Style) -> None:
 
 def add_breakdown(section: Section, model: Likelihood) -> None:
     found = breakdown(model)
+    if found["total"].error:
+        shares = list(found.values())
+    else:  # on its bound, the Hessian gives the POI no error to share out
+        shares = [share._replace(error=np.nan) for share in found.values()]
     rows: list[list[Cell]] = [
-        [name, *(Number(part, max(found["total"])) for part in share)] for name, share in found.items()
+        [name, *(Number(part, max(found["total"])) for part in share)]
+        for name, share in zip(found, shares, strict=True)
     ]
     caption = f"The uncertainty of {found.poi}, by groups of parameters"
     section.sheets.append(Sheet("breakdown", caption, ["group", "error", "down", "up"], rows))
@@ -179,7 +191,9 @@ def add_posterior(section: Section, model: Likelihood, sampled: Sampled, style: 
         if name in figures
     ]
     if "impacts" in figures:
-        section.sheets.append(_posterior_impacts(model, draws))
+        impacts_sheet = _posterior_impacts(model, draws)
+        if impacts_sheet.rows:
+            section.sheets.append(impacts_sheet)
 
 
 def _remark(error: float, is_held: bool) -> str:
