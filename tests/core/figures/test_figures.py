@@ -95,7 +95,7 @@ def test_a_models_own_variables_are_named_by_their_coordinates():
         "volume": (("chain", "draw", "subject"), rng.normal([5, 50], size=(2, 200, 2))),
     }
     posterior = xr.DataTree.from_dict({"posterior": xr.Dataset(variables, {"subject": ["Ann", "Bo"]})})
-    assert row_names(plots.correlations(posterior, "volume*").axes[0]) == ["volume[Ann]", "volume[Bo]"]
+    assert row_names(plots.correlations(posterior, "volume").axes[0]) == ["volume[Ann]", "volume[Bo]"]
     assert any(
         re.match(r"volume\[Bo\] = (49\.9|50\.0)", text)
         for text in texts(plots.marginal(posterior, "volume[Bo]"))
@@ -137,7 +137,9 @@ def test_a_style_file(tmp_path, saved_as):
     ("text", "message"),
     [
         ("lumi = 139", "'luminosity'"),
-        ("experiment = 'Atlas'", "'ATLAS'"),
+        ("experiment = 'ATLAS2'", "'ATLAS'"),
+        ("[labels]\ntop = 't'\nstatus = 'Internal'", "'status' stands in"),
+        ("status = “Internal”", "straight"),
         ("energy = '13 TeV'", r"\$\.energy"),
         ("[axes.SR]\nunits = 'GeV'", "'unit'"),
         ("[axes.SR]\nedges = [2, 1]", "must be finite and rise"),
@@ -153,9 +155,27 @@ def test_a_fault_in_a_style_file_is_named(tmp_path, text, message):
 
 
 def test_the_wrong_kind_of_result_is_named(problem, posterior):
-    with pytest.raises(TypeError, match="what `sample` returns, not Fit"):
+    with pytest.raises(TypeError, match="what `sample` returns.*this Fit has none"):
         plots.corner(dm.fit(problem))
     with pytest.raises(TypeError, match=r"dualmode\.profile"):
         plots.profile(posterior)
     with pytest.raises(TypeError, match=r"Style\('ATLAS'\)"):
         plots.corner(posterior, style="ATLAS")
+
+
+def test_heavy_tails_and_julian_dates_can_be_read():
+    normal = np.random.default_rng(0).normal(size=(4, 1000))
+    posterior = posterior_of(
+        ["s", "t0"], np.stack([np.exp(3 * normal), 2459000.12346 + 1e-4 * normal.T.reshape(4, -1)], -1)
+    )
+    tail = plots.marginal(posterior, "s")
+    assert tail.axes[0].get_xlim()[1] < 100
+    assert any(re.match(r"s = \$(0\.9|1\.0)\d\^", text) for text in texts(tail))  # the median
+    assert "of the draws lie beyond the axis" in tail.get_suptitle()
+    date = plots.corner(posterior).axes[-1]
+    assert (date.get_xlabel(), date.get_title()) == ("t0 − 2459000.123", "2459000.12346 ± 0.00010")
+    assert np.mean(date.get_xlim()) == pytest.approx(46e-5, abs=1e-4)
+
+
+def test_no_interval_is_read_from_too_few_points(problem):
+    assert "best at b = −20.0" in texts(plots.profile(dm.profile(problem, {"b": [-30, -20, -10]})))

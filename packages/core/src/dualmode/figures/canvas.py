@@ -2,7 +2,6 @@
 
 import io
 import logging
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ from matplotlib.font_manager import FontProperties
 from dualmode.errors import InputError
 from dualmode.figures.style import Style
 from dualmode.storage import replacing
+from dualmode.tables import rounded_to
 
 FORMATS = ("png", "pdf", "svg")
 
@@ -105,8 +105,7 @@ def _applied(settings: dict[str, Any]) -> Iterator[None]:
     def is_news(record: logging.LogRecord) -> bool:
         return "__radical" not in record.getMessage()
 
-    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with matplotlib.rc_context(settings):  # type: ignore[arg-type]
         _FORMULA_LOG.addFilter(is_news)
         try:
             yield
@@ -134,6 +133,12 @@ def name_rows(axes: Axes, labels: Sequence[str], room: int | None = None) -> Non
 def with_minus(number: str) -> str:
     """With a minus sign as on the axes, in place of each hyphen."""
     return number.replace("-", "−")
+
+
+def with_errors(value: float, down: float, up: float) -> str:
+    """A formula for a value with two errors, all rounded to the smaller."""
+    middle, below, above = (rounded_to(each, min(down, up) or max(down, up)) for each in (value, down, up))
+    return f"${middle}^{{+{above}}}_{{-{below}}}$"
 
 
 def require_format(suffix: str) -> None:

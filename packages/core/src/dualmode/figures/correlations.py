@@ -12,6 +12,7 @@ from dualmode.figures.canvas import drawing, with_minus
 from dualmode.figures.draws import Draws, Names, chosen, largest, starting_with
 from dualmode.figures.style import PLAIN, Style, require_style
 from dualmode.optimize.result import Fit
+from dualmode.tables import some_of
 
 if TYPE_CHECKING:
     from dualmode.sampling.posterior import Posterior
@@ -90,6 +91,9 @@ def correlations(
     caption = "Correlations, in %"
     if names is None and len(shown) < len(correlated.moving):
         caption += f": the strongest among {len(correlated.moving):,} parameters"
+
+    if isinstance(result, Fit) and result.open:
+        caption += f"\nLeft open by the data: {some_of([style.label(name, 24) for name in result.open], 2)}"
 
     margin = 0.075 * max(map(len, labels), default=0)
     side = max(3.0, 0.33 * len(shown)) + margin

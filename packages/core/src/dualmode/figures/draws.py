@@ -7,6 +7,7 @@ import numpy as np
 
 from dualmode.arrays import Floats, Indices, Mask
 from dualmode.errors import matching
+from dualmode.sampling.variables import variables_of
 
 if TYPE_CHECKING:
     from xarray import DataArray
@@ -33,10 +34,7 @@ class Draws(NamedTuple):
         """With a column for each number of each variable."""
         if isinstance(posterior, Draws):
             return posterior
-        try:
-            variables = posterior["posterior"].data_vars
-        except (TypeError, KeyError, IndexError, ValueError):
-            raise TypeError(f"this takes what `sample` returns, not {type(posterior).__name__}") from None
+        variables = variables_of(posterior)
         names = [label for name, values in variables.items() for label in _labels(str(name), values)]
         parts = [np.asarray(values).reshape(*values.shape[:2], -1) for values in variables.values()]
         chains = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
@@ -59,9 +57,11 @@ def divergences_in(posterior: "Posterior", chains: Floats) -> Mask:
 
 
 def chosen(patterns: str | Iterable[str], names: Sequence[str]) -> Indices:
-    """The places of the names that match, in the order of the patterns."""
+    """The places of the names that match, in the order of the patterns. A vector's name matches all of it."""
     places = {name: index for index, name in enumerate(names)}
     patterns = [patterns] if isinstance(patterns, str) else patterns
+    vectors = {name.rpartition("[")[0] for name in names} - places.keys()
+    patterns = [f"{pattern}[*]" if pattern in vectors else pattern for pattern in patterns]
     found = dict.fromkeys(name for pattern in patterns for name in matching("parameter", pattern, names))
     return np.array([places[name] for name in found], int)
 

@@ -9,7 +9,7 @@ from scipy import interpolate
 
 from dualmode.arrays import Floats
 from dualmode.errors import InputError
-from dualmode.figures.canvas import BLUE, PALE_BLUE, drawing, with_minus
+from dualmode.figures.canvas import BLUE, PALE_BLUE, drawing, with_errors, with_minus
 from dualmode.figures.style import PLAIN, Style, require_style
 from dualmode.optimize.profiles import ONE_SIGMA, Profile
 from dualmode.tables import rounded_to
@@ -18,6 +18,7 @@ _Q = r"$-2\,\Delta\ln L$"
 _HIGHEST = 10.0
 _REGIONS = -2 * np.log1p(-np.array([ONE_SIGMA, 0.95]))  # the quantiles of χ² with two degrees of freedom
 _FINE = 400
+_LONGEST_STEP = 1.5  # in standard deviations, between points from which an interval is read
 
 
 def profile(result: Profile, *, style: Style = PLAIN) -> Figure:
@@ -44,11 +45,14 @@ def _draw_curve(axes: Axes, x: Floats, q: Floats, best: float, label: str) -> No
     """Between the points it follows the signed root of q, which is nearly a straight line."""
     is_known, fine = np.isfinite(q), np.linspace(x[0], x[-1], _FINE)
     roots = np.full(_FINE, np.nan)
+    is_dense = False
     if is_known.sum() > 1:
         signed = np.sign(x - best)[is_known] * np.sqrt(np.maximum(q[is_known], 0))
         roots = interpolate.PchipInterpolator(x[is_known], signed, extrapolate=False)(fine)
+        is_near = (signed[:-1] <= 1) & (signed[1:] >= -1)
+        is_dense = bool((np.diff(signed)[is_near] < _LONGEST_STEP).all())
         roots[np.interp(fine, x, ~is_known) > 0] = np.nan
-    axes.plot(fine, roots**2, color=BLUE, linewidth=2, label=_describe(label, best, fine, roots))
+    axes.plot(fine, roots**2, color=BLUE, linewidth=2, label=_describe(label, best, fine, roots, is_dense))
     axes.plot(x[is_known], q[is_known], ".", color=BLUE, markersize=5)
     top = min(_HIGHEST, max(1.3 * float(q[is_known].max(initial=0)), 1.5))
     for sigmas in (1, 2):
@@ -61,16 +65,14 @@ def _draw_curve(axes: Axes, x: Floats, q: Floats, best: float, label: str) -> No
     axes.legend(loc="upper center", fontsize=13, handlelength=0, borderaxespad=1)
 
 
-def _describe(label: str, best: float, fine: Floats, roots: Floats) -> str:
-    """With the 68% interval, if the curve crosses 1 just once on each side."""
+def _describe(label: str, best: float, fine: Floats, roots: Floats, is_dense: bool) -> str:
+    """With the 68% interval, if the curve crosses 1 just once on each side, and has enough points there."""
     gaps = np.abs(roots) - 1
     before = np.flatnonzero(gaps[:-1] * gaps[1:] < 0)
     ends = fine[before] + (fine[1] - fine[0]) * gaps[before] / (gaps[before] - gaps[before + 1])
-    if len(ends) != 2 or not ends[0] < best < ends[1]:
+    if not is_dense or len(ends) != 2 or not ends[0] < best < ends[1]:
         return f"best at {label} = {with_minus(rounded_to(best, (fine[-1] - fine[0]) / 10))}"
-    down, up = best - ends[0], ends[1] - best
-    value, down_text, up_text = (rounded_to(each, min(down, up)) for each in (best, down, up))
-    return f"{label} = ${value}^{{+{up_text}}}_{{-{down_text}}}$"
+    return f"{label} = {with_errors(best, best - ends[0], ends[1] - best)}"
 
 
 def _draw_regions(axes: Axes, grids: tuple[Floats, ...], q: Floats, best: list[float]) -> None:

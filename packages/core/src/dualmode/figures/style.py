@@ -14,6 +14,8 @@ from dualmode.errors import InputError, errors_in, printable, unknown_name
 
 EXPERIMENTS = ("ALICE", "ATLAS", "CMS", "DUNE", "LHCb")
 
+_BY_FOLDED_NAME = {name.casefold(): name for name in EXPERIMENTS}
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -56,8 +58,10 @@ class Style:
     """The samples to draw as signal. By default they are those that the POI scales."""
 
     def __post_init__(self) -> None:
-        if self.experiment not in (None, *EXPERIMENTS):
-            raise unknown_name("experiment", str(self.experiment), EXPERIMENTS)
+        if self.experiment is not None:
+            if (spelled := _BY_FOLDED_NAME.get(str(self.experiment).casefold())) is None:
+                raise unknown_name("experiment", str(self.experiment), EXPERIMENTS)
+            object.__setattr__(self, "experiment", spelled)
         for name, axis in self.axes.items():
             if not isinstance(axis, Axis):
                 raise InputError(f"the axis of {name!r} must be a dualmode.plots.Axis, not {axis!r}")
@@ -82,9 +86,8 @@ def require_style(style: object) -> None:
 
 def read_style(source: str | os.PathLike[str]) -> Style:
     """The style of an experiment by its name, or that of a TOML file whose keys are `Style`'s fields."""
-    for experiment in EXPERIMENTS:
-        if os.fspath(source).casefold() == experiment.casefold():
-            return Style(experiment)
+    if os.fspath(source).casefold() in _BY_FOLDED_NAME:
+        return Style(os.fspath(source))
     with errors_in(os.fspath(source)):
         try:
             document = tomllib.loads(Path(source).read_text("utf-8-sig"))
@@ -96,7 +99,7 @@ def read_style(source: str | os.PathLike[str]) -> Style:
             raise InputError(f"{error}; save the file as UTF-8") from None
         except tomllib.TOMLDecodeError as error:
             raise InputError(
-                f"not valid TOML: {error}; text with a backslash goes in 'single quotes'"
+                f"not valid TOML: {error}; put text in straight 'single quotes', which keep a backslash"
             ) from None
         except msgspec.ValidationError as error:
             raise InputError(str(error)) from None
@@ -104,6 +107,8 @@ def read_style(source: str | os.PathLike[str]) -> Style:
             known = [each.name for each in fields(kind)]
             if unknown := table.keys() - known:
                 raise unknown_name("setting", min(unknown), known)
+        if misplaced := style.labels.keys() & {"experiment", "status"}:
+            raise InputError(f"{min(misplaced)!r} stands in [labels]; move it above the first [table]")
     return style
 
 

@@ -10,6 +10,7 @@ from dualmode.arrays import Floats
 from dualmode.errors import InputError, unknown_name
 from dualmode.histfactory.model.binned import BinnedModel
 from dualmode.histfactory.replacement import REPLACED_YIELDS
+from dualmode.sampling.variables import variables_of
 
 if TYPE_CHECKING:
     from xarray import DataArray
@@ -21,7 +22,7 @@ def draws_of(names: Sequence[str], posterior: "Posterior") -> "DataArray":
     """The (chain, draw, parameter) draws of the one variable whose last axis has all these labels."""
     holders = {
         str(name): draws
-        for name, draws in posterior["posterior"].data_vars.items()
+        for name, draws in variables_of(posterior).items()
         if draws.ndim == 3 and set(names) <= set(draws[draws.dims[-1]].values.tolist())
     }
     # A plugin's `priors` records the whole vector as NAME, and the part that it samples as NAME_free.

@@ -54,8 +54,8 @@ class _Limits(NamedTuple):
 def exclusion(points: Mapping[str, Mapping[str, Any]], *, style: Style = PLAIN) -> Figure:
     """The limits that `dualmode.scan.scan` returns, with their expected band.
 
-    If two numbers tell the patches apart, it draws the contours on which the limits are 1. If one does, it
-    draws the limits as curves, and otherwise as a row for each patch.
+    If two numbers tell the patches apart, it draws the contours on which the limits are 1. If they lie on
+    a line, it draws the limits as curves, and otherwise as a row for each patch.
     """
     require_style(style)
     if not points:
@@ -71,10 +71,11 @@ def exclusion(points: Mapping[str, Mapping[str, Any]], *, style: Style = PLAIN) 
         isinstance(x, str) for place in places for x in place
     )
     labels = [style.label(label) for label in varying]
-    if is_grid and len(varying) == 1:
-        return _curve(labels[0], np.ravel(places), limits, style)
-    if is_grid and len(varying) == 2:
-        return _plane(labels, np.array(places, float), limits, style)
+    if is_grid and len(varying) in (1, 2):
+        numbers = np.array(places, float)
+        if np.linalg.matrix_rank(numbers - numbers[0]) == 1:  # as along a diagonal of the plane
+            return _curve(labels[0], numbers[:, 0], limits, style)
+        return _plane(labels, numbers, limits, style)
     return _rows(list(points), limits, style)
 
 

@@ -22,7 +22,7 @@ _ORANGE = "#f0a030"
 _BAR = 0.7
 
 
-def ranking(model: Likelihood, result: Ranking, *, most: int = 20, style: Style = PLAIN) -> Figure:
+def ranking(model: Likelihood, result: Ranking, *, most: int | None = 20, style: Style = PLAIN) -> Figure:
     """The largest impacts that `dualmode.ranking` found for this model, each beside its parameter's pull."""
     require_style(style)
     names = _first(model, result, Ranking, most)
@@ -53,7 +53,9 @@ def ranking(model: Likelihood, result: Ranking, *, most: int = 20, style: Style 
     return figure
 
 
-def impacts(model: Likelihood, result: PosteriorImpacts, *, most: int = 20, style: Style = PLAIN) -> Figure:
+def impacts(
+    model: Likelihood, result: PosteriorImpacts, *, most: int | None = 20, style: Style = PLAIN
+) -> Figure:
     """What `dualmode.posterior_impacts` found, with its Monte Carlo errors and each parameter's pull."""
     require_style(style)
     names = _first(model, result, PosteriorImpacts, most)
@@ -75,11 +77,11 @@ def impacts(model: Likelihood, result: PosteriorImpacts, *, most: int = 20, styl
     return figure
 
 
-def _first(model: Likelihood, result: Ranking | PosteriorImpacts, kind: type, most: int) -> list[str]:
+def _first(model: Likelihood, result: Ranking | PosteriorImpacts, kind: type, most: int | None) -> list[str]:
     require_workspace(model, "this figure")
     if not isinstance(result, kind):
         raise TypeError(f"this draws a {kind.__name__}, not a {type(result).__name__}")
-    if most < 1:
+    if most is not None and most < 1:
         raise InputError(f"most must be at least 1, not {most}")
     return list(result)[:most]
 

@@ -174,7 +174,7 @@ def poisson_errors(counts: Floats) -> Floats:
 
 def scale_yields(axes: Axes, panel: Panel, total: Floats, highs: Sequence[Floats], lowest: float = 0) -> None:
     """Sets the upper axes' scale and range. `lowest` is where negative yields reach, if they matter."""
-    positive = total[total > 0]
+    positive = total[total > -0.01 * lowest]  # where samples cancel, what is left says nothing of the scale
     highest = max(np.nanmax(np.where(np.isfinite(each), each, 0), initial=1e-12) for each in highs)
     spans_decades = bool(positive.size) and total.max() > _WORTH_A_LOGARITHM * positive.min()
     if not (positive.size and (spans_decades if panel.log is None else panel.log)):
