@@ -155,7 +155,7 @@ def test_a_fault_in_a_style_file_is_named(tmp_path, text, message):
 
 
 def test_the_wrong_kind_of_result_is_named(problem, posterior):
-    with pytest.raises(TypeError, match="what `sample` returns.*this Fit has none"):
+    with pytest.raises(TypeError, match=r"what `sample` returns.*this Fit has none"):
         plots.corner(dm.fit(problem))
     with pytest.raises(TypeError, match=r"dualmode\.profile"):
         plots.profile(posterior)

@@ -91,7 +91,8 @@ def rounded_to(value: float, error: float, otherwise: str = ".4g") -> str:
     """The value, down to the second digit of the error; or in the format `otherwise`, if that is extreme."""
     if not 1e-8 < error < 1e8:
         return f"{value:{otherwise}}"
-    return f"{value:z.{max(0, 1 - math.floor(math.log10(error)))}f}"
+    decade = math.floor(math.log10(float(f"{error:.1e}")))  # that of 0.0997 is that of 0.10
+    return f"{value:z.{max(0, 1 - decade)}f}"
 
 
 def spreadsheet_text(text: str) -> str:

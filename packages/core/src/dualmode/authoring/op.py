@@ -1,7 +1,7 @@
 """`kernel` and `linear`: a function and its rules, written in Python."""
 
-import threading
 import numbers
+import threading
 from collections.abc import Hashable, Sequence
 from typing import Literal, SupportsIndex, get_args
 

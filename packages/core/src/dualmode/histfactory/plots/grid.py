@@ -54,8 +54,8 @@ class _Limits(NamedTuple):
 def exclusion(points: Mapping[str, Mapping[str, Any]], *, style: Style = PLAIN) -> Figure:
     """The limits that `dualmode.scan.scan` returns, with their expected band.
 
-    If two numbers tell the patches apart, it draws the contours on which the limits are 1. If they lie on
-    a line, it draws the limits as curves, and otherwise as a row for each patch.
+    If two numbers tell the patches apart, it draws the contours on which the limits are 1. If the patches
+    lie on a line, it draws the limits as curves, and otherwise as a row for each patch.
     """
     require_style(style)
     if not points:
