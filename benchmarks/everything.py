@@ -15,6 +15,7 @@ import harness
 HERE = Path(__file__).resolve().parent
 FRAMEWORKS = ("numpyro", "blackjax", "pymc", "nutpie")
 ON_ONE_CORE = ("time_series.py",)
+NEEDS = {"nutpie_statespace.py": "pymc-extras"}  # which pins an older PyMC, and so isn't in the lock
 
 
 def runs() -> dict[str, list[str | Path]]:
@@ -54,6 +55,8 @@ def runs() -> dict[str, list[str | Path]]:
 def measure(script: str | Path, arguments: list[str | Path], kept: Path) -> bool:
     """Whether the script succeeded. Only then is its output kept."""
     command, lines = [sys.executable, "-u", HERE / script, *arguments], []
+    if script in NEEDS:
+        command[:1] = [os.environ.get("UV", "uv"), "run", "--no-sync", "--with", NEEDS[script], "python"]
     if script in ON_ONE_CORE:
         command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *command]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
