@@ -26,7 +26,7 @@ class Axis:
     edges: Sequence[float] | None = None
     """One more than the channel has bins. By default they are the file's, if its format has any."""
     log: bool | None = None
-    """Whether the yields are on a logarithmic scale. By default they are if they span a factor of 30."""
+    """Whether the yields are on a logarithmic scale. By default, if they span a factor of 30 and pass 1."""
 
     def __post_init__(self) -> None:
         if self.edges is not None and not (np.isfinite(self.edges).all() and (np.diff(self.edges) > 0).all()):

@@ -84,6 +84,8 @@ def yields(
             lowest = _draw_stack(top, panel, rates, total, [layer.colour for layer in layers])
             highs = [total, np.maximum(rates, 0).sum(0), *_compare(top, bottom, panel, total, band, observed)]
             panels.scale_yields(top, panel, total, highs, lowest)
+            if observed is not None:
+                panels.mark_outside(top, panel, observed)  # as no events are, on a log scale
             if nominal:
                 has_line |= _draw_signal(top, panel, _summed(nominal, panel, signals), total)
         handles = [
