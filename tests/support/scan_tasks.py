@@ -22,3 +22,7 @@ def crash_on_worker(name, job):
     if distributed.get_worker().name == name:
         crash(job)
     return len(job)
+
+
+def now(job):
+    return time.monotonic()

@@ -142,8 +142,8 @@ slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 )
 def test_a_signal_leaves_no_traceback_worker_or_temporary_file(tmp_path, send, number, moment):
     """A terminal and a batch system signal the whole group of processes, and `kill` the command alone."""
-    background, patchset = signal_grid(["endless", "broken"])
-    patchset["patches"][1]["patch"][0]["value"]["data"].pop()
+    background, patchset = signal_grid(["broken", "endless"])
+    patchset["patches"][0]["patch"][0]["value"]["data"].pop()
     arguments = *command(tmp_path, background, patchset), "--warmup=1000000000", "--no-precondition"
     (scratch := tmp_path / "scratch").mkdir()
     with subprocess.Popen(
@@ -167,6 +167,13 @@ def test_a_signal_leaves_no_traceback_worker_or_temporary_file(tmp_path, send, n
         assert process.stderr.read() in ("dualmode: interrupted\n", "dualmode: terminated\n")
     assert not list(scratch.iterdir())
     assert not list(tmp_path.glob("out/**/.*"))
+
+
+def test_one_worker_takes_the_tasks_in_order():
+    tasks = dict.fromkeys("abcdefgh", scan_tasks.now)
+    with connected(None, 1) as client:
+        starts = dict(run_tasks(client, "job", tasks))
+    assert sorted(starts, key=starts.get) == list(tasks)
 
 
 @pytest.mark.slow

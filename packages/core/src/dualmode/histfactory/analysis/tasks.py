@@ -68,7 +68,7 @@ def _run_alone(
 def _run_together(
     client: "Client", job: Job, tasks: Mapping[str, Callable[[Job], Result]], preferred: Sequence[str] = ()
 ) -> Iterator[tuple[str, Result | str | _Killed]]:
-    """Submits all the tasks at once, and yields the name and outcome of each as it ends."""
+    """Submits all the tasks, to start in order, and yields the name and outcome of each as it ends."""
 
     # A scheduler unpickles what it is sent. A nested function travels by value, and bytes import nothing.
     def call(pickled_task: bytes, pickled_job: bytes) -> object:
@@ -79,8 +79,9 @@ def _run_together(
     shared_job = client.submit(bytes, pickle.dumps(job), pure=False, **placement)
     finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
     names = {}
-    for name, task in tasks.items():
-        future = client.submit(call, pickle.dumps(task), shared_job, pure=False, **placement)
+    for place, (name, task) in enumerate(tasks.items()):
+        # Without priorities, the order would depend on when the job arrives.
+        future = client.submit(call, pickle.dumps(task), shared_job, pure=False, priority=-place, **placement)
         names[future] = name
         future.add_done_callback(finished.put)
     while names:
