@@ -176,7 +176,7 @@ def scale_yields(axes: Axes, panel: Panel, total: Floats, highs: Sequence[Floats
     """Sets the upper axes' scale and range. `lowest` is where negative yields reach, if they matter."""
     positive = total[total > -0.01 * lowest]  # where samples cancel, what is left says nothing of the scale
     highest = max(np.nanmax(np.where(np.isfinite(each), each, 0), initial=1e-12) for each in highs)
-    spans_decades = bool(positive.size) and total.max() > max(1, _WORTH_A_LOGARITHM * positive.min())
+    spans_decades = bool(positive.size) and total.max() > max(1, _WORTH_A_LOGARITHM * float(positive.min()))
     if not (positive.size and (spans_decades if panel.log is None else panel.log)):
         axes.set_ylim(1.15 * lowest, 1.15 * highest)
         axes.ticklabel_format(axis="y", scilimits=(-3, 6))
