@@ -231,6 +231,14 @@ class BinnedModel:
     def samples(self) -> Iterator[Sample]:
         return (sample for channel in self.channels for sample in channel.samples)
 
+    def is_per_bin(self) -> Mask:
+        """Whether each parameter is one of those that a channel has for each of its bins."""
+        is_per_bin = np.zeros(len(self.parameters.names), bool)
+        for channel in self.channels:
+            for indices in channel.per_bin_parameters():
+                is_per_bin[indices[indices != NONE]] = True
+        return is_per_bin
+
     @functools.cached_property
     def sample_names(self) -> list[str]:
         names = sorted({sample.name for sample in self.samples()})

@@ -103,10 +103,7 @@ def _modifiers(label: str, part: Part) -> dict[str, _Modifier]:
 
 def _constrained_per_bin(model: BinnedModel, modifiers: Mapping[str, _Modifier]) -> set[str]:
     """The names of the constrained per-bin factors, which stand for one model's own template statistics."""
-    is_per_bin = np.zeros(len(model.parameters.names), bool)
-    for channel in model.channels:
-        for each in channel.per_bin_parameters():
-            is_per_bin[each[each != NONE]] = True
+    is_per_bin = model.is_per_bin()
     slices = model.parameters.slices
     return {name for name, each in modifiers.items() if each.constraints and is_per_bin[slices[name]].any()}
 

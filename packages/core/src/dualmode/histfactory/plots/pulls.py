@@ -13,7 +13,6 @@ from dualmode.figures.canvas import GREEN, YELLOW, drawing, name_rows, with_minu
 from dualmode.figures.draws import Names, chosen, largest
 from dualmode.figures.style import PLAIN, Style, require_style
 from dualmode.histfactory.likelihood import Likelihood
-from dualmode.histfactory.model.binned import NONE
 from dualmode.histfactory.plots.estimates import PULL, Result, Units, values_and_errors
 from dualmode.optimize.result import Fit
 from dualmode.tables import with_error
@@ -39,7 +38,7 @@ def pulls(model: Likelihood, result: Result, names: Names = None, *, style: Styl
     values, errors = values_and_errors(model, result)
     units = Units.of(model)
     places, spans = (values - units.centres) / units.widths, errors / units.widths
-    is_shown, per_bin = ~model.held, _per_bin(model)
+    is_shown, per_bin = ~model.held, model.binned.is_per_bin()
     if names is not None:
         is_shown = np.isin(np.arange(len(values)), chosen(names, model.par_names))
 
@@ -89,14 +88,6 @@ def draw_sigma_bands(axes: Axes, reach: float) -> None:
     axes.axvspan(-1, 1, color=GREEN, linewidth=0, zorder=0)
     axes.axvline(0, color="0.25", linewidth=0.7, linestyle="--", zorder=1)
     axes.set(xlim=(-reach, reach), xlabel=PULL)
-
-
-def _per_bin(model: Likelihood) -> Mask:
-    per_bin = np.zeros(len(model.init), bool)
-    for channel in model.binned.channels:
-        for indices in channel.per_bin_parameters():
-            per_bin[indices[indices != NONE]] = True
-    return per_bin
 
 
 def _rows(column: Sequence[_Panel]) -> int:
